@@ -1,0 +1,31 @@
+//! Content by digest. The store knows files, trees and checked records, and nothing of builds.
+//!
+//! Nothing here is synced to disk, and nothing on disk is believed: every byte that leaves the store
+//! is hashed on its way out, so a crash or a flipped bit gives [`Error::Damaged`], never wrong data.
+
+mod algebra;
+mod blobs;
+mod checkout;
+mod digest;
+mod error;
+mod import;
+mod lock;
+mod records;
+mod scratch;
+mod selection;
+mod stat_cache;
+mod store;
+mod tree;
+mod view;
+
+pub use checkout::{FIXED_TIME, wait_until_runnable};
+pub use digest::Digest;
+pub use error::{Error, Result};
+pub use import::Import;
+pub use lock::Claim;
+pub use records::Table;
+pub use scratch::{Scratch, remove_all};
+pub use selection::Selection;
+pub use stat_cache::Stamp;
+pub use store::Store;
+pub use tree::{Node, Tree};

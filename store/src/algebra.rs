@@ -1,0 +1,143 @@
+//! Trees from trees: looking into, nesting, merging and filtering them, with no file touched.
+
+use std::ffi::OsString;
+use std::path::{Component, Path, PathBuf};
+
+use crate::{Digest, Error, Node, Result, Store, Tree};
+
+/// As in Linux.
+const MAX_LINKS: usize = 40;
+
+impl Store {
+    /// The node at `path`. Links are followed while they stay in the tree; an absolute target
+    /// stays in it if it starts with `mounted_at`.
+    pub fn find(&self, root: Digest, path: &Path, mounted_at: Option<&Path>) -> Result<Option<Node>> {
+        fn names(path: &Path) -> impl Iterator<Item = OsString> {
+            let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
+            path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
+        }
+        let mut pending: Vec<_> = names(path).collect();
+        let (mut folders, mut links) = (vec![root], 0);
+        while let (Some(name), Some(&folder)) = (pending.pop(), folders.last()) {
+            if name == ".." {
+                folders.pop();
+                continue;
+            }
+            match self.tree(folder)?.get(&name) {
+                Some(Node::Folder(inner)) => folders.push(*inner),
+                Some(Node::Link(target)) if links < MAX_LINKS => {
+                    links += 1;
+                    if target.is_relative() {
+                        pending.extend(names(target));
+                    } else if let Some(inside) = mounted_at.and_then(|at| target.strip_prefix(at).ok()) {
+                        folders.truncate(1);
+                        pending.extend(names(inside));
+                    } else {
+                        return Ok(None);
+                    }
+                }
+                Some(file @ Node::File { .. }) if pending.is_empty() => return Ok(Some(file.clone())),
+                _ => return Ok(None),
+            }
+        }
+        Ok(folders.last().copied().map(Node::Folder))
+    }
+
+    /// A tree that holds nothing but `node`, at `path`.
+    pub fn nest(&self, path: &Path, node: Node) -> Result<Digest> {
+        let mut names =
+            path.components().rev().filter(|part| !matches!(part, Component::CurDir | Component::RootDir));
+        let nested = names.try_fold(node, |inner, name| {
+            self.put_tree(Tree::from([(name.as_os_str().to_owned(), inner)])).map(Node::Folder)
+        })?;
+        match nested {
+            Node::Folder(digest) => Ok(digest),
+            _ => Err(Error::BadName(path.to_owned())),
+        }
+    }
+
+    /// The union of trees. Two that hold different things at one path are an [`Error::Conflict`].
+    pub fn merge(&self, trees: &[Digest]) -> Result<Digest> {
+        self.unite(trees, Path::new(""), true)
+    }
+
+    /// The union of trees, in which the earlier one wins where two disagree.
+    pub fn overlay(&self, trees: &[Digest]) -> Result<Digest> {
+        self.unite(trees, Path::new(""), false)
+    }
+
+    fn unite(&self, trees: &[Digest], at: &Path, strict: bool) -> Result<Digest> {
+        if let [first, rest @ ..] = trees
+            && rest.iter().all(|other| other == first)
+        {
+            return Ok(*first);
+        }
+        let mut united = Tree::new();
+        let mut folders = std::collections::BTreeMap::<OsString, Vec<Digest>>::new();
+        for tree in trees {
+            for (name, node) in self.tree(*tree)?.iter() {
+                match (&*united.entry(name.clone()).or_insert_with(|| node.clone()), node) {
+                    (Node::Folder(_), Node::Folder(inner)) => {
+                        folders.entry(name.clone()).or_default().push(*inner)
+                    }
+                    (first, _) if strict && first != node => return Err(Error::Conflict(at.join(name))),
+                    _ => {}
+                }
+            }
+        }
+        for (name, inner) in folders {
+            let folder = self.unite(&inner, &at.join(&name), strict)?;
+            united.insert(name, Node::Folder(folder));
+        }
+        self.put_tree(united)
+    }
+
+    /// The part of a tree that `admit` accepts; the two questions are those of [`crate::Import`].
+    pub fn filter(
+        &self,
+        root: Digest,
+        admit: &dyn Fn(&Path, bool) -> bool,
+        drop_if_empty: &dyn Fn(&Path) -> bool,
+    ) -> Result<Digest> {
+        self.filter_at(root, Path::new(""), admit, drop_if_empty)
+    }
+
+    fn filter_at(
+        &self,
+        folder: Digest,
+        at: &Path,
+        admit: &dyn Fn(&Path, bool) -> bool,
+        drop_if_empty: &dyn Fn(&Path) -> bool,
+    ) -> Result<Digest> {
+        let mut kept = Tree::new();
+        for (name, node) in self.tree(folder)?.iter() {
+            let path = at.join(name);
+            if !admit(&path, matches!(node, Node::Folder(_))) {
+                continue;
+            }
+            let mut node = node.clone();
+            if let Node::Folder(inner) = &mut node {
+                *inner = self.filter_at(*inner, &path, admit, drop_if_empty)?;
+                if self.tree(*inner)?.is_empty() && drop_if_empty(&path) {
+                    continue;
+                }
+            }
+            kept.insert(name.clone(), node);
+        }
+        self.put_tree(kept)
+    }
+
+    /// Every file and link in a tree, with its path, in no stated order.
+    pub fn leaves(&self, root: Digest) -> Result<Vec<(PathBuf, Node)>> {
+        let (mut leaves, mut pending) = (Vec::new(), vec![(PathBuf::new(), root)]);
+        while let Some((at, folder)) = pending.pop() {
+            for (name, node) in self.tree(folder)?.iter() {
+                match node {
+                    Node::Folder(inner) => pending.push((at.join(name), *inner)),
+                    leaf => leaves.push((at.join(name), leaf.clone())),
+                }
+            }
+        }
+        Ok(leaves)
+    }
+}

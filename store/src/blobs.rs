@@ -1,0 +1,226 @@
+//! File contents by digest.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use std::os::unix::ffi::OsStrExt;
+
+use crate::checkout::{fix_time, mode};
+use crate::error::During;
+use crate::{Digest, Error, Node, Result, Stamp, Store, Tree, tree};
+
+/// Smaller files are handled in memory, and are never shared by hard links.
+pub(crate) const LARGE: u64 = 128 << 10;
+
+/// What becomes of a file's content once it is hashed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Intake {
+    Copy,
+    /// The file is the caller's to give away, and nothing writes to it any more.
+    Move,
+    HashOnly,
+}
+
+impl Store {
+    pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {
+        let hex = digest.to_string();
+        self.root.join(format!("blobs/{}/{}", &hex[..2], &hex[2..]))
+    }
+
+    pub fn put_bytes(&self, bytes: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(bytes);
+        self.keep_bytes(digest, bytes)?;
+        Ok(digest)
+    }
+
+    /// Stores `bytes` as a file's content.
+    pub fn put_file(&self, bytes: &[u8], executable: bool) -> Result<Node> {
+        Ok(Node::File { digest: self.put_bytes(bytes)?, size: bytes.len() as u64, executable })
+    }
+
+    /// Stores a copy of the regular file at `path`.
+    pub fn import_file(&self, path: &Path) -> Result<Node> {
+        Ok(self.take_file(path, Intake::Copy)?.0)
+    }
+
+    /// The node that the regular file at `path` would have, and the state in which it was read.
+    pub fn hash_file(&self, path: &Path) -> Result<(Node, Stamp)> {
+        self.take_file(path, Intake::HashOnly)
+    }
+
+    pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open_blob(digest)?.read_to_end(&mut bytes).during("read", &self.blob_path(digest))?;
+        self.confirm(digest, Digest::of(&bytes))?;
+        Ok(bytes)
+    }
+
+    /// Stores one folder, whose entries are stored already.
+    pub fn put_tree(&self, entries: Tree) -> Result<Digest> {
+        if let Some(name) = entries.keys().find(|name| !tree::is_valid_name(name.as_bytes())) {
+            return Err(Error::BadName(name.into()));
+        }
+        let bytes = tree::encode(entries.iter().map(|(name, node)| (name.as_bytes(), node)));
+        let digest = Digest::of(&bytes);
+        if !self.trees.read().unwrap().contains_key(&digest) {
+            self.keep_bytes(digest, &bytes)?;
+            self.trees.write().unwrap().insert(digest, Arc::new(entries));
+        }
+        Ok(digest)
+    }
+
+    pub fn tree(&self, digest: Digest) -> Result<Arc<Tree>> {
+        if let Some(known) = self.trees.read().unwrap().get(&digest) {
+            return Ok(known.clone());
+        }
+        let entries = Arc::new(tree::decode(&self.read(digest)?).ok_or(Error::Damaged(digest))?);
+        self.trees.write().unwrap().insert(digest, entries.clone());
+        Ok(entries)
+    }
+
+    /// Whether the blob is there and has the right bytes.
+    pub fn holds_blob(&self, digest: Digest) -> bool {
+        File::open(self.blob_path(digest))
+            .and_then(|file| pour(file, io::sink()))
+            .is_ok_and(|real| real == digest)
+    }
+
+    /// Whether every piece of the tree is there and has the right bytes. This reads them all.
+    pub fn holds_tree(&self, root: Digest) -> bool {
+        self.tree(root).is_ok_and(|entries| {
+            entries.values().all(|node| match node {
+                Node::File { digest, .. } => self.holds_blob(*digest),
+                Node::Link(_) => true,
+                Node::Folder(digest) => self.holds_tree(*digest),
+            })
+        })
+    }
+
+    /// Writes a blob to `destination`. After an error, what was written must be thrown away.
+    pub(crate) fn pour_blob(&self, digest: Digest, destination: impl Write, name: &Path) -> Result<()> {
+        let real = pour(self.open_blob(digest)?, destination).during("write", name)?;
+        self.confirm(digest, real)
+    }
+
+    pub(crate) fn keep_bytes(&self, digest: Digest, bytes: &[u8]) -> Result<()> {
+        if self.has(digest, bytes.len() as u64) {
+            return Ok(());
+        }
+        self.write_whole(&self.blob_path(digest), |file| file.write_all(bytes))
+    }
+
+    pub(crate) fn take_file(&self, path: &Path, intake: Intake) -> Result<(Node, Stamp)> {
+        for _attempt in 0..5 {
+            // What was a file a moment ago may now be a link or a pipe: follow nothing, wait for nothing.
+            let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+            let mut file =
+                OpenOptions::new().read(true).custom_flags(flags).open(path).during("read", path)?;
+            let before = file.metadata().during("read", path)?;
+            let (size, stamp, executable) = (before.len(), Stamp::of(&before), before.mode() & 0o100 != 0);
+            let unchanged = |file: &File| file.metadata().is_ok_and(|now| Stamp::of(&now) == stamp);
+            let done = |digest| Ok((Node::File { digest, size, executable }, stamp));
+
+            if size < LARGE {
+                let mut bytes = vec![0; size as usize];
+                match file.read_exact(&mut bytes) {
+                    Err(error) if error.kind() == ErrorKind::UnexpectedEof => continue,
+                    outcome => outcome.during("read", path)?,
+                }
+                if unchanged(&file) {
+                    let digest = Digest::of(&bytes);
+                    if intake != Intake::HashOnly {
+                        self.keep_bytes(digest, &bytes)?;
+                    }
+                    return done(digest);
+                }
+                continue;
+            }
+
+            let digest = pour(&file, io::sink()).during("read", path)?;
+            if !unchanged(&file) {
+                continue;
+            }
+            if intake == Intake::HashOnly || self.has(digest, size) {
+                return done(digest);
+            }
+            // A large blob gets a checked-out file's mode and time, so that views can link to it.
+            let finish = |file: &File| {
+                fix_time(file).and(file.set_permissions(Permissions::from_mode(mode(executable))))
+            };
+            if intake == Intake::Move && before.nlink() == 1 {
+                finish(&file).during("store", path)?;
+                if self.publish(path, &self.blob_path(digest)).is_ok() {
+                    return done(digest);
+                }
+                // It lies on another file system; its stamp has changed, so start again.
+                return self.take_file(path, Intake::Copy);
+            }
+            let (copy_path, mut copy) = self.temporary_file()?;
+            file.rewind().and_then(|()| io::copy(&mut file, &mut copy)).during("store", path)?;
+            if unchanged(&file) {
+                finish(&copy).during("store", path)?;
+                crate::wait_until_runnable(copy, &copy_path).during("store", path)?;
+                self.publish(&copy_path, &self.blob_path(digest))?;
+                return done(digest);
+            }
+        }
+        Err(Error::Unsteady(path.to_owned()))
+    }
+
+    /// Makes the file at `place` from what `fill` writes, all at once.
+    pub(crate) fn write_whole(
+        &self,
+        place: &Path,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<()> {
+        let (path, mut file) = self.temporary_file()?;
+        fill(&mut file).during("write", place)?;
+        self.publish(&path, place)
+    }
+
+    fn has(&self, digest: Digest, size: u64) -> bool {
+        if self.is_wary() {
+            return self.holds_blob(digest);
+        }
+        fs::metadata(self.blob_path(digest)).is_ok_and(|found| found.len() == size)
+    }
+
+    fn open_blob(&self, digest: Digest) -> Result<File> {
+        let path = self.blob_path(digest);
+        match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Damaged(digest)),
+            outcome => outcome.during("read", &path),
+        }
+    }
+
+    /// Drops a blob that was found to have other bytes than its name says.
+    fn confirm(&self, expected: Digest, real: Digest) -> Result<()> {
+        if expected == real {
+            return Ok(());
+        }
+        let _ = fs::remove_file(self.blob_path(expected));
+        Err(Error::Damaged(expected))
+    }
+}
+
+/// Copies `from` to `to`, and gives the digest of what passed.
+fn pour(mut from: impl Read, mut to: impl Write) -> io::Result<Digest> {
+    thread_local!(static BUFFER: std::cell::RefCell<Vec<u8>> = vec![0; LARGE as usize].into());
+    BUFFER.with_borrow_mut(|buffer| {
+        let mut hasher = blake3::Hasher::new();
+        loop {
+            match from.read(buffer) {
+                Ok(0) => return Ok(hasher.finalize().into()),
+                Ok(count) => {
+                    hasher.update(&buffer[..count]);
+                    to.write_all(&buffer[..count])?;
+                }
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+    })
+}

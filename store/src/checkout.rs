@@ -1,0 +1,145 @@
+//! From a tree in the store to files on disk.
+
+use std::collections::HashSet;
+use std::fs::{self, File, FileTimes, OpenOptions, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
+
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{UtimensatFlags, utimensat};
+use nix::sys::time::TimeSpec;
+use rayon::prelude::*;
+
+use crate::blobs::LARGE;
+use crate::error::During;
+use crate::{Digest, Error, Node, Result, Store, tree};
+
+/// The time of every checked-out file, in seconds since 1970. It is 1980-01-02, a day after the
+/// earliest that a zip file can hold, so that it is valid in any time zone.
+pub const FIXED_TIME: i64 = 315_619_200;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    /// Private files that the caller may change.
+    Writable,
+    /// For a read-only mount. Large files are hard links to their blobs. The modes allow writing,
+    /// so that a script's copy of an input can be changed.
+    Mounted,
+    /// Private files with read-only modes: an edit by hand is hard to make, and harms no blob.
+    Shown,
+}
+
+impl Store {
+    /// Writes a tree into the existing, empty folder `destination`, as files that may be changed.
+    pub fn checkout(&self, root: Digest, destination: &Path) -> Result<()> {
+        self.lay_out(root, destination, Style::Writable)
+    }
+
+    /// Writes a blob into an open file, whose path is `name`.
+    pub fn write_blob(&self, digest: Digest, file: &File, name: &Path) -> Result<()> {
+        self.pour_blob(digest, file, name)
+    }
+
+    pub(crate) fn lay_out(&self, root: Digest, destination: &Path, style: Style) -> Result<()> {
+        let mut plan = Plan::default();
+        self.make_folders(root, destination.to_owned(), 0, &mut plan)?;
+        let write = |file: &Planned| self.make_file(file, style);
+        if plan.files.len() > 16 || plan.linked.len() > 1 {
+            plan.files.par_iter().try_for_each(write)?;
+        } else {
+            plan.files.iter().try_for_each(write)?;
+        }
+        let time = TimeSpec::new(FIXED_TIME, 0);
+        for path in &plan.dated {
+            utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).during("write", path)?;
+        }
+        Ok(())
+    }
+
+    fn make_folders(&self, digest: Digest, folder: PathBuf, depth: usize, plan: &mut Plan) -> Result<()> {
+        if depth > tree::MAX_DEPTH {
+            return Err(Error::TooDeep(folder));
+        }
+        // The caller's umask must not show.
+        fs::set_permissions(&folder, Permissions::from_mode(0o755)).during("write", &folder)?;
+        for (name, node) in self.tree(digest)?.iter() {
+            let path = folder.join(name);
+            match *node {
+                Node::File { digest, size, executable } => {
+                    // Programs such as `tar` and `cp -a` notice when two names have one inode.
+                    let may_link = size >= LARGE && plan.linked.insert(digest);
+                    plan.files.push(Planned { path, digest, executable, may_link });
+                }
+                Node::Link(ref target) => {
+                    symlink(target, &path).during("create", &path)?;
+                    plan.dated.push(path);
+                }
+                Node::Folder(inner) => {
+                    fs::create_dir(&path).during("create", &path)?;
+                    self.make_folders(inner, path, depth + 1, plan)?;
+                }
+            }
+        }
+        plan.dated.push(folder);
+        Ok(())
+    }
+
+    fn make_file(&self, planned: &Planned, style: Style) -> Result<()> {
+        let Planned { ref path, digest, executable, may_link } = *planned;
+        let mode = mode(executable) & if style == Style::Shown { 0o555 } else { 0o777 };
+        if style == Style::Mounted && may_link {
+            let blob = self.blob_path(digest);
+            let fits =
+                fs::metadata(&blob).is_ok_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME);
+            if fits && fs::hard_link(&blob, path).is_ok() {
+                return self.pour_blob(digest, io::sink(), path);
+            }
+        }
+        let file =
+            OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;
+        self.pour_blob(digest, &file, path)?;
+        file.set_permissions(Permissions::from_mode(mode)).and(fix_time(&file)).during("write", path)?;
+        if executable {
+            wait_until_runnable(file, path).during("write", path)?;
+        }
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+struct Plan {
+    files: Vec<Planned>,
+    linked: HashSet<Digest>,
+    /// Links and folders, which get their time last.
+    dated: Vec<PathBuf>,
+}
+
+struct Planned {
+    path: PathBuf,
+    digest: Digest,
+    executable: bool,
+    may_link: bool,
+}
+
+pub(crate) fn mode(executable: bool) -> u32 {
+    if executable { 0o755 } else { 0o644 }
+}
+
+pub(crate) fn fix_time(file: &File) -> io::Result<()> {
+    let time = UNIX_EPOCH + Duration::from_secs(FIXED_TIME as u64);
+    file.set_times(FileTimes::new().set_accessed(time).set_modified(time))
+}
+
+/// Closes a program that was just written, and returns when it can be run.
+///
+/// If another thread forked meanwhile, its child holds the descriptor for a moment, and running the
+/// program would fail with "Text file busy". A lock that was taken through it lasts just as long.
+pub fn wait_until_runnable(written: File, path: &Path) -> io::Result<()> {
+    if written.lock().is_err() {
+        return Ok(());
+    }
+    drop(written);
+    File::open(path)?.lock_shared()
+}

@@ -1,0 +1,43 @@
+//! What can go wrong in the store.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::Digest;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("cannot {action} {}", path.display())]
+    Io { action: &'static str, path: PathBuf, source: io::Error },
+    /// A blob is missing or has other bytes than its name says. Whoever needs it makes it again.
+    #[error("the store's copy of {0} is missing or damaged")]
+    Damaged(Digest),
+    #[error("{} is {kind}; a tree holds only files, folders and symbolic links", path.display())]
+    Special { path: PathBuf, kind: &'static str },
+    #[error("{} keeps changing while it is read; stop what writes to it, or exclude it", .0.display())]
+    Unsteady(PathBuf),
+    #[error("{} lies more than {} folders deep", .0.display(), crate::tree::MAX_DEPTH)]
+    TooDeep(PathBuf),
+    #[error("{0:?} cannot be the name of a file in a tree")]
+    BadName(PathBuf),
+    #[error("two trees disagree on {}", .0.display())]
+    Conflict(PathBuf),
+    #[error("the store at {} has format {found:?}, which this version cannot read; upgrade engine, or use another store", path.display())]
+    Format { path: PathBuf, found: String },
+    #[error("{} is not a store and is not empty; name a new or empty folder", .0.display())]
+    NotAStore(PathBuf),
+}
+
+/// Adds what was tried, and on which path, to a system error.
+pub(crate) trait During<T> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for std::result::Result<T, E> {
+    fn during(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|error| Error::Io { action, path: path.to_owned(), source: error.into() })
+    }
+}

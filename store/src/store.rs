@@ -1,0 +1,95 @@
+//! Opening a store, and its layout.
+//!
+//! ```text
+//! format             the layout's version
+//! blobs/ab/cd…       file contents and encoded folders, by digest
+//! records/TABLE/…    small checked values by key: results, stat caches, seals
+//! mounts/DIGEST/     trees laid out for sandboxes
+//! outputs/DIGEST/    trees laid out for users
+//! tmp/ID/            one running process's unfinished work
+//! locks              one byte range for each claim
+//! ```
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
+
+use crate::error::During;
+use crate::scratch::Workspace;
+use crate::{Digest, Error, Result, Tree};
+
+const FORMAT: &str = "engine store 1";
+const FORMAT_FAMILY: &str = "engine store ";
+const LAYOUT: [&str; 7] = ["format", "blobs", "records", "mounts", "outputs", "tmp", "locks"];
+
+pub struct Store {
+    pub(crate) root: PathBuf,
+    pub(crate) trees: RwLock<HashMap<Digest, Arc<Tree>>>,
+    pub(crate) workspace: OnceLock<Workspace>,
+    /// Views that this process has checked or made.
+    pub(crate) views: Mutex<HashMap<PathBuf, Arc<Mutex<bool>>>>,
+    wary: AtomicBool,
+}
+
+impl Store {
+    /// Opens the store at `path`, or makes one. Many processes may do so at once.
+    pub fn open(path: &Path) -> Result<Self> {
+        let marker = path.join("format");
+        let found = match fs::read(&marker) {
+            Ok(bytes) => String::from_utf8_lossy(&bytes).trim().to_owned(),
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            Err(error) => return Err(error).during("open the store at", path),
+        };
+        if found != FORMAT {
+            if found.strip_prefix(FORMAT_FAMILY).is_some_and(|version| version.parse::<u32>().is_ok()) {
+                return Err(Error::Format { path: path.to_owned(), found });
+            }
+            fs::create_dir_all(path).during("create the store at", path)?;
+            let foreign =
+                |name: std::ffi::OsString| name != "lost+found" && !LAYOUT.iter().any(|known| name == *known);
+            if fs::read_dir(path).during("list", path)?.flatten().any(|entry| foreign(entry.file_name())) {
+                return Err(Error::NotAStore(path.to_owned()));
+            }
+            // Racing writers write the same bytes, and a reader who sees none of them writes them too.
+            fs::write(&marker, format!("{FORMAT}\n")).during("write", &marker)?;
+        }
+        Ok(Self {
+            root: path.canonicalize().during("open the store at", path)?,
+            trees: RwLock::default(),
+            workspace: OnceLock::new(),
+            views: Mutex::default(),
+            wary: AtomicBool::new(false),
+        })
+    }
+
+    /// The store's folder: absolute, with no symbolic link.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Stops assuming that a blob is whole because it was stored once. Call this after
+    /// [`Error::Damaged`] and repeat the work: imports then put back what is lost.
+    pub fn grow_wary(&self) {
+        self.wary.store(true, Ordering::Relaxed);
+        self.trees.write().unwrap().clear();
+    }
+
+    pub fn is_wary(&self) -> bool {
+        self.wary.load(Ordering::Relaxed)
+    }
+
+    /// Renames finished work to its place, which readers therefore see whole or not at all.
+    pub(crate) fn publish(&self, finished: &Path, place: &Path) -> Result<()> {
+        match (fs::rename(finished, place), place.parent()) {
+            (Err(error), Some(parent)) if error.kind() == ErrorKind::NotFound => {
+                fs::create_dir_all(parent).during("create", parent)?;
+                fs::rename(finished, place)
+            }
+            (outcome, _) => outcome,
+        }
+        .during("write", place)
+    }
+}
