@@ -1,0 +1,42 @@
+//! The caller's environment, as a value.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+/// The only way by which this crate learns of the user's variables and current folder.
+#[derive(Clone, Debug)]
+pub struct Host {
+    variables: BTreeMap<OsString, OsString>,
+    pub(crate) folder: PathBuf,
+}
+
+impl Host {
+    pub fn new(variables: impl IntoIterator<Item = (OsString, OsString)>, folder: PathBuf) -> Self {
+        Self { variables: variables.into_iter().collect(), folder }
+    }
+
+    /// An empty variable counts as not set.
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// The folders of `PATH`, made absolute.
+    pub(crate) fn search_path(&self) -> Vec<PathBuf> {
+        let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));
+        std::env::split_paths(path).map(|folder| self.folder.join(folder)).collect()
+    }
+
+    /// A command that runs as it would in the user's shell, with no input.
+    pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(&self.variables).current_dir(&self.folder).stdin(Stdio::null());
+        command
+    }
+}
+
+pub(crate) fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
+}

@@ -1,0 +1,94 @@
+//! Errors that tell the user what to do.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A line of a definition.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    pub file: Arc<str>,
+    pub line: usize,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
+}
+
+/// What failed, where it was defined, and the remedy.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Problem {
+    pub message: String,
+    pub origin: Option<Origin>,
+    /// Lines to quote: the end of a log, or a piece of a definition.
+    pub excerpt: Vec<String>,
+    pub hints: Vec<String>,
+    /// Whether the fault lies in the definition or the settings, and not in a build.
+    pub is_misuse: bool,
+    /// Whether the store lost something that doing the work again can put back.
+    pub(crate) is_damage: bool,
+}
+
+impl Problem {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn hint(mut self, hint: impl Into<String>) -> Self {
+        self.hints.push(hint.into());
+        self
+    }
+
+    /// Adds a hint if one of `known` is close to `name`.
+    #[must_use]
+    pub fn suggest<S: AsRef<str>>(self, name: &str, known: impl IntoIterator<Item = S>) -> Self {
+        let distance =
+            |other: &S| strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase());
+        let near =
+            known.into_iter().filter(|other| distance(other) <= (name.len() / 3).max(1)).min_by_key(distance);
+        match near {
+            Some(near) => self.hint(format!("did you mean `{}`?", near.as_ref())),
+            None => self,
+        }
+    }
+
+    /// Sets the place, unless a more exact one is known.
+    #[must_use]
+    pub fn at(mut self, origin: &Origin) -> Self {
+        self.origin.get_or_insert_with(|| origin.clone());
+        self
+    }
+
+    #[must_use]
+    pub fn misuse(mut self) -> Self {
+        self.is_misuse = true;
+        self
+    }
+
+    /// Flattens an error and its causes into one message. It keeps what a `Problem` among them says.
+    pub fn of(error: &anyhow::Error) -> Self {
+        let mut problem =
+            error.chain().find_map(|cause| cause.downcast_ref::<Self>()).cloned().unwrap_or_default();
+        problem.message = format!("{error:#}");
+        problem.is_damage |=
+            error.chain().any(|cause| matches!(cause.downcast_ref(), Some(engine_store::Error::Damaged(_))));
+        problem
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Problem {}
+
+/// A [`Problem`] with a formatted message.
+#[macro_export]
+macro_rules! problem {
+    ($($format:tt)*) => { $crate::Problem::new(format!($($format)*)) };
+}

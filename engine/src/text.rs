@@ -1,0 +1,25 @@
+//! Text as people save it, and text that goes into a script.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::problem;
+
+/// UTF-8 with no byte order mark and with `\n` line ends. `name` is for the error.
+pub fn decode(bytes: &[u8], name: &Path) -> Result<String> {
+    let text = std::str::from_utf8(bytes).map_err(|error| {
+        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+        problem!("{}:{line} is not UTF-8 text", name.display()).hint("save the file with the UTF-8 encoding")
+    })?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+pub fn read(path: &Path) -> Result<String> {
+    decode(&std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?, path)
+}
+
+/// One word of a shell script that stands for exactly `text`.
+pub fn quote(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
