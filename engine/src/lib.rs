@@ -3,6 +3,7 @@
 mod builtin;
 mod cancel;
 mod host;
+mod net;
 mod problem;
 pub mod text;
 mod toolchain;

@@ -1,0 +1,65 @@
+//! Saving one file, and checking it against its hash.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::folder::MOST_BYTES;
+use crate::builtin::Job;
+use crate::net::retry::{Fault, first_of};
+use crate::net::{Client, Settings, address};
+use crate::problem;
+
+/// A file to download, and where to put it.
+pub(super) struct Wanted<'a> {
+    pub name: &'a str,
+    pub sha256: &'a str,
+    pub path: PathBuf,
+}
+
+impl Wanted<'_> {
+    pub(super) fn get_from_mirrors(&self, job: &Job, mirrors: &[Url]) -> Result<()> {
+        let client = Client::new(job.host, job.cancel, job.offline, Settings::default());
+        let mirrors: Vec<_> = mirrors.iter().map(|url| (address::shown(url), url)).collect();
+        first_of(self.name, &mirrors, job.cancel, job.log, |url| self.get(job, &client, url))
+    }
+
+    pub(super) fn get(&self, job: &Job, client: &Client, url: &Url) -> Result<(), Fault> {
+        let too_large =
+            || Fault::Lasting(problem!("it is larger than the limit of {} GiB", MOST_BYTES >> 30));
+        let cannot_write = || format!("cannot write {}", self.path.display());
+        let mut download = client.get(url, "*/*")?;
+        if download.length.is_some_and(|length| length > MOST_BYTES) {
+            return Err(too_large());
+        }
+        let mut file = File::create(&self.path).with_context(cannot_write)?;
+        let (mut hasher, mut done) = (Sha256::new(), 0);
+        while let Some(chunk) = download.chunk()? {
+            done += chunk.len() as u64;
+            if done > MOST_BYTES {
+                return Err(too_large());
+            }
+            hasher.update(&chunk);
+            file.write_all(&chunk).with_context(cannot_write)?;
+            (job.progress)(done, download.length);
+        }
+        let real = format!("{:x}", hasher.finalize());
+        if real == self.sha256 {
+            (job.log)(&format!("fetched {} ({done} bytes)", address::shown(url)));
+            return Ok(());
+        }
+        if self.sha256.is_empty() {
+            let problem = problem!("`sha256` is empty; {} has the sha256 {real}", self.name);
+            return Err(problem.hint(format!("if you trust this file, write sha256 = \"{real}\"")).into());
+        }
+        let problem = problem!("its sha256 is {real}, but the definition says {}", self.sha256);
+        Err(Fault::Lasting(problem.hint(match download.content_type.starts_with("text/html") {
+            true => "the server sent a web page, perhaps one that asks for a login; check the address".into(),
+            false => format!("if the file was meant to change and you trust it, write sha256 = \"{real}\""),
+        })))
+    }
+}

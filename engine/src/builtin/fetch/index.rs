@@ -1,0 +1,170 @@
+//! Finding a file by its name in Python package indexes: the simple API, as HTML (PEP 503) or JSON (PEP 691).
+
+use anyhow::{Result, bail};
+use regex_lite::{Captures, Regex};
+use serde::Deserialize;
+use url::Url;
+
+use super::download::Wanted;
+use crate::builtin::Job;
+use crate::net::pip::Pip;
+use crate::net::retry::{Fault, first_of};
+use crate::net::{Client, address};
+use crate::problem;
+
+const ACCEPT: &str =
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
+const LARGEST_PAGE: usize = 256 << 20;
+const SDIST_ENDINGS: [&str; 6] = [".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz", ".tar"];
+
+/// The normalised name of the project that an sdist or wheel belongs to.
+pub(super) fn project_of(file: &str) -> Option<String> {
+    if file.len() > 255 || !file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+!".contains(&byte))
+    {
+        return None;
+    }
+    let name = if let Some(stem) = file.strip_suffix(".whl") {
+        stem.split('-').next().filter(|_| matches!(stem.split('-').count(), 5 | 6))?
+    } else {
+        // Older sdists have dashes in the name, in the version, or in both.
+        let stem = SDIST_ENDINGS.iter().find_map(|ending| file.strip_suffix(ending))?;
+        let splits = || stem.match_indices('-').map(|(at, _)| (&stem[..at], &stem[at + 1..]));
+        let exact = splits().find(|(_, version)| version.parse::<pep440_rs::Version>().is_ok());
+        exact.or_else(|| splits().find(|(_, rest)| rest.starts_with(|first: char| first.is_ascii_digit())))?.0
+    };
+    Some(name.parse::<pep508_rs::PackageName>().ok().filter(|_| !name.is_empty())?.to_string())
+}
+
+pub(super) fn get(job: &Job, project: &str, wanted: &Wanted) -> Result<()> {
+    let pip = Pip::load(job.host)?;
+    let mut pages = pip.find_links()?;
+    for mut index in pip.indexes()? {
+        index.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
+        pages.push(index);
+    }
+    if pages.is_empty() {
+        let problem = problem!("cannot fetch {}: pip is set to use no index", wanted.name);
+        bail!(
+            problem.hint("unset `no-index`, or name a folder that holds the file in PIP_FIND_LINKS").misuse()
+        );
+    }
+    let pages: Vec<_> = pages.into_iter().map(|page| (address::shown(&page), page)).collect();
+    let client = Client::new(job.host, job.cancel, job.offline, pip.connection());
+    first_of(wanted.name, &pages, job.cancel, job.log, |page| {
+        wanted.get(job, &client, &locate(&client, page, wanted.name)?)
+    })
+}
+
+fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {
+    let links = links(client, page)?;
+    let names: Vec<_> = links.iter().map(|link| address::file_name(link).unwrap_or_default()).collect();
+    match names.iter().position(|name| name == file) {
+        Some(found) => Ok(links[found].clone()),
+        None => Err(Fault::Lasting(problem!("it lists no such file").suggest(file, &names))),
+    }
+}
+
+fn links(client: &Client, page: &Url) -> Result<Vec<Url>, Fault> {
+    let mut page = page.clone();
+    let local = Some(&page).filter(|page| page.scheme() == "file").and_then(|page| page.to_file_path().ok());
+    if let Some(folder) = local.filter(|path| path.is_dir()) {
+        let entries = folder.read_dir().map_err(|error| Fault::Lasting(problem!("{error}")))?;
+        let mut files: Vec<_> =
+            entries.filter_map(|entry| Url::from_file_path(entry.ok()?.path()).ok()).collect();
+        if let Some(listing) = files.iter().find(|file| file.path().ends_with("/index.html")).cloned() {
+            files.extend(links(client, &listing)?);
+        }
+        return Ok(files);
+    }
+    // `find-links` may name a package's file itself.
+    if address::file_name(&page).is_some_and(|name| project_of(&name).is_some()) {
+        return Ok(vec![page]);
+    }
+    let mut download = client.get(&page, ACCEPT)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = download.chunk()? {
+        body.extend(chunk);
+        if body.len() > LARGEST_PAGE {
+            return Err(Fault::Lasting(problem!("the page is larger than {} MiB", LARGEST_PAGE >> 20)));
+        }
+    }
+    page = download.url;
+    if download.content_type.contains("json") {
+        json_links(&page, &body)
+            .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))
+    } else {
+        Ok(html_links(&page, &String::from_utf8_lossy(&body)))
+    }
+}
+
+fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<Vec<Url>> {
+    #[derive(Deserialize)]
+    struct Project {
+        files: Vec<File>,
+    }
+    #[derive(Deserialize)]
+    struct File {
+        url: String,
+    }
+    let project: Project = serde_json::from_slice(body)?;
+    Ok(project.files.iter().filter_map(|file| address::follow(page, &file.url)).collect())
+}
+
+fn html_links(page: &Url, html: &str) -> Vec<Url> {
+    // Quoted values may hold `>`, as `data-requires-python=">=3.9"` does.
+    let tag = r#"(?is)<!--.*?-->|<(a|base)\s(?:(?:"[^"]*"|'[^']*'|[^>"'])*?\s)??href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#;
+    let tag = Regex::new(tag).expect("the pattern is valid");
+    let entity = Regex::new("&(?:amp|#([0-9]+)|#[xX]([0-9a-fA-F]+));").expect("the pattern is valid");
+    let letter = |found: &Captures| {
+        let code = |group, radix| u32::from_str_radix(found.get(group)?.as_str(), radix).ok();
+        code(1, 10).or(code(2, 16)).and_then(char::from_u32).unwrap_or('&').to_string()
+    };
+    let (mut base, mut links) = (page.clone(), Vec::new());
+    for found in tag.captures_iter(html) {
+        let Some(href) = (2..=4).find_map(|group| found.get(group)) else { continue };
+        match address::follow(&base, &entity.replace_all(href.as_str(), letter)) {
+            Some(url) if found[1].eq_ignore_ascii_case("base") => base = url,
+            link => links.extend(link),
+        }
+    }
+    links
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_gives_its_project() {
+        for (file, project) in [
+            ("PyYAML-6.0.1.tar.gz", Some("pyyaml")),
+            ("python-dateutil-2.8.2.tar.gz", Some("python-dateutil")),
+            ("zope.interface-5.0-1.zip", Some("zope-interface")),
+            ("django-2fa-1.0.tar.gz", Some("django-2fa")),
+            ("pytz-2004d.tar.bz2", Some("pytz")),
+            ("scipy_openblas32-0.3.30+cpu-py3-none-any.whl", Some("scipy-openblas32")),
+            ("a-1.whl", None),
+            ("-1.0.zip", None),
+            ("a.tar.gz", None),
+            ("../a-1.0.tar.gz", None),
+        ] {
+            assert_eq!(project_of(file).as_deref(), project, "{file}");
+        }
+    }
+
+    #[test]
+    fn links_are_read_as_a_browser_would() {
+        let page = "https://example.org/simple/a/".parse().unwrap();
+        let html = r#"<!-- <a href="old"> --><A data-requires-python=">=3 href=no" data-href="no"
+            HREF='../../f/a-1&#43;x.zip?p=1&amp;q=2#sha256=0'>a</A><a href="file:///a"></a>
+            <base href="/other/"><a href=b.zip>b</a><abbr href="no">"#;
+        let links: Vec<String> = html_links(&page, html).into_iter().map(String::from).collect();
+        assert_eq!(
+            links,
+            ["https://example.org/f/a-1+x.zip?p=1&q=2#sha256=0", "https://example.org/other/b.zip"]
+        );
+        let json =
+            br#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c.zip", "url": "../c.zip"}]}"#;
+        assert_eq!(json_links(&page, json).unwrap()[0].as_str(), "https://example.org/simple/c.zip");
+    }
+}

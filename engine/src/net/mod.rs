@@ -1,0 +1,11 @@
+//! Reading from the network as the user's other programs do: with their proxies, TLS roots and logins.
+
+pub(crate) mod address;
+mod client;
+mod netrc;
+pub(crate) mod pip;
+pub(crate) mod retry;
+mod transfer;
+
+pub(crate) use client::{Client, Settings};
+pub(crate) use transfer::offline;

@@ -1,0 +1,211 @@
+//! Where the user's pip looks for packages, and how it connects. The files and their order are those of
+//! "Configuration" in pip's manual.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use url::Url;
+
+use super::Settings;
+use crate::{Host, problem, text};
+
+/// Values by section and name.
+type Values = BTreeMap<(String, String), String>;
+
+/// The settings that `pip install` would run with.
+pub(crate) struct Pip<'a> {
+    host: &'a Host,
+    files: Values,
+}
+
+impl<'a> Pip<'a> {
+    pub(crate) fn load(host: &'a Host) -> Result<Self> {
+        let mut files = Values::new();
+        for path in config_files(host).iter().filter(|path| path.is_file()) {
+            files.extend(parse(&text::read(path)?, path)?);
+        }
+        Ok(Self { host, files })
+    }
+
+    /// Folders and pages that list files of any project.
+    pub(crate) fn find_links(&self) -> Result<Vec<Url>> {
+        self.addresses("find-links")
+    }
+
+    /// The main index, then the extra ones.
+    pub(crate) fn indexes(&self) -> Result<Vec<Url>> {
+        let is_yes = |value: String| ["1", "y", "yes", "t", "true", "on"].contains(&&*value.to_lowercase());
+        if self.get("no-index").is_some_and(is_yes) {
+            return Ok(Vec::new());
+        }
+        let main = match self.get("index-url").or_else(|| self.get("pypi-url")) {
+            Some(address) => Some(self.address("index-url", &address)?),
+            None => default_index(self.host),
+        };
+        let indexes: Vec<_> = main.into_iter().chain(self.addresses("extra-index-url")?).collect();
+        if indexes.is_empty() && self.get("find-links").is_none() {
+            return Err(problem!(
+                "no Python package index is set, and there is no pip to ask for its default"
+            )
+            .hint("install pip, or set PIP_INDEX_URL to the index's address")
+            .misuse()
+            .into());
+        }
+        Ok(indexes)
+    }
+
+    pub(crate) fn connection(&self) -> Settings {
+        let bundle =
+            ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|name| self.host.variable(name));
+        let seconds = self.get("default-timeout").or_else(|| self.get("timeout"));
+        Settings {
+            proxy: self.get("proxy"),
+            roots: self.get("cert").map(|path| self.path(&path)).or(bundle.map(PathBuf::from)),
+            identity: self.get("client-cert").map(|path| self.path(&path)),
+            trusted_hosts: self.list("trusted-host").iter().map(|host| host.to_lowercase()).collect(),
+            timeout: seconds
+                .and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok())
+                .map(|time| time.clamp(Duration::from_millis(100), Duration::from_secs(86_400))),
+        }
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        let variable = self.host.variable(&format!("PIP_{}", name.to_uppercase().replace('-', "_")));
+        let section = |section: &str| {
+            self.files.get(&(section.to_owned(), name.to_owned())).filter(|value| !value.is_empty()).cloned()
+        };
+        let value = variable.map(|value| value.to_string_lossy().into_owned());
+        Some(value.or_else(|| section("install")).or_else(|| section("global"))?.trim().to_owned())
+    }
+
+    fn list(&self, name: &str) -> Vec<String> {
+        self.get(name).unwrap_or_default().split_whitespace().map(str::to_owned).collect()
+    }
+
+    fn addresses(&self, name: &str) -> Result<Vec<Url>> {
+        self.list(name).iter().map(|address| self.address(name, address)).collect()
+    }
+
+    fn address(&self, name: &str, address: &str) -> Result<Url> {
+        let url = match address.contains("://") || address.starts_with("file:") {
+            true => address.parse().ok(),
+            false => Url::from_file_path(self.path(address)).ok(),
+        };
+        url.filter(|url| matches!(url.scheme(), "http" | "https" | "file")).ok_or_else(|| {
+            problem!("pip's setting `{name}` holds something that is not an http(s) address or a path")
+                .hint("`pip config debug` shows where it is set")
+                .misuse()
+                .into()
+        })
+    }
+
+    fn path(&self, path: &str) -> PathBuf {
+        match (path.strip_prefix("~/"), self.host.variable("HOME")) {
+            (Some(rest), Some(home)) => Path::new(home).join(rest),
+            _ => self.host.folder.join(path),
+        }
+    }
+}
+
+/// Later files win.
+fn config_files(host: &Host) -> Vec<PathBuf> {
+    let chosen = host.variable("PIP_CONFIG_FILE").map(|path| host.folder.join(path));
+    if chosen.as_deref() == Some(Path::new("/dev/null")) {
+        return Vec::new();
+    }
+    let shared = host.variable("XDG_CONFIG_DIRS").unwrap_or("/etc/xdg".as_ref());
+    let mut files: Vec<_> = std::env::split_paths(shared).map(|folder| folder.join("pip/pip.conf")).collect();
+    files.push("/etc/pip.conf".into());
+    if !chosen.as_deref().is_some_and(Path::exists) {
+        let home = host.variable("HOME").map(Path::new);
+        let config = host.variable("XDG_CONFIG_HOME").map(PathBuf::from);
+        files.extend(home.map(|home| home.join(".pip/pip.conf")));
+        files.extend(config.or(home.map(|home| home.join(".config"))).map(|path| path.join("pip/pip.conf")));
+    }
+    let prefix = host.command("python3").args(["-I", "-c", "import sys; print(sys.prefix)"]).output();
+    if let Some(prefix) = prefix.ok().filter(|output| output.status.success()) {
+        files.push(Path::new(String::from_utf8_lossy(&prefix.stdout).trim_end()).join("pip.conf"));
+    }
+    files.extend(chosen);
+    files
+}
+
+/// The INI dialect of Python's `configparser`.
+fn parse(text: &str, path: &Path) -> Result<Values> {
+    let mut values = Values::new();
+    let mut section = None;
+    let mut open: Option<((String, String), usize)> = None;
+    for (number, raw) in (1..).zip(text.lines()) {
+        let (line, indent) = (raw.trim(), raw.len() - raw.trim_start().len());
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        }
+        if let Some((key, _)) = open.as_ref().filter(|(_, outer)| indent > *outer) {
+            *values.entry(key.clone()).or_default() += &format!("\n{line}");
+        } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
+            (section, open) = (Some(name), None);
+        } else if let (Some(section), Some((name, value))) = (section, line.split_once(['=', ':'])) {
+            let name = name.trim().trim_start_matches("--").to_lowercase().replace('_', "-");
+            values.insert((section.to_owned(), name.clone()), value.trim().to_owned());
+            open = Some(((section.to_owned(), name), indent));
+        } else {
+            return Err(problem!("{}:{number} is not a pip setting", path.display())
+                .hint("write `name = value` lines under a `[global]` line")
+                .misuse()
+                .into());
+        }
+    }
+    Ok(values)
+}
+
+/// pip's help is the one public place where it states its default.
+fn default_index(host: &Host) -> Option<Url> {
+    let pips: [&[&str]; 3] = [&["python3", "-m", "pip"], &["pip3"], &["pip"]];
+    pips.iter().find_map(|pip| {
+        let mut command = host.command(pip[0]);
+        // `python3 -m` would run a `pip.py` of the current folder.
+        command.args(&pip[1..]).args(["download", "--help"]).current_dir("/");
+        default_in_help(&String::from_utf8_lossy(
+            &command.env("COLUMNS", "1000").env("NO_COLOR", "1").output().ok()?.stdout,
+        ))
+    })
+}
+
+fn default_in_help(help: &str) -> Option<Url> {
+    let (_, rest) = help.split_once("--index-url <url>")?;
+    let (_, rest) = rest.split_once("(default")?;
+    rest.split_once(')')?.0.trim_start_matches(':').trim().parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn variables_beat_the_install_section_which_beats_the_global_one() {
+        let text = "; note\n[install]\nindex_url: https://example.org/b\n[global]\n  Index-URL = https://example.org/a\n  \
+                    extra-index-url =\n    https://example.org/c\n    # off\n    ~/d\n  proxy = one\n  timeout = 1.5\n";
+        let variables = [("PIP_PROXY", "two"), ("HOME", "/home/me"), ("PIP_FIND_LINKS", "wheels")];
+        let host = Host::new(variables.map(|(name, value)| (name.into(), value.into())), "/project".into());
+        let pip = Pip { host: &host, files: parse(text, "pip.conf".as_ref()).unwrap() };
+        let indexes: Vec<String> = pip.indexes().unwrap().into_iter().map(String::from).collect();
+        assert_eq!(indexes, ["https://example.org/b", "https://example.org/c", "file:///home/me/d"]);
+        assert_eq!(pip.find_links().unwrap()[0].as_str(), "file:///project/wheels");
+        assert_eq!(pip.connection().proxy.unwrap(), "two");
+        assert_eq!(pip.connection().timeout, Some(Duration::from_millis(1500)));
+    }
+
+    #[test]
+    fn a_bad_line_is_named() {
+        let error = parse("[global]\nsecret\n", "pip.conf".as_ref()).unwrap_err();
+        assert_eq!(error.to_string(), "pip.conf:2 is not a pip setting");
+    }
+
+    #[test]
+    fn the_default_is_read_from_the_help() {
+        let help = "--src <dir> (default x)\n -i, --index-url <url>  Base URL (default\n https://example.org/simple). This";
+        assert_eq!(default_in_help(help).unwrap().as_str(), "https://example.org/simple");
+    }
+}
