@@ -1,0 +1,159 @@
+//! Chooses the tag that says on which Pythons and machines a wheel may be installed.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use super::native::{Binary, MACHINE};
+use crate::{problem, text};
+
+const MARK: &str = "engine-python ";
+const QUESTION: &str = r#"
+import importlib.machinery, json, os, sys
+machine = os.uname().machine
+if sys.maxsize < 2**32:
+    machine = {"x86_64": "i686", "aarch64": "armv7l", "armv8l": "armv7l"}.get(machine, machine)
+print(sys.argv[1] + json.dumps({
+    "implementation": sys.implementation.name,
+    "version": sys.version_info[:2],
+    "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
+    "machine": machine,
+}))
+"#;
+
+/// Runs a script with the stage's Python.
+type Script<'a> = &'a dyn Fn(&str) -> Result<String>;
+
+pub(super) struct Tag {
+    python: String,
+    abi: String,
+    platform: String,
+}
+
+impl Tag {
+    pub fn is_pure(&self) -> bool {
+        self.platform == "any"
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}-{}-{}", self.python, self.abi, self.platform)
+    }
+}
+
+#[derive(Deserialize)]
+struct Interpreter {
+    implementation: String,
+    version: (u32, u32),
+    /// The ends of the file names that it imports, the most exact first.
+    suffixes: Vec<String>,
+    machine: String,
+}
+
+pub(super) fn choose(binaries: &[Binary], python: Option<Script>) -> Result<Tag> {
+    let any_python = |platform| Tag { python: "py3".into(), abi: "none".into(), platform };
+    if binaries.is_empty() {
+        return Ok(any_python("any".into()));
+    }
+    let modules: Vec<_> =
+        binaries.iter().filter_map(|binary| Some((binary, binary.module_suffix?))).collect();
+    let Some(script) = python else {
+        if let Some((module, _)) = modules.first() {
+            return Err(problem!(
+                "{} is an extension module, so the wheel needs to know its Python",
+                module.name
+            )
+            .hint("pass `python = …` to `wheel`, with the toolchain that the module was built with")
+            .into());
+        }
+        return Ok(any_python(platform(binaries)?));
+    };
+
+    let interpreter = Interpreter::ask(script)?;
+    modules.iter().try_for_each(|(module, suffix)| interpreter.check(module, suffix))?;
+    let is_stable = !modules.is_empty() && modules.iter().all(|(_, suffix)| *suffix == ".abi3.so");
+    Ok(Tag {
+        python: interpreter.python_tag(),
+        abi: if is_stable { "abi3".into() } else { interpreter.abi_tag()? },
+        platform: if modules.is_empty() {
+            platform(binaries)?
+        } else {
+            format!("linux_{}", interpreter.machine)
+        },
+    })
+}
+
+/// Beside code for this machine, code for another is taken to be for an accelerator's own cores.
+fn platform(binaries: &[Binary]) -> Result<String> {
+    let machines: BTreeSet<_> = binaries.iter().map(|binary| binary.machine).collect();
+    if machines.contains(MACHINE) {
+        return Ok(format!("linux_{MACHINE}"));
+    }
+    let first = &binaries[0];
+    match binaries.iter().find(|other| other.machine != first.machine) {
+        None => Ok(format!("linux_{}", first.machine)),
+        Some(other) => Err(problem!(
+            "{} is for {}, but {} is for {}",
+            first.name,
+            first.machine,
+            other.name,
+            other.machine
+        )
+        .hint("make one wheel for each processor")
+        .into()),
+    }
+}
+
+impl Interpreter {
+    fn ask(script: Script) -> Result<Self> {
+        let find = r#"python=$(command -v python3 || command -v python) || { echo "it has no python3 or python" >&2; exit 127; }"#;
+        let answer =
+            script(&format!("{find}\n\"$python\" -I -c {} {}", text::quote(QUESTION), text::quote(MARK)))
+                .context("cannot run the toolchain given as `python`")?;
+        let line = answer.lines().find_map(|line| line.strip_prefix(MARK));
+        line.and_then(|line| serde_json::from_str(line).ok()).with_context(|| {
+            format!("the toolchain given as `python` did not tell its version; it printed {answer:?}")
+        })
+    }
+
+    fn check(&self, module: &Binary, suffix: &str) -> Result<()> {
+        let problem = if module.machine != self.machine {
+            problem!("{} is built for {}, but `python` runs on {}", module.name, module.machine, self.machine)
+        } else if !self.suffixes.iter().any(|known| known == suffix) {
+            let (major, minor) = self.version;
+            problem!(
+                "{} is built for another Python: `python` is {} {major}.{minor}, which imports {}",
+                module.name,
+                self.implementation,
+                self.suffixes.join(", ")
+            )
+        } else {
+            return Ok(());
+        };
+        Err(problem.hint("give `wheel` the same Python as the stage that builds the module").into())
+    }
+
+    fn python_tag(&self) -> String {
+        let name = match self.implementation.as_str() {
+            "cpython" => "cp",
+            "pypy" => "pp",
+            other => other,
+        };
+        format!("{name}{}{}", self.version.0, self.version.1)
+    }
+
+    /// From the most exact suffix, such as `.cpython-313t-x86_64-linux-gnu.so` or `.pypy310-pp73-….so`.
+    fn abi_tag(&self) -> Result<String> {
+        let exact = self.suffixes.first().and_then(|suffix| suffix.strip_prefix('.')?.strip_suffix(".so"));
+        let exact = exact.context("the toolchain given as `python` does not name its ABI")?;
+        Ok(match exact.split('-').collect::<Vec<_>>().as_slice() {
+            ["cpython", version, ..] => format!("cp{version}"),
+            [name, abi, ..] if name.starts_with("pypy") => format!("{name}_{abi}"),
+            [name, abi, mode, ..] if name.starts_with("graalpy") => format!("{name}_{abi}_{mode}"),
+            _ => exact.replace(['-', '.'], "_"),
+        })
+    }
+}
