@@ -62,6 +62,7 @@ impl<'a> Client<'a> {
 
     fn build(&self, trusted: bool) -> Result<blocking::Client> {
         // This fails only when it was done before.
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut builder = blocking::Client::builder()
             .user_agent(concat!("engine/", env!("CARGO_PKG_VERSION")))

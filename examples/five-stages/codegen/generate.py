@@ -26,7 +26,10 @@ def function(name: str, spec: dict[str, Any]) -> str:
         f"def {name}({', '.join(parameters)}) -> NDArray[np.{output['dtype']}]:",
         repr(spec["doc"]),
         f"sizes: dict[str, int] = {{{known}}}",
-        *(f"{key} = array({key!r}, {key}, np.{it['dtype']}, {it['shape']}, sizes)" for key, it in inputs.items()),
+        *(
+            f"{key} = array({key!r}, {key}, np.{it['dtype']}, {it['shape']}, sizes)"
+            for key, it in inputs.items()
+        ),
         *(f"{size} = sizes[{size!r}]" for size in sizes if size not in given),
         f"out = np.zeros([{shape}], np.{output['dtype']})",
     ]

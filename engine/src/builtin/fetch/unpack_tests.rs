@@ -75,7 +75,8 @@ fn tar_keeps_what_a_tree_can_hold() {
 
 #[test]
 fn compressed_streams_may_be_joined() {
-    let compressors: [fn(&[u8]) -> Box<dyn Read + '_>; 4] = [
+    type Compress = fn(&[u8]) -> Box<dyn Read + '_>;
+    let compressors: [Compress; 4] = [
         |part| Box::new(flate2::read::GzEncoder::new(part, Default::default())),
         |part| Box::new(liblzma::read::XzEncoder::new(part, 0)),
         |part| Box::new(bzip2::read::BzEncoder::new(part, Default::default())),

@@ -11,14 +11,18 @@ _LIBRARY = ctypes.CDLL(str(Path(__file__).parent / "lib" / "libkernels.so"))
 _LARGEST_SIZE = 2**31 - 1
 
 
-def array(name: str, value: ArrayLike, dtype: DTypeLike, shape: list[str], sizes: dict[str, int]) -> NDArray[Any]:
+def array(
+    name: str, value: ArrayLike, dtype: DTypeLike, shape: list[str], sizes: dict[str, int]
+) -> NDArray[Any]:
     """The value as a contiguous array. Its sizes must agree with those in `sizes`, and are added to them."""
     result = np.asarray(value, dtype, order="C")
     if result.ndim != len(shape):
         raise ValueError(f"{name} must have {len(shape)} dimensions, not {result.ndim}")
     for size, length in zip(shape, result.shape):
         if sizes.setdefault(size, length) != length:
-            raise ValueError(f"{name} has {size} = {length}, but an earlier argument has {size} = {sizes[size]}")
+            raise ValueError(
+                f"{name} has {size} = {length}, but an earlier argument has {size} = {sizes[size]}"
+            )
     return result
 
 
