@@ -152,16 +152,21 @@ impl<'a> Closure<'a> {
                 }
                 // A link such as `up -> ..` or `root -> /` is no request for all of that.
                 Entry::Link(_) => {
-                    let is_wide =
-                        |real: PathBuf| folder.starts_with(&real) || self.store.root().starts_with(&real);
-                    let is_kernel =
-                        |real: &PathBuf| ["/proc", "/sys", "/dev"].iter().any(|no| real.starts_with(no));
-                    if !path.canonicalize().is_ok_and(|real| is_kernel(&real) || is_wide(real)) {
+                    if !path
+                        .canonicalize()
+                        .is_ok_and(|real| folder.starts_with(&real) || self.is_forbidden(&real))
+                    {
                         self.add_whole(&path);
                     }
                 }
             }
         });
+    }
+
+    /// Whether a real path holds the store, or is the kernel's.
+    pub fn is_forbidden(&self, real: &Path) -> bool {
+        self.store.root().starts_with(real)
+            || ["/proc", "/sys", "/dev"].iter().any(|top| real.starts_with(top))
     }
 
     /// Takes a folder, and those of its entries whose names are `wanted`.

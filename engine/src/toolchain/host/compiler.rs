@@ -6,7 +6,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::closure::Closure;
-use super::{folder_of, headers, library, name_of, program, script};
+use super::{folder_of, headers, linker, name_of, program, script};
 
 const DRIVERS: [&str; 9] = ["cc", "gcc", "clang", "c++", "g++", "clang++", "gfortran", "f95", "f77"];
 
@@ -118,7 +118,7 @@ pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
         .flat_map(|list| list.split_whitespace())
         .chain(named.iter().map(String::as_str))
         .collect();
-    names.into_par_iter().for_each(|name| drop(library::add_linked(closure, &libraries, name)));
+    names.into_par_iter().for_each(|name| drop(linker::add_linked(closure, &libraries, name)));
 
     let binutils: Vec<_> = BINUTILS.split_whitespace().collect();
     binutils.into_par_iter().for_each(|name| {

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::closure::Closure;
-use super::elf::Elf;
 use super::headers::is_triple;
+use super::linker::{add_binary, add_linked};
 use super::packages::{self, Package};
 use super::{folder_of, loader, name_of, script};
 use crate::problem;
@@ -15,54 +15,8 @@ use crate::problem;
 /// The caller's variables that say where libraries are.
 pub(super) const VARIABLES: [&str; 3] = ["LIBRARY_PATH", "PKG_CONFIG_PATH", "CMAKE_PREFIX_PATH"];
 
-/// Longer files are not linker scripts.
-const MAX_SCRIPT: u64 = 4096;
-
 /// These come with the compiler.
 const STANDARD: [&str; 9] = ["c", "m", "dl", "rt", "pthread", "util", "gcc", "gcc_s", "stdc++"];
-
-/// Takes the files that `-lNAME` may mean, and gives their paths.
-pub(super) fn add_linked(closure: &Closure, folders: &[PathBuf], name: &str) -> Vec<PathBuf> {
-    let files = ["so", "a"].iter().filter_map(|end| closure.add_first(folders, &format!("lib{name}.{end}")));
-    files.inspect(|file| add_binary(closure, folders, file)).collect()
-}
-
-/// Takes an archive, a shared library under the name that programs load it by, or a linker script.
-fn add_binary(closure: &Closure, folders: &[PathBuf], path: &Path) {
-    let Some(real) = closure.add(path).filter(|_| closure.is_new("linked", path)) else { return };
-    if let Some(elf) = Elf::read(&real) {
-        loader::add_needs(closure, &real);
-        let Some(soname) = elf.soname else { return };
-        let near = [folder_of(path), folder_of(&real)].map(|folder| folder.join(&soname));
-        for path in near.iter().filter(|path| closure.add(path).is_some()) {
-            closure.add_whole(path);
-        }
-    } else if real.metadata().is_ok_and(|file| file.len() <= MAX_SCRIPT) {
-        let near: Vec<_> = [folder_of(path).to_owned()].into_iter().chain(folders.iter().cloned()).collect();
-        for input in script_inputs(&fs::read_to_string(&real).unwrap_or_default()) {
-            if let Some(name) = input.strip_prefix("-l") {
-                add_linked(closure, folders, name);
-            } else if input.starts_with('/') {
-                // In a sysroot, the linker reads an absolute path as being inside it.
-                for root in real.ancestors().skip(1) {
-                    add_binary(closure, folders, &root.join(&input[1..]));
-                }
-            } else if let Some(file) = closure.add_first(&near, &input) {
-                add_binary(closure, folders, &file);
-            }
-        }
-    }
-}
-
-fn script_inputs(text: &str) -> Vec<String> {
-    let code = text.split("/*").enumerate().map(|(at, piece)| match at {
-        0 => piece,
-        _ => piece.split_once("*/").map_or("", |(_, after)| after),
-    });
-    let words = code.flat_map(|code| code.split(|c: char| c.is_whitespace() || "(),\"".contains(c)));
-    let inputs = words.skip_while(|word| !matches!(*word, "GROUP" | "INPUT"));
-    inputs.filter(|word| word.starts_with("-l") || word.contains('.')).map(str::to_owned).collect()
-}
 
 struct Libraries<'a> {
     closure: &'a Closure<'a>,
@@ -282,13 +236,6 @@ fn description_fields(text: &str, folder: &Path) -> Vec<(String, String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_linker_script_names_its_inputs() {
-        let text =
-            "/* Use a.so */\nOUTPUT_FORMAT(elf64-x86-64)\nGROUP ( /lib/libc.so.6 -lgcc AS_NEEDED(ld.so) )";
-        assert_eq!(script_inputs(text), ["/lib/libc.so.6", "-lgcc", "ld.so"]);
-    }
 
     #[test]
     fn variables_of_a_description_are_filled_in() {

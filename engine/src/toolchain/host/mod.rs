@@ -10,6 +10,7 @@ mod compiler;
 mod elf;
 mod headers;
 mod library;
+mod linker;
 mod loader;
 mod locate;
 mod packages;
@@ -99,9 +100,7 @@ fn add_path(closure: &Closure, path: &Path) -> Result<()> {
             .hint("`paths` of host_tools names files and folders of the host; use source() for the project's")
             .into());
     };
-    if closure.store.root().starts_with(&real)
-        || ["/proc", "/sys", "/dev"].iter().any(|no| real.starts_with(no))
-    {
+    if closure.is_forbidden(&real) {
         return Err(problem!(
             "the path `{shown}` holds the store or the kernel's files, which no stage may see"
         )

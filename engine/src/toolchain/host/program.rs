@@ -81,6 +81,9 @@ fn add_as(closure: &Closure, path: &Path, job: &'static str) -> Result<()> {
     if compiler::is_named(&name_of(path)) || compiler::is_named(&name) {
         return compiler::add_files(closure, path);
     }
+    if let Some(interpreter) = name_of(path).strip_suffix("-config").filter(|name| python::is_named(name)) {
+        add_helper(closure, &path.with_file_name(interpreter));
+    }
     if elf.is_none() {
         return Ok(());
     }
@@ -116,8 +119,9 @@ fn add_cmake(closure: &Closure, path: &Path, real: &Path) -> Result<()> {
     for folder in ["Modules", "Templates"] {
         closure.add_whole(&root.join(folder));
     }
-    loader::add_needs(closure, &closure.add(&real.with_file_name("ctest")).unwrap_or_default());
-    closure.add(&path.with_file_name("ctest"));
+    for cmake in [path, real] {
+        closure.add_whole(&cmake.with_file_name("ctest"));
+    }
     // CMake chooses between `lib` and `lib64` by whether these exist.
     for marker in ["/etc/debian_version", "/etc/arch-release", "/etc/alpine-release"] {
         closure.add(marker.as_ref());

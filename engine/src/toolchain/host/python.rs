@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::bytecode::Interpreter;
 use super::closure::{Closure, ask};
 use super::{folder_of, name_of, program};
+use crate::problem;
 
 /// Parts of the standard library that no build needs. Tk alone would bring in all of X11.
 const LEFT_OUT: [&str; 7] =
@@ -45,6 +46,11 @@ pub(super) fn is_named(name: &str) -> bool {
 pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
     if !closure.is_new("python", path) {
         return Ok(());
+    }
+    if path.canonicalize().is_ok_and(|real| name_of(&real).starts_with("python2")) {
+        return Err(problem!("`{}` is Python 2, which host_tools does not support", path.display())
+            .hint("ask for `python3`, of version 3.6 or later")
+            .into());
     }
     for folder in path.ancestors().skip(1).take(2) {
         closure.add(&folder.join("pyvenv.cfg"));

@@ -23,7 +23,9 @@ def main() -> None:
         libraries = [setting("LDLIBRARY"), setting("INSTSONAME"), setting("PY3LIBRARY")]
     else:
         libraries = [setting("LIBRARY")]
-    libraries += [f"pkgconfig/python{name}{use}.pc" for name in ("3", f"-{version}") for use in ("", "-embed")]
+    libraries += [
+        f"pkgconfig/python{name}{use}.pc" for name in ("3", f"-{version}") for use in ("", "-embed")
+    ]
     for folder in (setting("LIBDIR"), os.path.join(sys.base_prefix, "lib")):
         for inner in ("", setting("MULTIARCH")):
             files += [os.path.join(folder, inner, name) for name in libraries if name]
