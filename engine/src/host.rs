@@ -18,6 +18,10 @@ impl Host {
         Self { variables: variables.into_iter().collect(), folder }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     /// An empty variable counts as not set.
     pub fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())

@@ -1,13 +1,45 @@
 //! From derivations to trees. This crate knows nothing of Starlark, and touches no terminal.
+//!
+//! A [`Stage`] names trees and toolchains. A [`Session`] resolves them to digests (`request`), hashes
+//! those into a [`Key`], and looks the key up or runs the stage (`realize`, `execute`, `sandbox`).
 
 mod builtin;
 mod cancel;
+mod derivation;
+mod event;
+mod execute;
+mod explain;
+mod filter;
+mod git;
 mod host;
+mod key;
 mod net;
 mod problem;
+mod realize;
+mod request;
+mod resources;
+mod results;
+mod sandbox;
+mod schedule;
+mod session;
+mod source;
 pub mod text;
 mod toolchain;
+mod tree;
 
+pub use builtin::fetch::Fetch;
+pub use builtin::wheel::{Wheel, WheelArguments};
 pub use cancel::Cancel;
+pub use derivation::{Action, Script, Stage, Tool};
+pub use event::{Event, Outcome, Status, StepCounts};
+pub use filter::Filter;
+pub use git::{GitInfo, git_info};
 pub use host::Host;
+pub use key::{Ingredients, Key, Kind};
 pub use problem::{Origin, Problem};
+pub use resources::parse_size;
+pub use session::{Session, Settings, StageFailed};
+pub use source::{Source, is_result_link};
+pub use toolchain::host::HostTools;
+pub use toolchain::{ToolchainKind, ToolchainSpec};
+pub use tree::{Tree, inner_path};

@@ -6,7 +6,10 @@ use std::sync::Arc;
 /// A line of a definition.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Origin {
+    /// The file as messages name it.
     pub file: Arc<str>,
+    /// The file's absolute path.
+    pub path: Arc<std::path::PathBuf>,
     pub line: usize,
 }
 

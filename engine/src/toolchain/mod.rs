@@ -2,10 +2,41 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_store::Digest;
 
+use self::host::HostTools;
+use crate::{Origin, Problem, Session};
+
 pub(crate) mod host;
+
+/// A toolchain as a definition names it. It is looked for only when a stage needs it.
+#[derive(Debug)]
+pub struct ToolchainSpec {
+    pub kind: ToolchainKind,
+    pub origin: Origin,
+}
+
+#[derive(Debug, Hash)]
+#[non_exhaustive]
+pub enum ToolchainKind {
+    Host(HostTools),
+}
+
+impl std::fmt::Display for ToolchainKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Host(tools) => write!(f, "host_tools({})", tools.programs.join(", ")),
+        }
+    }
+}
+
+impl std::hash::Hash for ToolchainSpec {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.kind.hash(state);
+    }
+}
 
 /// A toolchain that is ready to be mounted. All of it is part of a stage's key.
 #[derive(Clone, Debug, Encode, Decode)]
@@ -18,4 +49,20 @@ pub(crate) struct Toolchain {
     pub variables: BTreeMap<String, String>,
     /// Folders to add to variables such as `PATH`, `LD_LIBRARY_PATH` and `PKG_CONFIG_PATH`.
     pub search_paths: BTreeMap<String, Vec<String>>,
+}
+
+impl Toolchain {
+    /// Only files, with nothing set.
+    pub fn of(root: Digest) -> Self {
+        Self { root, programs: Vec::new(), variables: BTreeMap::new(), search_paths: BTreeMap::new() }
+    }
+}
+
+/// `None` asks for the utilities that every stage has.
+pub(crate) fn resolve(session: &Session, spec: Option<&ToolchainSpec>) -> Result<Toolchain> {
+    let Some(spec) = spec else { return host::base(&session.store, &session.host) };
+    let resolved = match &spec.kind {
+        ToolchainKind::Host(tools) => host::resolve(&session.store, &session.host, tools),
+    };
+    resolved.map_err(|error| Problem::of(&error).at(&spec.origin).misuse().into())
 }

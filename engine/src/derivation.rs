@@ -1,0 +1,290 @@
+//! Stages as plain values: what a definition says, before anything is read or built.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use engine_store::Digest;
+
+use crate::builtin::fetch::Fetch;
+use crate::builtin::wheel::Wheel;
+use crate::toolchain::ToolchainSpec;
+use crate::{Origin, Tree, problem};
+
+/// Variables that engine sets for each run.
+const RESERVED: [&str; 2] = ["out", "JOBS"];
+
+/// Tells parts of a definition apart within one process: two that say the same have the same
+/// identity. Unlike a key, it covers no file's content and is never stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Identity(Digest);
+
+impl Identity {
+    pub fn of(value: impl Hash) -> Self {
+        struct Bytes(Vec<u8>);
+        impl Hasher for Bytes {
+            fn write(&mut self, bytes: &[u8]) {
+                self.0.extend(bytes);
+            }
+            fn finish(&self) -> u64 {
+                unreachable!("only the bytes are used")
+            }
+        }
+        let mut bytes = Bytes(Vec::new());
+        value.hash(&mut bytes);
+        Self(Digest::of(&bytes.0))
+    }
+}
+
+#[derive(Debug)]
+pub struct Stage {
+    pub name: String,
+    pub origin: Origin,
+    pub(crate) action: Action,
+    pub(crate) identity: Identity,
+}
+
+impl Hash for Stage {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity.hash(state);
+    }
+}
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Action {
+    Script(Script),
+    Fetch(Fetch),
+    Wheel { wheel: Box<Wheel>, contents: Vec<Tree>, tools: Vec<Tool> },
+}
+
+/// The arguments of `derivation`.
+#[derive(Debug, Default, Hash)]
+pub struct Script {
+    pub script: String,
+    /// Sub-folders of `/build`, and what each starts with.
+    pub src: Vec<(PathBuf, Tree)>,
+    pub inputs: BTreeMap<String, Tree>,
+    pub tools: Vec<Tool>,
+    pub env: BTreeMap<String, String>,
+    pub runtime: Vec<Tool>,
+    pub network: bool,
+    pub output_hash: Option<String>,
+    pub timeout: Option<Duration>,
+    pub memory_per_job: Option<u64>,
+    /// More programs whose runs are memoised; `None` turns steps off.
+    pub steps: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub enum Tool {
+    Toolchain(Arc<ToolchainSpec>),
+    /// A stage's output, or a part of one, whose `bin/` goes on `PATH`.
+    Tree(Tree),
+}
+
+impl Stage {
+    pub fn new(name: &str, origin: Origin, action: Action) -> Result<Arc<Self>> {
+        check_name(name)?;
+        let identity = match &action {
+            Action::Script(script) => {
+                script.check()?;
+                Identity::of((name, 0, script))
+            }
+            Action::Fetch(fetch) => Identity::of((name, 1, fetch.ingredients())),
+            Action::Wheel { wheel, contents, tools } => {
+                Identity::of((name, 2, wheel.ingredients(), contents, tools))
+            }
+        };
+        let stage = Self { name: name.to_owned(), origin, action, identity };
+        stage.check_meetings()?;
+        Ok(Arc::new(stage))
+    }
+
+    /// `derivation`, `fetch` or `wheel`.
+    pub fn kind(&self) -> &'static str {
+        match self.action {
+            Action::Script(_) => "derivation",
+            Action::Fetch(_) => "fetch",
+            Action::Wheel { .. } => "wheel",
+        }
+    }
+
+    /// What the definition says, for people to read.
+    pub fn arguments(&self) -> serde_json::Value {
+        let tools = |tools: &[Tool]| tools.iter().map(Tool::describe).collect::<Vec<_>>();
+        let pairs = |pairs: Vec<(String, String)>| serde_json::Value::from_iter(pairs);
+        match &self.action {
+            Action::Script(script) => serde_json::json!({
+                "script": script.script,
+                "src": script.src.iter().map(|(folder, tree)| [folder.display().to_string(), tree.describe()]).collect::<Vec<_>>(),
+                "inputs": pairs(script.inputs.iter().map(|(name, tree)| (name.clone(), tree.describe())).collect()),
+                "tools": tools(&script.tools),
+                "env": script.env,
+                "runtime": tools(&script.runtime),
+                "network": script.network,
+                "output_hash": script.output_hash,
+                "timeout": script.timeout.map(|limit| limit.as_secs_f64()),
+                "memory_per_job": script.memory_per_job,
+                "steps": script.steps.clone().map_or(false.into(), serde_json::Value::from),
+            }),
+            Action::Fetch(fetch) => pairs(fetch.ingredients()),
+            Action::Wheel { wheel, .. } => pairs(wheel.ingredients()),
+        }
+    }
+
+    pub(crate) fn script(&self) -> Option<&Script> {
+        match &self.action {
+            Action::Script(script) => Some(script),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn tools(&self) -> &[Tool] {
+        match &self.action {
+            Action::Script(Script { tools, .. }) | Action::Wheel { tools, .. } => tools,
+            Action::Fetch(_) => &[],
+        }
+    }
+
+    /// The `runtime` of this stage and of all that it mounts, and so on, each once.
+    pub(crate) fn runtime(&self) -> Vec<&Tool> {
+        let own = self.script().map_or(&[][..], |script| &script.runtime);
+        let mut found: Vec<&Tool> = own.iter().collect();
+        let mut visited = HashSet::new();
+        let mut pending: Vec<&Tree> =
+            self.inputs().chain(self.tools().iter().chain(own).filter_map(Tool::tree)).collect();
+        while let Some(tree) = pending.pop() {
+            let Some(stage) = tree.stage().filter(|stage| visited.insert(stage.identity)) else { continue };
+            for tool in stage.script().iter().flat_map(|script| &script.runtime) {
+                found.push(tool);
+                pending.extend(tool.tree());
+            }
+        }
+        let mut seen = HashSet::new();
+        found.retain(|tool| seen.insert(Identity::of(tool)));
+        found
+    }
+
+    /// Every tree that the stage can see.
+    pub(crate) fn trees(&self) -> impl Iterator<Item = &Tree> {
+        self.script().into_iter().flat_map(|script| &script.src).map(|(_, tree)| tree).chain(self.mounted())
+    }
+
+    pub(crate) fn toolchains(&self) -> impl Iterator<Item = &Arc<ToolchainSpec>> {
+        self.tools().iter().chain(self.runtime()).filter_map(|tool| match tool {
+            Tool::Toolchain(toolchain) => Some(toolchain),
+            Tool::Tree(_) => None,
+        })
+    }
+
+    /// The stages that must be realised before this one, each once.
+    pub fn dependencies(&self) -> Vec<&Arc<Self>> {
+        let mut seen = HashSet::new();
+        self.trees().filter_map(Tree::stage).filter(|stage| seen.insert(stage.identity)).collect()
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.identity == other.identity
+    }
+
+    fn inputs(&self) -> Box<dyn Iterator<Item = &Tree> + '_> {
+        match &self.action {
+            Action::Script(script) => Box::new(script.inputs.values()),
+            Action::Wheel { contents, .. } => Box::new(contents.iter()),
+            Action::Fetch(_) => Box::new(std::iter::empty()),
+        }
+    }
+
+    fn mounted(&self) -> impl Iterator<Item = &Tree> {
+        self.inputs().chain(self.tools().iter().chain(self.runtime()).filter_map(Tool::tree))
+    }
+
+    fn check_meetings(&self) -> Result<()> {
+        let mut by_name = HashMap::from([(self.name.as_str(), self)]);
+        for stage in self.mounted().filter_map(Tree::stage) {
+            let first = by_name.entry(&stage.name).or_insert(stage);
+            if !first.is_same(stage) {
+                bail!(
+                    problem!(
+                        "two different stages named `{}` meet in the sandbox of `{}`",
+                        stage.name,
+                        self.name
+                    )
+                    .hint(format!("they are defined at {} and {}", stage.origin, first.origin))
+                    .hint(format!("both would lie at /engine/{}; rename one", stage.name))
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Tool {
+    fn describe(&self) -> String {
+        match self {
+            Self::Tree(tree) => tree.describe(),
+            Self::Toolchain(toolchain) => toolchain.kind.to_string(),
+        }
+    }
+
+    pub(crate) fn tree(&self) -> Option<&Tree> {
+        match self {
+            Self::Tree(tree) => Some(tree),
+            Self::Toolchain(_) => None,
+        }
+    }
+}
+
+impl Script {
+    fn check(&self) -> Result<()> {
+        for name in self.inputs.keys().chain(self.env.keys()) {
+            let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+            if !is_word || name.chars().next().is_none_or(|first| first.is_ascii_digit()) {
+                bail!(
+                    problem!("{name:?} cannot be a variable's name")
+                        .hint("use letters, digits and `_`, with no digit first")
+                );
+            }
+            if RESERVED.contains(&name.as_str()) {
+                bail!(problem!("the variable `{name}` is set by engine").hint("choose another name"));
+            }
+        }
+        for (name, value) in &self.env {
+            if self.inputs.contains_key(name) {
+                bail!(problem!("`{name}` is in both `inputs` and `env`").hint("rename one"));
+            }
+            // Linux passes no longer string to a program.
+            if value.contains('\0') || name.len() + value.len() + 2 > 128 << 10 {
+                bail!(
+                    problem!("the variable `{name}` holds a NUL character or more than 128 KiB")
+                        .hint("pass it as a file")
+                );
+            }
+        }
+        if self.script.contains('\0') {
+            bail!(
+                problem!("the script holds a NUL character").hint(r"write `\\0` for a backslash and a zero")
+            );
+        }
+        if self.network && self.output_hash.is_none() {
+            bail!(
+                problem!("a stage with `network = True` must name its output's digest in `output_hash`")
+                    .hint("set `output_hash = \"\"`; the stage then fails and prints the real digest")
+            );
+        }
+        Ok(())
+    }
+}
+
+/// For whatever lies at `/engine/<name>`.
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c));
+    if !is_plain || matches!(name, "" | "." | "..") || name.len() > 200 {
+        bail!(problem!("{name:?} is not a valid name").hint("use 1 to 200 letters, digits and `._+-`"));
+    }
+    Ok(())
+}

@@ -1,0 +1,78 @@
+//! What the engine reports: one stream for progress, logs and JSON.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use engine_store::Digest;
+
+use crate::{Key, Problem, Stage};
+
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Another process is building the stage.
+    Waiting(&'a Stage),
+    Started(&'a Stage),
+    /// A line of the stage's log.
+    Output(&'a Stage, &'a str),
+    /// Bytes done, and of how many. The label is a stage's or a toolchain's name.
+    Progress(&'a str, u64, Option<u64>),
+    Steps(&'a Stage, StepCounts),
+    Finished(&'a Outcome),
+    Warning(&'a str),
+    /// What a definition printed.
+    Printed(&'a str),
+    /// A detail for those who ask.
+    Note(&'a str),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StepCounts {
+    pub run: u32,
+    pub reused: u32,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Status {
+    Built(Digest),
+    Reused(Digest),
+    Failed(Box<Problem>),
+    /// Not run, because another stage failed or the run was cancelled.
+    Skipped,
+    /// Not run, because this is a dry run. With no key, it waits on another stage and may yet be reused.
+    Missing,
+}
+
+/// What became of a stage.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    pub stage: Arc<Stage>,
+    pub status: Status,
+    pub key: Option<Key>,
+    pub time: Duration,
+    pub steps: StepCounts,
+    /// What changed since the stage was last realised from this definition.
+    pub reason: Option<String>,
+}
+
+impl Outcome {
+    pub(crate) fn new(stage: &Arc<Stage>, key: Option<Key>, status: Status) -> Self {
+        Self {
+            stage: stage.clone(),
+            status,
+            key,
+            time: Duration::ZERO,
+            steps: StepCounts::default(),
+            reason: None,
+        }
+    }
+
+    pub fn output(&self) -> Option<Digest> {
+        match self.status {
+            Status::Built(output) | Status::Reused(output) => Some(output),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Turns the end of a failed stage's log into a cause and a hint.
+
+use regex_lite::Regex;
+
+use crate::sandbox::Exit;
+use crate::{Problem, Stage, problem};
+
+const SHOWN_LINES: usize = 20;
+const SEARCHED_LINES: usize = 400;
+
+/// A pattern in a log, and a hint in which `$1` stands for what the pattern's group matched.
+const HINTS: &[(&str, &str)] = &[
+    (
+        r"([\w.+-]+): (?:command )?not found$",
+        "`$1` is not among this stage's tools; add host_tools(\"$1\") to `tools`",
+    ),
+    (
+        r"^(?:/usr/bin/env|env|make(?:\[\d+\])?): ['‘]?([\w.+-]+)['’]?: No such file or directory$",
+        "`$1` is not among this stage's tools; add host_tools(\"$1\") to `tools`",
+    ),
+    (r"No CMAKE_C_COMPILER could be found", "the stage has no C compiler; add host_tools(\"cc\") to `tools`"),
+    (
+        r"No CMAKE_CXX_COMPILER could be found",
+        "the stage has no C++ compiler; add host_tools(\"c++\") to `tools`",
+    ),
+    (
+        r"CMake was unable to find a build program",
+        "the stage has neither ninja nor make; add host_tools(\"ninja\") to `tools`",
+    ),
+    (
+        r"cannot find -l([\w.+-]+)",
+        "the library `$1` is not in the sandbox; if the host has it, add `libraries = [\"$1\"]` to host_tools",
+    ),
+    (
+        r"fatal error: '?([\w./+-]+\.h(?:pp)?)(?:: No such file|' file not found)",
+        "`$1` is not in the sandbox; add it to `src` or `inputs`, or name its library in host_tools(…, libraries = […])",
+    ),
+    (
+        r"ModuleNotFoundError: No module named '([\w.]+)'",
+        "a stage sees Python's standard library and a virtual environment's packages; `$1` is in neither",
+    ),
+    (
+        r"Could not resolve host|Temporary failure in name resolution|Network is unreachable|Name or service not known",
+        "a stage has no network; download with `fetch`, `fetch_git` or `fetch_pypi`, and pass the result in `inputs`",
+    ),
+    (
+        r"Read-only file system",
+        "a stage writes only to /build, $$out, /tmp and $$HOME; a tree in `src` is writable",
+    ),
+    (
+        r"(\w+): unbound variable$",
+        "the caller's variables are not visible; pass `$1` in `env`, for instance from an `option`",
+    ),
+    (r"\$'[^']*\\r'|\^M: bad interpreter", "a script has Windows line ends; save it with LF"),
+];
+
+pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8]) -> Problem {
+    let name = &stage.name;
+    let mut problem = match exit {
+        Exit::Status(status) => problem!("stage `{name}` failed with exit status {status}"),
+        Exit::TimedOut(limit) => problem!("stage `{name}` timed out after {} s", limit.as_secs_f64())
+            .hint("raise its `timeout`, or find what it waits for"),
+    };
+    let text = String::from_utf8_lossy(log);
+    let mut lines: Vec<&str> = text.trim_end().lines().rev().take(SEARCHED_LINES).collect();
+    lines.reverse();
+    for (pattern, hint) in HINTS {
+        let pattern = Regex::new(pattern).expect("the patterns are valid");
+        if let Some(found) = lines.iter().rev().find_map(|line| pattern.captures(line)) {
+            let mut text = String::new();
+            found.expand(hint, &mut text);
+            problem = problem.hint(text);
+        }
+    }
+    let shorten = |line: &&str| match line.char_indices().nth(400) {
+        Some((end, _)) => format!("{}…", &line[..end]),
+        None => (*line).to_owned(),
+    };
+    // Parallel builds and long template traces push the first error out of the last lines.
+    let tail = lines.len().saturating_sub(SHOWN_LINES);
+    let is_error = |line: &&str| line.contains("error:") || line.starts_with("CMake Error");
+    if let Some(first) = lines.iter().position(is_error).filter(|first| *first < tail) {
+        let end = tail.min(first + 5);
+        problem
+            .excerpt
+            .extend(lines[first..end].iter().map(shorten).chain((end < tail).then(|| "…".to_owned())));
+    }
+    problem.excerpt.extend(lines[tail..].iter().map(shorten));
+    problem.hint(format!("`engine log {name}` shows the whole log"))
+}

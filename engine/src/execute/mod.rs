@@ -1,0 +1,80 @@
+//! Runs a resolved stage on this machine, and stores its output.
+
+use std::fs;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result};
+use engine_store::Digest;
+
+use self::log::Log;
+use crate::builtin::Job;
+use crate::request::Request;
+use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts};
+
+mod diagnose;
+mod log;
+mod root;
+mod script;
+
+/// One run of a stage.
+pub(crate) struct Run<'a> {
+    pub session: &'a Session,
+    pub stage: &'a Stage,
+    pub request: &'a Request,
+    pub log: Log,
+    pub steps: Mutex<StepCounts>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request) -> Self {
+        Self { session, stage, request, log: Log::default(), steps: Mutex::default() }
+    }
+
+    pub fn steps(&self) -> StepCounts {
+        *self.steps.lock().unwrap()
+    }
+
+    fn print(&self, bytes: &[u8]) {
+        self.log.append(bytes, |line| self.session.emit(Event::Output(self.stage, line)));
+    }
+}
+
+pub(crate) fn execute(run: &Run) -> Result<Digest> {
+    match &run.stage.action {
+        Action::Script(script) => script::run(run, script),
+        Action::Fetch(fetch) => built_in(run, |job| fetch.run(job)),
+        Action::Wheel { wheel, .. } => built_in(run, |job| wheel.run(job)),
+    }
+}
+
+fn built_in(run: &Run, work: impl FnOnce(&Job) -> Result<()>) -> Result<Digest> {
+    let Run { session, stage, request, .. } = *run;
+    let (out, scratch) = (session.store.scratch()?, session.store.scratch()?);
+    let trees =
+        request.contents.iter().map(|tree| session.store.mountable(*tree)).collect::<Result<Vec<_>, _>>()?;
+    let script = |text: &str| {
+        let script = Script { script: format!("exec > \"$out/printed\"\n{text}"), ..Script::default() };
+        let printed = session.store.mountable(script::run(run, &script)?)?.join("printed");
+        fs::read_to_string(printed).context("cannot read what the script printed")
+    };
+    let job = Job {
+        out: out.path(),
+        scratch: scratch.path(),
+        trees: &trees,
+        host: &session.host,
+        offline: session.settings.offline,
+        cancel: &session.cancel,
+        log: &|line| run.print(format!("{line}\n").as_bytes()),
+        progress: &|done, total| session.emit(Event::Progress(&stage.name, done, total)),
+        script: &script,
+    };
+    if let Err(error) = work(&job) {
+        let mut problem = Problem::of(&error);
+        (job.log)(&problem.message);
+        if !problem.message.starts_with("stage `") {
+            problem.message = format!("stage `{}` failed: {}", stage.name, problem.message);
+        }
+        return Err(problem.into());
+    }
+    Ok(session.store.adopt(out.path())?)
+}

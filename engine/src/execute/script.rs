@@ -1,0 +1,98 @@
+//! Runs a stage's script in a sandbox.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use engine_store::{Digest, Node};
+
+use super::{Run, diagnose, root};
+use crate::sandbox::layout::{BUILD, HOME, SCRIPT, STAGES};
+use crate::sandbox::{Exit, Mount, Sandbox};
+use crate::{Script, problem, resources};
+
+pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
+    let Run { session, stage, request, .. } = *run;
+    let store = &session.store;
+    if script.network && session.settings.offline {
+        bail!(
+            problem!("stage `{}` needs the network, and `--offline` forbids it", stage.name)
+                .hint("realise it once without `--offline`")
+        );
+    }
+
+    let work = store.scratch()?;
+    let out = Path::new(STAGES).join(&stage.name);
+    let mut mounts = Vec::new();
+    for (name, at) in
+        [("build", Path::new(BUILD)), ("tmp", Path::new("/tmp")), ("home", Path::new(HOME)), ("out", &out)]
+    {
+        let from = work.path().join(name);
+        fs::create_dir(&from)
+            .and_then(|()| fs::set_permissions(&from, fs::Permissions::from_mode(0o755)))
+            .with_context(|| format!("cannot create {}", from.display()))?;
+        mounts.push(Mount { from, at: at.to_owned(), writable: true });
+    }
+    if let Some(tree) = request.build {
+        store.checkout(tree, &work.path().join("build"))?;
+    }
+    let root = root::compose(store, request, script.network.then_some(&session.host))?;
+    let root_folder = store.mountable(root)?;
+    for (at, tree) in &request.mounts {
+        mounts.push(Mount { from: store.mountable(*tree)?, at: at.clone(), writable: false });
+    }
+    // Host tools may lie in the folders that each stage gets afresh.
+    for private in ["/tmp", "/dev/shm"].map(Path::new) {
+        if let Some(Node::Folder(folder)) = store.find(root, private, None)? {
+            for name in store.tree(folder)?.keys() {
+                mounts.push(Mount {
+                    from: store.mountable(folder)?.join(name),
+                    at: private.join(name),
+                    writable: false,
+                });
+            }
+        }
+    }
+
+    let mut variables = request.variables.clone();
+    variables.insert(
+        "JOBS".to_owned(),
+        resources::jobs_for(session.settings.jobs, script.memory_per_job).to_string(),
+    );
+    if script.network {
+        for (name, value) in root::network_variables(&session.host) {
+            variables.entry(name).or_insert(value);
+        }
+    }
+    let mut files = root::overrides(store, request, root)?;
+    files.push((PathBuf::from(SCRIPT), script.script.clone()));
+
+    let sandbox = Sandbox { root: root_folder, mounts, files, variables, network: script.network };
+    let exit = sandbox.start()?.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?;
+    if run.log.ends_within_a_line() {
+        run.print(b"\n");
+    }
+    if exit != Exit::Status(0) {
+        bail!(diagnose::failure(stage, exit, &run.log.bytes()));
+    }
+
+    let folder = work.path().join("out");
+    let output = store.adopt(&folder).map_err(|error| {
+        let mut problem = crate::Problem::of(&error.into());
+        let message = problem.message.replace(&*folder.to_string_lossy(), "$out");
+        problem.message = format!("cannot store the output of stage `{}`: {message}", stage.name);
+        problem
+    })?;
+    match &script.output_hash {
+        Some(expected) if !expected.eq_ignore_ascii_case(&output.to_string()) => {
+            let mut problem = problem!(
+                "the output of stage `{}` does not have the digest in its `output_hash`",
+                stage.name
+            );
+            problem.excerpt = vec![format!("expected {expected:?}"), format!("   found \"{output}\"")];
+            bail!(problem.hint("if you trust this output, put the digest that was found in `output_hash`"))
+        }
+        _ => Ok(output),
+    }
+}

@@ -1,0 +1,93 @@
+//! One stage, from its key to its output.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use engine_store::{Claim, Digest};
+
+use crate::execute::{self, Run};
+use crate::key::Ingredients;
+use crate::request::Request;
+use crate::{Event, Key, Outcome, Problem, Session, Stage, Status, explain, results};
+
+/// A stage whose dependencies are all realised.
+pub(crate) struct Task<'a> {
+    session: &'a Session,
+    stage: &'a Arc<Stage>,
+    request: Request,
+    ingredients: Ingredients,
+    key: Key,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(session: &'a Session, stage: &'a Arc<Stage>) -> Result<Self> {
+        let request = Request::resolve(stage, session)?;
+        let ingredients = request.ingredients(stage);
+        Ok(Self { session, stage, request, key: ingredients.key(), ingredients })
+    }
+
+    /// The outcome, if the store has it.
+    pub fn reuse(&self, dry: bool) -> Option<Outcome> {
+        let output = results::lookup(&self.session.store, self.key)?;
+        if !dry {
+            results::note_use(&self.session.store, self.stage, self.key);
+        }
+        Some(Outcome::new(self.stage, Some(self.key), Status::Reused(output)))
+    }
+
+    /// The outcome in a dry run, if the store lacks it.
+    pub fn missing(&self) -> Outcome {
+        Outcome { reason: self.reason(), ..Outcome::new(self.stage, Some(self.key), Status::Missing) }
+    }
+
+    pub fn realize(&self) -> Outcome {
+        let (started, reason) = (Instant::now(), self.reason());
+        let run = Run::new(self.session, self.stage, &self.request);
+        let status = match self.least_work(&run) {
+            Ok(status) => status,
+            Err(_) if self.session.cancel.is_set() => Status::Skipped,
+            Err(error) => {
+                results::note_failure(&self.session.store, self.stage, &run.log.bytes());
+                Status::Failed(Problem::of(&error).at(&self.stage.origin).into())
+            }
+        };
+        Outcome {
+            time: started.elapsed(),
+            steps: run.steps(),
+            reason,
+            ..Outcome::new(self.stage, Some(self.key), status)
+        }
+    }
+
+    /// Gives the stage's output, doing the least work that is sound.
+    fn least_work(&self, run: &Run) -> Result<Status> {
+        let _claim = self.claim()?; // another process may be building it
+        if let Some(outcome) = self.reuse(false) {
+            return Ok(outcome.status);
+        }
+        self.session.emit(Event::Started(self.stage));
+        let output: Digest = execute::execute(run)?;
+        results::record(&self.session.store, self.stage, &self.ingredients, output, &run.log.bytes())?;
+        Ok(Status::Built(output))
+    }
+
+    fn claim(&self) -> Result<Claim> {
+        let mut told = false;
+        loop {
+            self.session.cancel.check()?;
+            if let Some(claim) = self.session.store.try_claim(self.key.0)? {
+                return Ok(claim);
+            }
+            if !std::mem::replace(&mut told, true) {
+                self.session.emit(Event::Waiting(self.stage));
+            }
+            self.session.cancel.sleep(Duration::from_millis(20))?;
+        }
+    }
+
+    fn reason(&self) -> Option<String> {
+        let before = results::last_ingredients(&self.session.store, self.stage)?;
+        explain::summary(&self.session.store, &before, &self.ingredients)
+    }
+}

@@ -1,0 +1,250 @@
+//! A stage with every tree and toolchain resolved to a digest: all that a run of it can see.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+use engine_store::{Digest, FIXED_TIME, Node, Store};
+
+use crate::derivation::Identity;
+use crate::key::{Ingredients, Kind};
+use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
+use crate::toolchain::{Toolchain, ToolchainSpec};
+use crate::tree::Content;
+use crate::{Action, Stage, Tool, Tree, problem};
+
+/// Raise this with any change to what a sandbox shows or does that the other ingredients miss.
+const SANDBOX_VERSION: u32 = 1;
+
+/// Gives the content of the trees and toolchains that a stage names.
+pub(crate) trait Resolver {
+    fn store(&self) -> &Store;
+    fn content(&self, tree: &Tree) -> Result<Content>;
+    /// `None` asks for the utilities that every stage has.
+    fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>>;
+}
+
+#[derive(Default)]
+pub(crate) struct Request {
+    /// What `/build` starts with.
+    pub build: Option<Digest>,
+    /// Read-only trees, by where they are mounted.
+    pub mounts: BTreeMap<PathBuf, Digest>,
+    /// Laid over `/`; earlier ones win.
+    pub roots: Vec<Digest>,
+    /// The path of each program that the tools offer.
+    pub programs: BTreeMap<String, String>,
+    pub variables: BTreeMap<String, String>,
+    /// A built-in stage's trees.
+    pub contents: Vec<Digest>,
+}
+
+impl Request {
+    pub fn resolve(stage: &Stage, resolver: &impl Resolver) -> Result<Self> {
+        let mut builder =
+            Builder { resolver, request: Self::default(), parts: BTreeMap::new(), paths: BTreeMap::new() };
+        match &stage.action {
+            Action::Fetch(_) => {}
+            Action::Wheel { contents, tools, .. } => {
+                builder.request.contents =
+                    contents.iter().map(|tree| Ok(resolver.content(tree)?.folder)).collect::<Result<_>>()?;
+                if !tools.is_empty() {
+                    builder.add_sandbox(stage, &BTreeMap::new())?;
+                }
+            }
+            Action::Script(script) => {
+                let nest = |(folder, tree): &(PathBuf, Tree)| {
+                    Ok(resolver.store().nest(folder, Node::Folder(resolver.content(tree)?.folder))?)
+                };
+                if !script.src.is_empty() {
+                    let trees = script.src.iter().map(nest).collect::<Result<Vec<_>>>()?;
+                    builder.request.build =
+                        Some(resolver.store().merge(&trees).context("the trees in `src` overlap")?);
+                }
+                builder.add_sandbox(stage, &script.inputs)?;
+                builder.request.variables.extend(script.env.clone());
+            }
+        }
+        Ok(builder.request)
+    }
+
+    pub fn ingredients(&self, stage: &Stage) -> Ingredients {
+        let mut all = Ingredients::default();
+        all.add(Kind::Setting, "name", &stage.name);
+        all.add(Kind::Setting, "kind", stage.kind());
+        let settings = match &stage.action {
+            Action::Fetch(fetch) => fetch.ingredients(),
+            Action::Wheel { wheel, .. } => wheel.ingredients(),
+            Action::Script(script) => {
+                all.add(Kind::Setting, "script", &script.script);
+                all.add(Kind::Setting, "network", script.network);
+                script.output_hash.iter().map(|hash| ("output_hash".to_owned(), hash.clone())).collect()
+            }
+        };
+        settings.into_iter().for_each(|(name, value)| all.add(Kind::Setting, name, value));
+        if !self.roots.is_empty() {
+            all.add(Kind::Setting, "sandbox", format!("{SANDBOX_VERSION} {}-linux", std::env::consts::ARCH));
+            all.add(Kind::Setting, "programs", format!("{:?}", self.programs));
+        }
+        self.variables.iter().for_each(|(name, value)| all.add(Kind::Variable, name, value));
+        self.build.iter().for_each(|tree| all.add(Kind::Tree, BUILD, tree));
+        self.mounts.iter().for_each(|(path, tree)| all.add(Kind::Tree, path.to_string_lossy(), tree));
+        (1..)
+            .zip(&self.contents)
+            .for_each(|(rank, tree)| all.add(Kind::Tree, format!("contents {rank}"), tree));
+        (1..).zip(&self.roots).for_each(|(rank, root)| all.add(Kind::Toolchain, rank.to_string(), root));
+        all
+    }
+}
+
+struct Builder<'a, R> {
+    resolver: &'a R,
+    request: Request,
+    /// The parts that are mounted of each stage's output.
+    parts: BTreeMap<PathBuf, Vec<Digest>>,
+    /// Variables that list folders.
+    paths: BTreeMap<String, Vec<String>>,
+}
+
+impl<R: Resolver> Builder<'_, R> {
+    fn add_sandbox(&mut self, stage: &Stage, inputs: &BTreeMap<String, Tree>) -> Result<()> {
+        let runtime = stage.runtime();
+        let tools = || stage.tools().iter().chain(runtime.iter().copied());
+        let neighbours: Vec<&Tree> = inputs.values().chain(tools().filter_map(Tool::tree)).collect();
+
+        for (rank, tool) in tools().enumerate() {
+            let is_on_path = rank < stage.tools().len();
+            match tool {
+                Tool::Toolchain(spec) => {
+                    self.add_toolchain(&*self.resolver.toolchain(Some(spec))?, is_on_path)
+                }
+                Tool::Tree(tree) => {
+                    let path = self.mount(tree, &format!(".tool{}", rank + 1), &neighbours)?;
+                    if is_on_path {
+                        self.add_programs(tree, &path)?;
+                    }
+                }
+            }
+        }
+        self.add_toolchain(&*self.resolver.toolchain(None)?, true);
+
+        self.paths
+            .entry("PATH".to_owned())
+            .or_default()
+            .retain(|folder| !SYSTEM_PATH.contains(&folder.as_str()));
+        for (name, mut folders) in std::mem::take(&mut self.paths) {
+            if name == "PATH" {
+                folders.insert(0, OVERRIDES.to_owned());
+                folders.extend(SYSTEM_PATH.map(str::to_owned));
+            }
+            self.request.variables.insert(name, folders.join(":"));
+        }
+        let fixed = [
+            ("out", &*format!("{STAGES}/{}", stage.name)),
+            ("HOME", HOME),
+            ("USER", USER),
+            ("LOGNAME", USER),
+            ("SHELL", "/bin/bash"),
+            ("TMPDIR", "/tmp"),
+            ("LANG", "C.UTF-8"),
+            ("TZ", "UTC"),
+            ("SOURCE_DATE_EPOCH", &*FIXED_TIME.to_string()),
+            ("PYTHONHASHSEED", "0"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+        ]
+        .map(|(name, value)| (name.to_owned(), value.to_owned()));
+        self.request.variables.extend(fixed);
+
+        for (name, tree) in inputs {
+            let path = self.mount(tree, name, &neighbours)?;
+            self.request.variables.insert(name.clone(), path.to_string_lossy().into_owned());
+        }
+        for (path, parts) in std::mem::take(&mut self.parts) {
+            self.request.mounts.insert(path, self.resolver.store().overlay(&parts)?);
+        }
+        Ok(())
+    }
+
+    fn add_toolchain(&mut self, toolchain: &Toolchain, is_on_path: bool) {
+        if !self.request.roots.contains(&toolchain.root) {
+            self.request.roots.push(toolchain.root);
+        }
+        for (name, path) in toolchain.programs.iter().filter(|_| is_on_path) {
+            self.add_program(name, path);
+        }
+        for (name, folders) in &toolchain.search_paths {
+            folders.iter().for_each(|folder| self.add_to_path(name, folder));
+        }
+        for (name, value) in &toolchain.variables {
+            self.request.variables.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+    }
+
+    fn add_programs(&mut self, tree: &Tree, path: &Path) -> Result<()> {
+        let store = self.resolver.store();
+        let Some(Node::Folder(bin)) =
+            store.find(self.resolver.content(tree)?.folder, "bin".as_ref(), Some(path))?
+        else {
+            bail!(
+                problem!("{} is in `tools`, but has no `bin` folder", tree.describe())
+                    .hint("pass it in `inputs` instead")
+                    .misuse()
+            );
+        };
+        for name in store.tree(bin)?.keys().filter_map(|name| name.to_str()) {
+            self.add_program(name, &format!("{}/bin/{name}", path.display()));
+        }
+        Ok(())
+    }
+
+    fn add_program(&mut self, name: &str, path: &str) {
+        self.request.programs.entry(name.to_owned()).or_insert_with(|| path.to_owned());
+        // `PATH` cannot hold a colon; such a program is reached through its override.
+        if let Some((folder, _)) = path.rsplit_once('/').filter(|(folder, _)| !folder.contains(':')) {
+            self.add_to_path("PATH", folder);
+        }
+    }
+
+    fn add_to_path(&mut self, variable: &str, folder: &str) {
+        let folders = self.paths.entry(variable.to_owned()).or_default();
+        if !folders.iter().any(|known| known == folder) {
+            folders.push(folder.to_owned());
+        }
+    }
+
+    /// Gives the tree's path. A stage's output lies where it was built, so that paths inside it
+    /// stay true. All else lies under `/inputs`, as does a filtered part that would be mixed with another.
+    fn mount(&mut self, tree: &Tree, name: &str, neighbours: &[&Tree]) -> Result<PathBuf> {
+        let content = self.resolver.content(tree)?;
+        let (position, is_filtered) = tree.position();
+        let overlaps = |stage: &Stage, other: &Tree| {
+            let theirs = other.position().0;
+            other.stage().is_some_and(|it| it.is_same(stage))
+                && Identity::of(other) != Identity::of(tree)
+                && (theirs.starts_with(&position) || position.starts_with(&theirs))
+        };
+        let mut path;
+        match tree.stage() {
+            Some(stage) if !(is_filtered && neighbours.iter().any(|other| overlaps(stage, other))) => {
+                path = Path::new(STAGES).join(&stage.name);
+                let folder =
+                    if content.file.is_some() { position.parent().unwrap_or(&position) } else { &position };
+                let part = self.resolver.store().nest(folder, Node::Folder(content.folder))?;
+                // The whole comes first: where a part was reached through a link, the link wins.
+                let parts = self.parts.entry(path.clone()).or_default();
+                parts.insert(if position.as_os_str().is_empty() { 0 } else { parts.len() }, part);
+                path.extend(&position);
+            }
+            _ => {
+                path = Path::new(INPUTS).join(name);
+                self.request.mounts.insert(path.clone(), content.folder);
+                path.extend(&content.file);
+            }
+        }
+        Ok(path)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,88 @@
+//! How much memory this process may use, and how many jobs fit in it.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use crate::problem;
+
+/// Reads a size such as `512M`, `2G` or `1.5GiB`. The units are powers of 1024.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let upper = text.trim().to_uppercase();
+    let (number, unit) = upper.split_at(upper.find(|c: char| c.is_alphabetic()).unwrap_or(upper.len()));
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|it| *it == unit.trim_end_matches("IB").trim_end_matches('B'));
+    match (number.trim().parse::<f64>(), power) {
+        (Ok(number), Some(power)) if number > 0.0 => {
+            Ok(((number * 1024_f64.powi(power as i32)) as u64).max(1))
+        }
+        _ => bail!(
+            problem!("{text:?} is not a size").hint("write a number and a unit, such as \"512M\" or \"2G\"")
+        ),
+    }
+}
+
+/// `$JOBS` for a stage. It is never less than 1.
+pub(crate) fn jobs_for(budget: usize, memory_per_job: Option<u64>) -> usize {
+    let fitting = memory_per_job.and_then(|each| Some(available_memory()? / each));
+    fitting.map_or(budget, |fitting| budget.min(fitting as usize)).max(1)
+}
+
+/// The least of what the machine has free and what each control group around this process allows.
+fn available_memory() -> Option<u64> {
+    let meminfo = fs::read_to_string("/proc/meminfo").ok()?;
+    let free = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
+    let free = free.trim().trim_end_matches("kB").trim().parse::<u64>().ok()? << 10;
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    Some(group_limit(&groups, "/sys/fs/cgroup".as_ref()).map_or(free, |limit| limit.min(free)))
+}
+
+/// `groups` has lines of `id:controllers:path`; version 2 names no controller.
+fn group_limit(groups: &str, mount: &Path) -> Option<u64> {
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        let (top, file) = match controllers {
+            "" => (mount.to_owned(), "memory.max"),
+            _ if controllers.split(',').any(|it| it == "memory") => {
+                (mount.join("memory"), "memory.limit_in_bytes")
+            }
+            _ => return None,
+        };
+        let read =
+            |group: &Path| fs::read_to_string(top.join(group).join(file)).ok()?.trim().parse::<u64>().ok();
+        Path::new(path.trim_start_matches('/')).ancestors().filter_map(read).min()
+    });
+    limits.min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes() {
+        for (text, bytes) in [("2G", 2 << 30), ("512 mb", 512 << 20), ("1.5GiB", 3 << 29), ("100", 100)] {
+            assert_eq!(parse_size(text).unwrap(), bytes);
+        }
+        for text in ["", "G", "-1G", "0", "2X", "two"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_tightest_group_counts() {
+        let mount = tempfile::tempdir().unwrap();
+        for (file, limit) in
+            [("a/b/memory.max", "max"), ("a/memory.max", "700"), ("memory/c/memory.limit_in_bytes", "900")]
+        {
+            let path = mount.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, format!("{limit}\n")).unwrap();
+        }
+        assert_eq!(group_limit("0::/a/b\n", mount.path()), Some(700));
+        assert_eq!(group_limit("3:cpu:/a\n4:memory:/c\n", mount.path()), Some(900));
+        assert_eq!(group_limit("0::/elsewhere\n", mount.path()), None);
+    }
+}

@@ -1,0 +1,181 @@
+//! A rootless sandbox: new user, mount, process, host-name, IPC and network namespaces, in which
+//! only what is listed here exists.
+
+use std::collections::BTreeMap;
+use std::io::{PipeReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+
+use crate::cancel::Cancelled;
+use crate::{Cancel, Problem, problem};
+
+mod init;
+pub(crate) mod layout;
+mod setup;
+
+pub(crate) struct Sandbox {
+    /// The folder that becomes `/`. It holds the mount points of [`layout::skeleton`].
+    pub root: PathBuf,
+    pub mounts: Vec<Mount>,
+    /// Scripts to create under `/inputs`.
+    pub files: Vec<(PathBuf, String)>,
+    pub variables: BTreeMap<String, String>,
+    pub network: bool,
+}
+
+pub(crate) struct Mount {
+    pub from: PathBuf,
+    pub at: PathBuf,
+    pub writable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Exit {
+    /// As a shell gives it: 128 plus the signal's number, for a script that was killed.
+    Status(i32),
+    TimedOut(Duration),
+}
+
+/// A sandbox that is set up, and whose first process waits to start the script. When that process
+/// ends, the kernel kills all others. It ends when this is dropped, and when the starting thread does.
+pub(crate) struct Started {
+    pub init: Pid,
+    handle: OwnedFd,
+    control: UnixStream,
+    output: PipeReader,
+}
+
+impl Sandbox {
+    pub fn start(&self) -> Result<Started> {
+        let plan = setup::plan(self)?;
+        let (output, writer) = std::io::pipe().context("cannot create a pipe")?;
+        let (control, theirs) = UnixStream::pair().context("cannot create a socket")?;
+        let (init, handle) = init::spawn(&plan, writer.as_fd(), theirs.as_fd())
+            .map_err(|error| denied("create namespaces", error))?;
+        drop((writer, theirs));
+        let started = Started { init, handle, control, output };
+        let mut report = [0; 8];
+        (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
+        match init::failure(report) {
+            Some((step, error)) => bail!(denied(&plan.steps[step].describe(), error)),
+            None => Ok(started),
+        }
+    }
+}
+
+impl Started {
+    /// Runs the script to its end, and passes on what it prints.
+    pub fn run(
+        &self,
+        timeout: Option<Duration>,
+        cancel: &Cancel,
+        print: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<Exit> {
+        let early = self.watch(timeout, cancel, print)?;
+        let status = self.wait()?;
+        Ok(early.unwrap_or(Exit::Status(status)))
+    }
+
+    /// Starts the script, and returns when every process has ended. It says so if it ended them.
+    pub fn watch(
+        &self,
+        timeout: Option<Duration>,
+        cancel: &Cancel,
+        print: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<Option<Exit>> {
+        let outcome = self.pump(timeout, cancel, print);
+        if !matches!(outcome, Ok(None)) {
+            self.signal(libc::SIGKILL);
+        }
+        outcome
+    }
+
+    pub fn signal(&self, signal: i32) {
+        init::signal(self.handle.as_fd(), signal);
+    }
+
+    fn pump(
+        &self,
+        timeout: Option<Duration>,
+        cancel: &Cancel,
+        print: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<Option<Exit>> {
+        (&self.control).write_all(b"!").context("the sandbox ended before its script started")?;
+        let started = Instant::now();
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            let left = match timeout.map(|limit| (limit, limit.saturating_sub(started.elapsed()))) {
+                Some((limit, Duration::ZERO)) => return Ok(Some(Exit::TimedOut(limit))),
+                Some((_, left)) => {
+                    PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
+                }
+                None => PollTimeout::NONE,
+            };
+            let mut waits = [self.output.as_fd(), cancel.fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            match poll(&mut waits, left) {
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error).context("cannot wait for the sandbox"),
+            }
+            if cancel.is_set() {
+                bail!(Cancelled);
+            }
+            // The first process holds the pipe open too, so its end is the end of the sandbox.
+            if waits[0].any() == Some(true) {
+                match (&self.output).read(&mut buffer).context("cannot read the stage's output")? {
+                    0 => return Ok(None),
+                    count => print(&buffer[..count]),
+                }
+            }
+        }
+    }
+
+    fn wait(&self) -> Result<i32> {
+        loop {
+            match waitid(Id::PIDFd(self.handle.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::__WALL) {
+                Ok(WaitStatus::Exited(_, status)) => return Ok(status),
+                Ok(WaitStatus::Signaled(_, signal, _)) => return Ok(128 + signal as i32),
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error).context("cannot wait for the sandbox"),
+            }
+        }
+    }
+}
+
+impl Drop for Started {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+        let _ = self.wait();
+    }
+}
+
+/// Explains a failure to set up the sandbox. No stage ever runs without one.
+fn denied(action: &str, error: Errno) -> Problem {
+    let problem = problem!("cannot set up the sandbox: cannot {action}: {}", error.desc());
+    if !matches!(
+        error,
+        Errno::EPERM | Errno::EACCES | Errno::ENOSPC | Errno::EUSERS | Errno::EINVAL | Errno::ENOSYS
+    ) {
+        return problem;
+    }
+    let is = |setting: &str, value: &str| {
+        std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|it| it.trim() == value)
+    };
+    let remedy = if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts them; run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else if error == Errno::ENOSPC {
+        "their limit is reached; run `sudo sysctl user.max_user_namespaces=16384`"
+    } else {
+        "in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+    };
+    problem.hint("every stage runs in unprivileged user namespaces (Linux 5.4 or later), which this machine forbids").hint(remedy).misuse()
+}

@@ -1,0 +1,169 @@
+//! Lists the calls that make a sandbox. The list is made before the fork, because the child may not allocate.
+
+use std::collections::BTreeSet;
+use std::ffi::{CStr, CString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_REC, MS_REMOUNT, c_ulong};
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{getegid, geteuid};
+
+use super::Sandbox;
+use super::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, SCRIPT, STAGES};
+
+pub(super) struct Plan {
+    pub network: bool,
+    pub steps: Vec<Step>,
+    pub arguments: Vec<CString>,
+    pub variables: Vec<CString>,
+}
+
+/// After the first `Enter`, relative paths lie in the new root.
+pub(super) enum Step {
+    Write {
+        path: CString,
+        bytes: Vec<u8>,
+    },
+    Folder(CString),
+    Mount {
+        from: CString,
+        at: CString,
+        kind: &'static CStr,
+        flags: c_ulong,
+        options: &'static CStr,
+    },
+    /// Mounts `/proc`, with the sandbox's first process hidden: it is a copy of engine's own.
+    Proc,
+    /// Gives a folder the time that all inputs have.
+    Date(CString),
+    Enter(CString),
+    Pivot,
+    HostName,
+    Loopback,
+}
+
+impl Step {
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Write { path, .. } | Self::Folder(path) | Self::Date(path) => {
+                format!("write {}", path.to_string_lossy())
+            }
+            Self::Mount { at, .. } => format!("mount {}", at.to_string_lossy()),
+            Self::Proc => "mount /proc".to_owned(),
+            Self::Enter(path) => format!("enter {}", path.to_string_lossy()),
+            Self::Pivot => "change the root".to_owned(),
+            Self::HostName => "set the host name".to_owned(),
+            Self::Loopback => "start the loopback interface".to_owned(),
+        }
+    }
+}
+
+pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
+    let mut steps = Steps(Vec::new());
+    steps.write("/proc/self/setgroups", "deny")?;
+    steps.write("/proc/self/uid_map", &format!("{ID} {} 1", geteuid()))?;
+    steps.write("/proc/self/gid_map", &format!("{ID} {} 1", getegid()))?;
+    steps.mount("", "/", c"", MS_REC | MS_PRIVATE, c"")?;
+    steps.bind(&sandbox.root, &sandbox.root, false)?;
+    steps.0.push(Step::Enter(c_path(&sandbox.root)?));
+
+    for name in DEVICES {
+        steps.bind(&Path::new("/dev").join(name), &Path::new("dev").join(name), false)?;
+    }
+    steps.mount("tmpfs", "dev/shm", c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=1777")?;
+    steps.mount(
+        "devpts",
+        "dev/pts",
+        c"devpts",
+        MS_NOSUID | MS_NOEXEC,
+        c"newinstance,ptmxmode=0666,mode=0620",
+    )?;
+    steps.0.push(Step::Proc);
+
+    let holders = [STAGES, INPUTS].map(inside);
+    for holder in holders {
+        steps.mount("tmpfs", holder, c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=755")?;
+    }
+    if sandbox.files.iter().any(|(path, _)| path.starts_with(OVERRIDES)) {
+        steps.0.push(Step::Folder(c_path(inside(OVERRIDES))?));
+    }
+    for (path, text) in &sandbox.files {
+        steps.write(inside(path), text)?;
+    }
+    let mut made = BTreeSet::new();
+    for mount in &sandbox.mounts {
+        let at = inside(&mount.at);
+        let mut folders: Vec<_> = at.ancestors().skip(usize::from(!mount.from.is_dir())).collect();
+        folders.retain(|folder| folder.iter().count() > 1 && made.insert(*folder));
+        for folder in folders.into_iter().rev() {
+            steps.0.push(Step::Folder(c_path(folder)?));
+        }
+        if !mount.from.is_dir() {
+            steps.write(at, "")?;
+        }
+        steps.bind(&mount.from, at, mount.writable)?;
+    }
+    for holder in holders {
+        steps.0.push(Step::Date(c_path(holder)?));
+        steps.mount("", holder, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, c"")?;
+    }
+
+    steps.0.extend([Step::Pivot, Step::Enter(c_path(BUILD)?), Step::HostName]);
+    steps.0.extend((!sandbox.network).then_some(Step::Loopback));
+    let variables = sandbox.variables.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
+    Ok(Plan {
+        network: sandbox.network,
+        steps: steps.0,
+        arguments: ["/bin/bash", "-euo", "pipefail", SCRIPT]
+            .map(c_path)
+            .into_iter()
+            .collect::<Result<_>>()?,
+        variables: variables.collect::<Result<_, _>>()?,
+    })
+}
+
+struct Steps(Vec<Step>);
+
+impl Steps {
+    fn write(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {
+        self.0.push(Step::Write { path: c_path(path)?, bytes: text.into() });
+        Ok(())
+    }
+
+    fn mount(
+        &mut self,
+        from: impl AsRef<Path>,
+        at: impl AsRef<Path>,
+        kind: &'static CStr,
+        flags: c_ulong,
+        options: &'static CStr,
+    ) -> Result<()> {
+        self.0.push(Step::Mount { from: c_path(from)?, at: c_path(at)?, kind, flags, options });
+        Ok(())
+    }
+
+    fn bind(&mut self, from: &Path, at: &Path, writable: bool) -> Result<()> {
+        self.mount(from, at, c"", MS_BIND | MS_REC, c"")?;
+        if writable {
+            return Ok(());
+        }
+        // A user namespace may not drop the restrictions that a mount came with.
+        let inherited = statvfs(from).with_context(|| format!("cannot open {}", from.display()))?.flags();
+        let kept = [(FsFlags::ST_NODEV, MS_NODEV), (FsFlags::ST_NOEXEC, MS_NOEXEC)];
+        let flags = kept
+            .iter()
+            .filter(|(flag, _)| inherited.contains(*flag))
+            .fold(MS_NOSUID, |all, (_, flag)| all | flag);
+        self.mount("", at, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | flags, c"")
+    }
+}
+
+fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
+    path.as_ref().strip_prefix("/").unwrap_or(path.as_ref())
+}
+
+fn c_path(path: impl AsRef<Path>) -> Result<CString> {
+    Ok(CString::new(path.as_ref().as_os_str().as_bytes())?)
+}

@@ -1,0 +1,265 @@
+//! One run of the engine: a store, settings, and what has been resolved and realised so far.
+//!
+//! Each source and toolchain is read once in a session, so all of its stages see the same files.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Result, anyhow, bail};
+use engine_store::{Digest, Node, Store};
+use rayon::prelude::*;
+
+use crate::derivation::Identity;
+use crate::key::Ingredients;
+use crate::request::{Request, Resolver};
+use crate::toolchain::{self, Toolchain, ToolchainSpec};
+use crate::tree::Content;
+use crate::{Action, Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub jobs: usize,
+    pub keep_going: bool,
+    pub offline: bool,
+    /// Whether a stage that the definition reads may be built.
+    pub build: bool,
+}
+
+/// The error of a run in which a stage failed. [`Event::Finished`] has told how.
+#[derive(Debug, thiserror::Error)]
+#[error("a stage failed")]
+pub struct StageFailed;
+
+pub struct Session {
+    pub(crate) store: Store,
+    pub(crate) host: Host,
+    pub(crate) settings: Settings,
+    pub(crate) cancel: Arc<Cancel>,
+    events: Box<dyn Fn(Event) + Send + Sync>,
+    contents: Mutex<HashMap<Identity, Content>>,
+    toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
+    /// The outputs that later stages may use.
+    pub(crate) outputs: Mutex<HashMap<Identity, Digest>>,
+    outcomes: Mutex<Outcomes>,
+}
+
+#[derive(Default)]
+struct Outcomes {
+    in_order: Vec<Outcome>,
+    index: HashMap<Identity, usize>,
+}
+
+impl Session {
+    pub fn new(
+        store: Store,
+        host: Host,
+        settings: Settings,
+        cancel: Arc<Cancel>,
+        events: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Self {
+        let (contents, toolchains, outputs, outcomes) = Default::default();
+        Self {
+            store,
+            host,
+            settings,
+            cancel,
+            events: Box::new(events),
+            contents,
+            toolchains,
+            outputs,
+            outcomes,
+        }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancel.is_set()
+    }
+
+    pub fn emit(&self, event: Event) {
+        (self.events)(event);
+    }
+
+    /// Builds what is missing, and gives a read-only folder for each target. With `keep_going`,
+    /// a target that failed has none; [`Session::outcomes`] tells of it.
+    pub fn realize(&self, targets: &[Arc<Stage>]) -> Result<Vec<Option<PathBuf>>> {
+        self.healing(|| {
+            schedule::run(self, targets, false)?;
+            targets
+                .iter()
+                .map(|stage| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?))
+                .collect()
+        })
+    }
+
+    /// Finds out which stages the store has, and builds none.
+    pub fn dry_run(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        self.healing(|| schedule::run(self, targets, true))
+    }
+
+    /// The bytes of a tree that is one file.
+    pub fn read(&self, tree: &Tree) -> Result<Vec<u8>> {
+        const LIMIT: u64 = 64 << 20;
+        self.with_content(tree, |content| {
+            let node = match &content.file {
+                Some(name) => self.store.tree(content.folder)?.get(name).cloned(),
+                None => None,
+            };
+            match node {
+                Some(Node::File { digest, size: ..=LIMIT, .. }) => Ok(self.store.read(digest)?),
+                Some(_) => bail!(problem!("{} is larger than the 64 MiB that `read` takes", tree.describe())),
+                None => bail!(
+                    problem!("{} is a folder", tree.describe())
+                        .hint("name a file in it: `read(tree, \"file\")`")
+                ),
+            }
+        })
+    }
+
+    /// The sorted paths of a tree's files and links.
+    pub fn files(&self, tree: &Tree) -> Result<Vec<String>> {
+        self.with_content(tree, |content| {
+            let leaves = self.store.leaves(content.folder)?;
+            let mut paths: Vec<_> =
+                leaves.iter().map(|(path, _)| path.to_string_lossy().into_owned()).collect();
+            paths.sort_unstable();
+            Ok(paths)
+        })
+    }
+
+    /// The stage's key and what it is made of, if all that the stage depends on is in the store.
+    pub fn ingredients(&self, stage: &Arc<Stage>) -> Result<Option<(Key, Ingredients)>> {
+        self.healing(|| {
+            schedule::run(self, std::slice::from_ref(stage), true)?;
+            if stage.dependencies().iter().any(|it| self.output(it).is_none()) {
+                return Ok(None);
+            }
+            let ingredients = Request::resolve(stage, self)?.ingredients(stage);
+            Ok(Some((ingredients.key(), ingredients)))
+        })
+    }
+
+    /// Every stage that this session has dealt with, once, each after those that it depends on.
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        self.outcomes.lock().unwrap().in_order.clone()
+    }
+
+    pub(crate) fn output(&self, stage: &Stage) -> Option<Digest> {
+        self.outputs.lock().unwrap().get(&stage.identity).copied()
+    }
+
+    pub(crate) fn finish(&self, outcome: Outcome) {
+        let identity = outcome.stage.identity;
+        self.outputs.lock().unwrap().extend(outcome.output().map(|output| (identity, output)));
+        let mut outcomes = self.outcomes.lock().unwrap();
+        let next = outcomes.in_order.len();
+        let at = *outcomes.index.entry(identity).or_insert(next);
+        // A second pass finds what the first one built or found.
+        let is_repeat = |first: &Outcome| {
+            first.output() == outcome.output() && matches!(outcome.status, Status::Reused(_))
+        };
+        if !outcomes.in_order.get(at).is_some_and(is_repeat) {
+            self.emit(Event::Finished(&outcome));
+            outcomes.in_order.splice(at..next.min(at + 1), [outcome]);
+        }
+    }
+
+    /// Reads the sources and toolchains that these stages need, in parallel, before any is built.
+    pub(crate) fn prepare<'a>(&self, stages: impl Iterator<Item = &'a Arc<Stage>>) -> Result<()> {
+        enum Need<'a> {
+            Source(&'a Tree),
+            Toolchain(Option<&'a ToolchainSpec>),
+        }
+        let (mut needs, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        for stage in stages {
+            let sources = stage.trees().map(Tree::whole).filter(|tree| tree.stage().is_none());
+            let mut all: Vec<_> = sources.map(|tree| (Identity::of(tree), Need::Source(tree))).collect();
+            let base =
+                (matches!(stage.action, Action::Script(_)) || !stage.tools().is_empty()).then_some(None);
+            let toolchains = stage.toolchains().map(|spec| Some(&**spec)).chain(base);
+            all.extend(toolchains.map(|spec| (Identity::of(spec), Need::Toolchain(spec))));
+            needs
+                .extend(all.into_iter().filter(|(identity, _)| seen.insert(*identity)).map(|(_, need)| need));
+        }
+        let meet = |need: &Need| match need {
+            Need::Source(tree) => self.content(tree).map(drop),
+            Need::Toolchain(spec) => self.toolchain(*spec).map(drop),
+        };
+        // Starting threads costs more than one small source and the base tools do.
+        let results: Vec<_> = if needs.len() > 2 {
+            needs.par_iter().map(meet).collect()
+        } else {
+            needs.iter().map(meet).collect()
+        };
+        results.into_iter().collect()
+    }
+
+    fn with_content<T>(&self, tree: &Tree, work: impl Fn(Content) -> Result<T>) -> Result<T> {
+        self.healing(|| {
+            if let Some(stage) = tree.stage() {
+                schedule::run(self, std::slice::from_ref(stage), !self.settings.build)?;
+                self.output(stage).ok_or(StageFailed)?;
+            }
+            work(self.content(tree)?)
+        })
+    }
+
+    /// Does the work; if the store turns out to have lost a piece, does it again, checking every piece.
+    fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+        match work() {
+            Err(error) if !self.store.is_wary() && Problem::of(&error).is_damage => {
+                self.emit(Event::Warning(&format!("{}; making it again", error.root_cause())));
+                self.store.grow_wary();
+                self.contents.lock().unwrap().clear();
+                self.toolchains.lock().unwrap().clear();
+                self.outputs.lock().unwrap().clear();
+                work()
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl Resolver for Session {
+    fn store(&self) -> &Store {
+        &self.store
+    }
+
+    fn content(&self, tree: &Tree) -> Result<Content> {
+        let identity = Identity::of(tree);
+        match tree {
+            Tree::Output(stage) => self
+                .output(stage)
+                .map(Content::folder)
+                .ok_or_else(|| anyhow!("stage `{}` is not realised", stage.name)),
+            Tree::Pick(pick) => {
+                remember(&self.contents, identity, || pick.apply(&self.store, &self.content(&pick.of)?))
+            }
+            Tree::Source(source) => remember(&self.contents, identity, || {
+                source
+                    .import(&self.store, &self.host)
+                    .map_err(|error| Problem::of(&error).at(&source.origin).misuse().into())
+            }),
+        }
+    }
+
+    fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>> {
+        remember(&self.toolchains, Identity::of(spec), || toolchain::resolve(self, spec).map(Arc::new))
+    }
+}
+
+fn remember<T: Clone>(
+    known: &Mutex<HashMap<Identity, T>>,
+    identity: Identity,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    if let Some(value) = known.lock().unwrap().get(&identity) {
+        return Ok(value.clone());
+    }
+    let value = make()?;
+    Ok(known.lock().unwrap().entry(identity).or_insert(value).clone())
+}
