@@ -1,1 +1,12 @@
+//! From Starlark files to stages. Functions such as `cmake` are Starlark too, in `std/`.
 
+mod builtins;
+mod context;
+mod definition;
+mod diagnostics;
+mod loader;
+mod options;
+mod values;
+
+pub use definition::Definition;
+pub use options::{OptionValue, Options, Setting};

@@ -1,0 +1,15 @@
+//! The functions that a definition has without a `load`, apart from those in `std/`.
+
+use starlark::environment::GlobalsBuilder;
+
+mod settings;
+mod stages;
+mod toolchains;
+mod trees;
+
+pub(crate) fn register(globals: &mut GlobalsBuilder) {
+    trees::register(globals);
+    stages::register(globals);
+    toolchains::register(globals);
+    settings::register(globals);
+}

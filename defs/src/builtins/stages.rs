@@ -1,0 +1,184 @@
+//! `derivation`, the fetches and `wheel`.
+
+// The arguments are those of the Starlark functions.
+#![allow(clippy::too_many_arguments)]
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use engine_core::{
+    Action, Fetch, Script, Stage, Tree, Wheel, WheelArguments, inner_path, parse_size, problem,
+};
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::values::dict::DictRef;
+use starlark::values::float::UnpackFloat;
+use starlark::values::none::NoneOr;
+use starlark::values::{UnpackValue, Value};
+
+use crate::context::{Context, folder_of};
+use crate::values::{TreeValue, dict, given, list, string, tool, tree, wrong_type};
+
+const MAX_STAGES: usize = 100_000;
+
+fn define(eval: &Evaluator, name: &str, action: Action) -> Result<TreeValue> {
+    let context = Context::of(eval);
+    let stage = Stage::new(name, context.origin(eval), action)?;
+    let mut stages = context.stages.borrow_mut();
+    if stages.len() == MAX_STAGES {
+        bail!(
+            problem!("the definition has more than {MAX_STAGES} stages")
+                .hint("let one stage do many files; its steps are reused one by one")
+        );
+    }
+    stages.push(stage.clone());
+    Ok(TreeValue(Tree::Output(stage)))
+}
+
+fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
+    let Some(src) = given(src) else { return Ok(Vec::new()) };
+    let folders = match DictRef::from_value(src) {
+        Some(_) => dict("src", Some(src), |place, trees| list(place, Some(trees), tree))?,
+        None => vec![(String::new(), vec![tree("`src`", src)?])],
+    };
+    let mut all = Vec::new();
+    for (folder, trees) in folders {
+        let folder = inner_path(&folder)?;
+        all.extend(trees.into_iter().map(|tree| (folder.clone(), tree)));
+    }
+    Ok(all)
+}
+
+fn variable(place: &str, value: Value) -> Result<String> {
+    match value.get_type() {
+        "string" | "int" => Ok(value.to_str()),
+        "tree" => bail!(wrong_type(place, "a string", value).hint("a tree belongs in `inputs`")),
+        _ => bail!(
+            wrong_type(place, "a string", value)
+                .hint("write the text that the script expects, such as \"1\" or \"ON\"")
+        ),
+    }
+}
+
+fn seconds(value: Value) -> Result<Duration> {
+    let number = UnpackFloat::unpack_value(value)
+        .ok()
+        .flatten()
+        .ok_or_else(|| wrong_type("`timeout`", "a number of seconds", value))?;
+    match Duration::try_from_secs_f64(number.0) {
+        Ok(time) if !time.is_zero() => Ok(time),
+        _ => bail!(
+            problem!("`timeout` must be more than 0 seconds, not {value}").hint("leave it out for no limit")
+        ),
+    }
+}
+
+fn step_programs(steps: Option<Value>) -> Result<Option<Vec<String>>> {
+    match steps.and_then(Value::unpack_bool) {
+        Some(on) => Ok(on.then(Vec::new)),
+        None => list("steps", steps, string).map(Some),
+    }
+}
+
+fn depth(strip: i32) -> Result<usize> {
+    Ok(strip.try_into().map_err(|_| problem!("`strip` must be 0 or more, not {strip}"))?)
+}
+
+#[starlark_module]
+pub(super) fn register(globals: &mut GlobalsBuilder) {
+    fn derivation<'v>(
+        name: &str,
+        script: &str,
+        src: Option<Value<'v>>,
+        inputs: Option<Value<'v>>,
+        tools: Option<Value<'v>>,
+        env: Option<Value<'v>>,
+        runtime: Option<Value<'v>>,
+        #[starlark(default = false)] network: bool,
+        #[starlark(default = NoneOr::None)] output_hash: NoneOr<String>,
+        timeout: Option<Value<'v>>,
+        memory_per_job: Option<Value<'v>>,
+        steps: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        let script = Script {
+            script: script.to_owned(),
+            src: sources(src)?,
+            inputs: dict("inputs", inputs, tree)?.into_iter().collect(),
+            tools: list("tools", tools, tool)?,
+            env: dict("env", env, variable)?.into_iter().collect(),
+            runtime: list("runtime", runtime, tool)?,
+            network,
+            output_hash: output_hash.into_option(),
+            timeout: given(timeout).map(seconds).transpose()?,
+            memory_per_job: given(memory_per_job).map(|size| parse_size(&size.to_str())).transpose()?,
+            steps: step_programs(steps)?,
+        };
+        define(eval, name, Action::Script(script))
+    }
+
+    fn fetch<'v>(
+        name: &str,
+        url: Value<'v>,
+        sha256: &str,
+        #[starlark(default = false)] unpack: bool,
+        #[starlark(default = 0)] strip: i32,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        define(
+            eval,
+            name,
+            Action::Fetch(Fetch::url(list("url", Some(url), string)?, sha256, unpack, depth(strip)?)?),
+        )
+    }
+
+    fn fetch_git<'v>(
+        name: &str,
+        url: &str,
+        commit: &str,
+        #[starlark(default = true)] submodules: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        define(eval, name, Action::Fetch(Fetch::git(url, commit, submodules)?))
+    }
+
+    fn fetch_pypi<'v>(
+        name: &str,
+        file: &str,
+        sha256: &str,
+        #[starlark(default = false)] unpack: bool,
+        #[starlark(default = 0)] strip: i32,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        define(eval, name, Action::Fetch(Fetch::pypi(file, sha256, unpack, depth(strip)?)?))
+    }
+
+    fn wheel<'v>(
+        name: &str,
+        contents: Value<'v>,
+        #[starlark(default = ".")] project: &str,
+        python: Option<Value<'v>>,
+        #[starlark(default = NoneOr::None)] version: NoneOr<String>,
+        requires: Option<Value<'v>>,
+        external: Option<Value<'v>>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        let entries = dict("contents", Some(contents), |place, trees| list(place, Some(trees), tree))?;
+        let (folders, contents) = entries
+            .into_iter()
+            .flat_map(|(folder, trees)| trees.into_iter().map(move |tree| (folder.clone(), tree)))
+            .unzip();
+        let tools = list("python", python, |_, value| tool("`python`", value))?;
+        let wheel = Wheel::new(WheelArguments {
+            project: folder_of(&Context::of(eval).origin(eval)).join(project),
+            folders,
+            has_python: !tools.is_empty(),
+            version: version.into_option(),
+            requires: list("requires", requires, string)?,
+            external: list("external", external, string)?,
+        })?;
+        define(eval, name, Action::Wheel { wheel: Box::new(wheel), contents, tools })
+    }
+}

@@ -1,0 +1,70 @@
+//! What the built-in functions share while a definition is evaluated.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use engine_core::{Origin, Session, Stage};
+use starlark::any::ProvidesStaticType;
+use starlark::codemap::FileSpan;
+use starlark::environment::FrozenModule;
+use starlark::eval::Evaluator;
+
+use crate::Options;
+
+/// For the definition's own code. Stages that it reads may take any time.
+pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(ProvidesStaticType)]
+pub(crate) struct Context<'a> {
+    pub session: &'a Session,
+    pub options: &'a Options,
+    /// Every stage that was defined, in order.
+    pub stages: RefCell<Vec<Arc<Stage>>>,
+    /// The user's files, by the name that Starlark knows them by.
+    pub files: RefCell<HashMap<String, Origin>>,
+    /// `None` while a module is being loaded.
+    pub modules: RefCell<HashMap<PathBuf, Option<FrozenModule>>>,
+    deadline: Cell<Instant>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(session: &'a Session, options: &'a Options) -> Self {
+        let (stages, files, modules) = Default::default();
+        Self { session, options, stages, files, modules, deadline: Cell::new(Instant::now() + TIME_LIMIT) }
+    }
+
+    pub fn of<'e>(eval: &Evaluator<'_, 'a, 'e>) -> &'a Context<'e> {
+        eval.extra.and_then(|extra| extra.downcast_ref()).expect("every evaluator is given a context")
+    }
+
+    /// The innermost call in a file of the user's. Relative paths start at that file.
+    pub fn origin(&self, eval: &Evaluator) -> Origin {
+        let mut calls = (0..eval.call_stack_count()).filter_map(|depth| eval.call_stack_nth_location(depth));
+        calls.find_map(|call| self.locate(&call)).unwrap_or_default()
+    }
+
+    /// `None` in the standard library.
+    pub fn locate(&self, span: &FileSpan) -> Option<Origin> {
+        let file = self.files.borrow().get(span.filename())?.clone();
+        Some(Origin { line: span.file.find_line(span.span.begin()) + 1, ..file })
+    }
+
+    /// Does work that does not count against the time limit.
+    pub fn off_the_clock<T>(&self, work: impl FnOnce() -> T) -> T {
+        let started = Instant::now();
+        let result = work();
+        self.deadline.set(self.deadline.get() + started.elapsed());
+        result
+    }
+
+    pub fn is_overdue(&self) -> bool {
+        Instant::now() > self.deadline.get()
+    }
+}
+
+pub(crate) fn folder_of(origin: &Origin) -> &Path {
+    origin.path.parent().unwrap_or(Path::new("/"))
+}

@@ -1,0 +1,92 @@
+//! An evaluated definition, and the stages that a name in it stands for.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_core::{Problem, Session, Stage, StageFailed, Tree, problem};
+use starlark::values::dict::DictRef;
+use starlark::values::list::ListRef;
+use starlark::values::tuple::TupleRef;
+use starlark::values::{Value, ValueLike};
+
+use crate::Options;
+use crate::context::Context;
+use crate::values::TreeValue;
+
+#[non_exhaustive]
+pub struct Definition {
+    /// Every stage that the file and those it loads define, in order.
+    pub stages: Vec<Arc<Stage>>,
+    /// The top-level variables that hold a stage, or a list or dict of stages.
+    pub targets: Vec<(String, Vec<Arc<Stage>>)>,
+    /// The other top-level variables, with their types.
+    others: Vec<(String, &'static str)>,
+    file: String,
+}
+
+impl Definition {
+    /// Stages that the definition reads are realised on the way.
+    pub fn evaluate(session: &Session, options: &Options, file: &Path) -> Result<Self> {
+        let context = Context::new(session, options);
+        let module = context.load(file).map_err(|error| match error.is::<StageFailed>() {
+            true => error,
+            false => Problem::of(&error).misuse().into(),
+        })?;
+        let (mut targets, mut others) = (Vec::new(), Vec::new());
+        for name in module.names() {
+            let Ok(value) = module.get(&name) else { continue };
+            let mut stages = Vec::new();
+            match collect(value.value(), &mut stages, 0) {
+                Some(()) if !stages.is_empty() || name.as_str() == "default" => {
+                    targets.push((name.as_str().to_owned(), stages))
+                }
+                _ => others.push((name.as_str().to_owned(), value.value().get_type())),
+            }
+        }
+        Ok(Self { stages: context.stages.take(), targets, others, file: file.display().to_string() })
+    }
+
+    /// A top-level variable's stages; failing that, the stage with this name.
+    pub fn select(&self, name: &str) -> Result<Vec<Arc<Stage>>> {
+        if let Some((_, stages)) = self.targets.iter().find(|(variable, _)| variable == name) {
+            return Ok(stages.clone());
+        }
+        let mut named = self.stages.iter().filter(|stage| stage.name == name);
+        if let Some(first) = named.next() {
+            if let Some(other) = named.find(|other| !other.is_same(first)) {
+                let problem =
+                    problem!("different stages are named `{name}`, at {} and {}", first.origin, other.origin);
+                bail!(problem.hint("name the variable that holds the one you mean").misuse());
+            }
+            return Ok(vec![first.clone()]);
+        }
+        let variables = self.targets.iter().map(|(variable, _)| variable);
+        let problem = match self.others.iter().find(|(variable, _)| variable == name) {
+            Some((_, kind)) => problem!(
+                "`{name}` in {} is of type {kind}, not a stage or a list or dict of stages",
+                self.file
+            ),
+            None if name == "default" => {
+                problem!("{} sets no `default`", self.file).hint("add `default = <a stage>`, or name a stage")
+            }
+            None => problem!("{} has no stage `{name}`", self.file)
+                .suggest(name, variables.chain(self.stages.iter().map(|it| &it.name))),
+        };
+        bail!(problem.hint("`engine list` shows the stages").misuse())
+    }
+}
+
+/// `None` if the value holds anything but stages.
+fn collect(value: Value, stages: &mut Vec<Arc<Stage>>, depth: usize) -> Option<()> {
+    if let Some(TreeValue(Tree::Output(stage))) = value.downcast_ref() {
+        stages.push(stage.clone());
+        return Some(());
+    }
+    let list = ListRef::from_value(value).map(|list| list.content().to_vec());
+    let items = list
+        .or_else(|| Some(TupleRef::from_value(value)?.content().to_vec()))
+        .or_else(|| Some(DictRef::from_value(value)?.values().collect()));
+    // A list may hold itself.
+    items.filter(|_| depth < 8)?.into_iter().try_for_each(|item| collect(item, stages, depth + 1))
+}

@@ -1,0 +1,118 @@
+//! Reads and evaluates Starlark files: the user's, and those of the standard library.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Result, bail};
+use engine_core::{Origin, problem, text};
+use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, LibraryExtension, Module};
+use starlark::eval::{Evaluator, ReturnFileLoader};
+use starlark::syntax::{AstModule, Dialect};
+
+use crate::context::Context;
+use crate::{builtins, diagnostics};
+
+const MAX_FILE_SIZE: u64 = 16 << 20;
+const MAX_HEAP: usize = 1 << 30;
+
+/// Each file of the standard library, and the names that it gives. A file may use those above it.
+pub(crate) const STD: &[(&str, &str, &[&str])] = &[
+    ("shell", include_str!("../std/shell.star"), &["shell_quote", "shell_expand"]),
+    ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
+];
+
+pub(crate) static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {
+    use LibraryExtension::{Filter, Json, Map, Partial, StructType};
+    GlobalsBuilder::extended_by(&[StructType, Map, Filter, Partial, Json]).with(builtins::register).build()
+});
+
+impl Context<'_> {
+    /// Evaluates one of the user's files, once however often it is loaded.
+    pub fn load(&self, path: &Path) -> Result<FrozenModule> {
+        let real =
+            path.canonicalize().map_err(|error| problem!("cannot open {}: {error}", self.shown(path)))?;
+        // Paths in a linked file start where the link is, not where its target is.
+        let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+        let path = folder.zip(path.file_name()).map_or(real, |(folder, name)| folder.join(name));
+        let name = self.shown(&path);
+        self.once(path.clone(), || {
+            if path.metadata()?.len() > MAX_FILE_SIZE {
+                bail!(problem!("{name} is larger than the 16 MiB that a definition may have"));
+            }
+            let origin = Origin { file: name.as_str().into(), path: Arc::new(path.clone()), line: 0 };
+            self.files.borrow_mut().insert(name.clone(), origin);
+            self.evaluate(&name, text::read(&path)?, path.parent(), STD.len())
+        })
+    }
+
+    fn once(&self, path: PathBuf, evaluate: impl FnOnce() -> Result<FrozenModule>) -> Result<FrozenModule> {
+        match self.modules.borrow().get(&path) {
+            Some(Some(module)) => return Ok(module.clone()),
+            Some(None) => bail!(
+                problem!("{} loads itself", self.shown(&path)).hint("move what both files need into a third")
+            ),
+            None => {}
+        }
+        self.modules.borrow_mut().insert(path.clone(), None);
+        let module = evaluate()?;
+        self.modules.borrow_mut().insert(path, Some(module.clone()));
+        Ok(module)
+    }
+
+    /// The code can use the first `visible` files of the standard library.
+    fn evaluate(
+        &self,
+        name: &str,
+        code: String,
+        folder: Option<&Path>,
+        visible: usize,
+    ) -> Result<FrozenModule> {
+        // Evaluating all of the library would take longer than a whole run that builds nothing.
+        let mut library = Vec::new();
+        for (rank, (file, text, names)) in STD[..visible].iter().enumerate() {
+            if names.iter().any(|name| code.contains(name)) {
+                let name = format!("<std>/{file}.star");
+                library.push(
+                    self.once(name.clone().into(), || self.evaluate(&name, (*text).to_owned(), None, rank))?,
+                );
+            }
+        }
+        let dialect = Dialect { enable_f_strings: true, ..Dialect::Extended };
+        let ast =
+            AstModule::parse(name, code, &dialect).map_err(|error| diagnostics::explain(self, error))?;
+
+        let mut loaded = Vec::new();
+        for load in ast.loads() {
+            let module = self.load(&folder.unwrap_or(Path::new("/")).join(load.module_id));
+            loaded.push((
+                load.module_id.to_owned(),
+                module.map_err(|error| diagnostics::place(self, error, &load.span))?,
+            ));
+        }
+        let modules: HashMap<_, _> = loaded.iter().map(|(name, module)| (name.as_str(), module)).collect();
+        let loader = ReturnFileLoader { modules: &modules };
+
+        Module::with_temp_heap(|module| {
+            library.iter().for_each(|file| module.import_public_symbols(file));
+            {
+                let mut eval = Evaluator::new(&module);
+                eval.extra = Some(self);
+                eval.set_loader(&loader);
+                eval.set_max_heap_size(MAX_HEAP)?;
+                eval.set_check_cancelled(Box::new(|| self.is_overdue() || self.session.is_cancelled()));
+                eval.eval_module(ast, &GLOBALS).map_err(|error| diagnostics::explain(self, error))?;
+            }
+            module.freeze().map_err(|error| diagnostics::explain(self, error.into()))
+        })
+    }
+
+    /// Relative to the current folder, where that is short.
+    fn shown(&self, path: &Path) -> String {
+        let mut near = self.session.host().folder().ancestors().take(3).enumerate();
+        let relative = near.find_map(|(up, base)| {
+            Some(("../".repeat(up), path.strip_prefix(base).ok().filter(|_| base != "/")?))
+        });
+        relative.map_or_else(|| path.display().to_string(), |(up, rest)| format!("{up}{}", rest.display()))
+    }
+}
