@@ -1,0 +1,83 @@
+//! The command line.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+const DEF: &str =
+    "NAME, DIR, FILE.star, DIR:NAME or FILE.star:NAME [default: `default` in the nearest engine.star]";
+
+/// A hermetic, content-addressed build engine for Python packages with native code
+#[derive(Parser)]
+#[command(name = "engine", version)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub common: Common,
+}
+
+#[derive(Args)]
+pub struct Common {
+    /// Set an option of the definition
+    #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// How many jobs may run at once [default: the number of CPUs]
+    #[arg(short, long, global = true, env = "ENGINE_JOBS", value_name = "N")]
+    pub jobs: Option<NonZero<u16>>,
+    /// Fail rather than use the network
+    #[arg(long, global = true)]
+    pub offline: bool,
+    /// Show what stages print, and more detail
+    #[arg(short, long, global = true)]
+    pub verbose: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build what is missing, and print each output's path
+    #[command(visible_alias = "realise")]
+    Realize(Realize),
+    /// Show a definition's stages and options
+    List {
+        /// DIR or FILE.star [default: the nearest engine.star]
+        def: Option<String>,
+    },
+    /// Print one stage as JSON, with its key and what the key is made of
+    Show {
+        #[arg(help = DEF)]
+        def: Option<String>,
+    },
+    /// Print a stage's log
+    Log {
+        #[arg(help = DEF)]
+        def: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct Realize {
+    #[arg(help = DEF, value_name = "DEF")]
+    pub defs: Vec<String>,
+    /// Print one JSON object with the outputs and each stage's status
+    #[arg(long)]
+    pub json: bool,
+    /// After a failure, still build the stages that do not depend on it
+    #[arg(short, long)]
+    pub keep_going: bool,
+    /// Make no `result` link
+    #[arg(long)]
+    pub no_link: bool,
+    /// Also copy the output into this folder; several go to DIR/<name>
+    #[arg(long, value_name = "DIR", conflicts_with = "dry_run")]
+    pub out: Option<PathBuf>,
+    /// Say what would be built, and build nothing
+    #[arg(short = 'n', long)]
+    pub dry_run: bool,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}

@@ -1,0 +1,52 @@
+//! One file for each command, and the session that they share.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use engine_core::{Cancel, Host, Problem, Session, Settings};
+use engine_store::Store;
+
+use crate::arguments::{Arguments, Command};
+use crate::config::Config;
+use crate::interrupt;
+use crate::progress::Progress;
+use crate::project::Project;
+
+mod list;
+mod log;
+mod realize;
+mod show;
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let session = open(arguments).map_err(|error| anyhow::Error::from(Problem::of(&error).misuse()));
+    let set = &arguments.common.set;
+    match (&arguments.command, session) {
+        (Command::Realize(flags), session) => realize::run(session, set, flags),
+        (_, Err(error)) => Err(error),
+        (Command::List { def }, Ok(session)) => list::run(Project::new(&session, set), def),
+        (Command::Show { def }, Ok(session)) => {
+            show::run(&session, &Project::new(&session, set).one_stage(def)?)
+        }
+        (Command::Log { def }, Ok(session)) => log::run(&session, Project::new(&session, set), def),
+    }
+}
+
+fn open(arguments: &Arguments) -> Result<Session> {
+    let Arguments { common, command } = arguments;
+    let host =
+        Host::new(std::env::vars_os(), std::env::current_dir().context("cannot open the current folder")?);
+    let config = Config::load(&host)?;
+    let store = Store::open(&config.store(&host)?)
+        .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
+    let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
+    let settings = Settings {
+        jobs: common.jobs.or(config.jobs).map_or_else(cpus, |jobs| jobs.get().into()),
+        keep_going: matches!(command, Command::Realize(flags) if flags.keep_going),
+        offline: common.offline,
+        build: !matches!(command, Command::Log { .. }),
+    };
+    let cancel = Arc::new(Cancel::new()?);
+    interrupt::cancel_on_signal(cancel.clone())?;
+    let progress = Progress::new(&host, common.verbose, !matches!(command, Command::Realize(_)));
+    Ok(Session::new(store, host, settings, cancel, move |event| progress.show(event)))
+}

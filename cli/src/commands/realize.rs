@@ -1,0 +1,98 @@
+//! `engine realize`.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use engine_core::{Outcome, Problem, Session, StageFailed, Status};
+use serde_json::{Map, Value, json};
+
+use crate::arguments::Realize;
+use crate::project::Project;
+use crate::{interrupt, outputs, report};
+
+pub fn run(session: Result<Session>, set: &[(String, String)], flags: &Realize) -> Result<()> {
+    let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
+    let result = session.and_then(|session| {
+        let result = realize(&session, set, flags, &mut outputs);
+        outcomes = session.outcomes();
+        result
+    });
+    if flags.json {
+        report::to_stdout(format!("{}\n", summary(&outputs, &outcomes, result.as_ref().err())))?;
+    } else {
+        report::to_stdout(
+            outputs
+                .iter()
+                .flat_map(|(_, path)| [path.as_os_str().as_bytes(), b"\n"])
+                .collect::<Vec<_>>()
+                .concat(),
+        )?;
+    }
+    match result {
+        // The fault has been shown with its stage; only the exit status is left to give.
+        Err(error) if error.is::<StageFailed>() && failures(&outcomes).any(|problem| problem.is_misuse) => {
+            Err(error.context(crate::Misused))
+        }
+        result => result,
+    }
+}
+
+fn realize(
+    session: &Session,
+    set: &[(String, String)],
+    flags: &Realize,
+    outputs: &mut Vec<(String, PathBuf)>,
+) -> Result<()> {
+    let targets = Project::new(session, set).stages(&flags.defs)?;
+    if flags.dry_run {
+        session.dry_run(&targets)?;
+    } else {
+        let paths = session.realize(&targets)?;
+        outputs
+            .extend(targets.iter().zip(paths).filter_map(|(stage, path)| Some((stage.name.clone(), path?))));
+    }
+    let is_single = targets.len() == 1;
+    for (name, path) in outputs.iter().filter(|_| !interrupt::happened()) {
+        if !flags.no_link {
+            let link = if is_single { "result".to_owned() } else { format!("result-{name}") };
+            outputs::link(session, &session.host().folder().join(link), path)?;
+        }
+        if let Some(folder) = &flags.out {
+            outputs::copy(path, &if is_single { folder.clone() } else { folder.join(name) })?;
+        }
+    }
+    if failures(&session.outcomes()).next().is_some() { Err(StageFailed.into()) } else { Ok(()) }
+}
+
+fn failures(outcomes: &[Outcome]) -> impl Iterator<Item = &Problem> {
+    outcomes.iter().filter_map(|outcome| match &outcome.status {
+        Status::Failed(problem) => Some(&**problem),
+        _ => None,
+    })
+}
+
+fn summary(outputs: &[(String, PathBuf)], outcomes: &[Outcome], error: Option<&anyhow::Error>) -> Value {
+    let stage = |outcome: &Outcome| {
+        let mut stage = json!({
+            "name": outcome.stage.name,
+            "status": report::status(outcome),
+            "key": outcome.key.map(|key| key.to_string()),
+            "digest": outcome.output().map(|digest| digest.to_string()),
+            "seconds": outcome.time.as_millis() as f64 / 1000.0,
+            "steps": {"run": outcome.steps.run, "reused": outcome.steps.reused},
+        });
+        if let Status::Failed(problem) = &outcome.status {
+            stage["error"] = problem.message.as_str().into();
+        }
+        stage
+    };
+    let outputs: Map<_, _> =
+        outputs.iter().map(|(name, path)| (name.clone(), path.to_string_lossy().into())).collect();
+    let mut summary = Map::from_iter([
+        ("outputs".to_owned(), outputs.into()),
+        ("stages".to_owned(), outcomes.iter().map(stage).collect()),
+    ]);
+    summary.extend(error.map(|error| ("error".to_owned(), Problem::of(error).message.into())));
+    summary.into()
+}

@@ -1,0 +1,45 @@
+//! The user's lasting settings: `engine/config.toml` in their configuration folder.
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use engine_core::{Host, problem, text};
+use serde::Deserialize;
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Config {
+    pub jobs: Option<NonZero<u16>>,
+    store: Option<PathBuf>,
+}
+
+impl Config {
+    pub fn load(host: &Host) -> Result<Self> {
+        let path =
+            user_folder(host, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("engine/config.toml"));
+        let Some(path) = path.filter(|path| path.exists()) else { return Ok(Self::default()) };
+        let parsed = toml::from_str::<Self>(&text::read(&path)?);
+        let mut config = parsed
+            .map_err(|error| problem!("{} is not valid: {}", path.display(), error.to_string().trim_end()))?;
+        config.store = config.store.map(|store| match (store.strip_prefix("~"), host.variable("HOME")) {
+            (Ok(rest), Some(home)) => Path::new(home).join(rest),
+            _ => path.parent().unwrap_or(&path).join(&store),
+        });
+        Ok(config)
+    }
+
+    pub fn store(&self, host: &Host) -> Result<PathBuf> {
+        let named =
+            host.variable("ENGINE_STORE").map(|path| host.folder().join(path)).or_else(|| self.store.clone());
+        let store = named.or_else(|| Some(user_folder(host, "XDG_CACHE_HOME", ".cache")?.join("engine")));
+        Ok(store
+            .ok_or_else(|| problem!("there is no folder for the store").hint("set ENGINE_STORE or HOME"))?)
+    }
+}
+
+/// As the XDG Base Directory Specification has it, a relative path in the variable is ignored.
+fn user_folder(host: &Host, variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = host.variable(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(in_home)))
+}

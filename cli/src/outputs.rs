@@ -1,0 +1,69 @@
+//! Handing outputs to the user: `result` links and `--out` copies.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use engine_core::{Event, Session, is_result_link, problem};
+
+/// Points `link` at `output`. It replaces only a link of engine's own.
+pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
+    if link.read_link().is_ok_and(|target| target == output) {
+        return session.note_link(link);
+    }
+    if link.symlink_metadata().is_ok() && !is_result_link(link) {
+        let message = format!(
+            "{} is not engine's link, so it is left as it is; move it, or pass `--no-link`",
+            link.display()
+        );
+        session.emit(Event::Warning(&message));
+        return Ok(());
+    }
+    session.note_link(link)?;
+    // With this name, a source that is read at the same moment leaves it out.
+    let fresh = link.with_file_name(format!("result-.{}", std::process::id()));
+    let _ = fs::remove_file(&fresh);
+    symlink(output, &fresh).and_then(|()| fs::rename(&fresh, link)).map_err(|error| {
+        problem!("cannot link {}: {error}", link.display())
+            .hint("pass `--no-link`, or run in a folder that you can write to")
+            .into()
+    })
+}
+
+/// Copies an output into `destination`. Files of the same name are replaced, and all others stay.
+pub fn copy(output: &Path, destination: &Path) -> Result<()> {
+    fs::create_dir_all(destination)
+        .with_context(|| format!("cannot create the folder {}", destination.display()))?;
+    for entry in fs::read_dir(output)? {
+        let entry = entry?;
+        let (from, to, kind) = (entry.path(), destination.join(entry.file_name()), entry.metadata()?);
+        match to.symlink_metadata() {
+            Ok(old) if old.is_dir() && !kind.is_dir() => {
+                bail!(
+                    problem!("{} is a folder, but the output has a file there", to.display())
+                        .hint("remove it, or name another folder")
+                )
+            }
+            Ok(old) if !old.is_dir() => {
+                fs::remove_file(&to).with_context(|| format!("cannot replace {}", to.display()))?
+            }
+            _ => {}
+        }
+        if kind.is_dir() {
+            copy(&from, &to)?;
+        } else {
+            copy_leaf(&from, &to, &kind).with_context(|| format!("cannot write {}", to.display()))?;
+        }
+    }
+    Ok(())
+}
+
+fn copy_leaf(from: &Path, to: &Path, kind: &fs::Metadata) -> io::Result<()> {
+    if kind.is_symlink() {
+        return symlink(from.read_link()?, to);
+    }
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(kind.mode() | 0o222).open(to)?;
+    io::copy(&mut File::open(from)?, &mut file).map(drop)
+}

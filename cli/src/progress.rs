@@ -1,0 +1,130 @@
+//! Shows the engine's events on standard error: live on a terminal, and as plain lines in a log.
+
+use std::collections::{HashMap, HashSet};
+use std::io::IsTerminal;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use console::Style;
+use engine_core::{Event, Host, Status};
+use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::report;
+
+/// How often a log says how far a download has come.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Progress {
+    verbose: bool,
+    /// Whether to leave out stages for which nothing was done.
+    quiet: bool,
+    terminal: Option<MultiProgress>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    bars: HashMap<String, ProgressBar>,
+    last_logged: HashMap<String, Instant>,
+    warned: HashSet<String>,
+}
+
+impl Progress {
+    pub fn new(host: &Host, verbose: bool, quiet: bool) -> Self {
+        if host.variable("NO_COLOR").is_some() {
+            console::set_colors_enabled_stderr(false);
+        }
+        let is_live =
+            std::io::stderr().is_terminal() && host.variable("TERM").is_some_and(|name| name != "dumb");
+        Self { verbose, quiet, terminal: is_live.then(MultiProgress::new), state: Mutex::default() }
+    }
+
+    pub fn show(&self, event: Event) {
+        let state = &mut *self.state.lock().unwrap();
+        match event {
+            Event::Waiting(stage) => {
+                self.line(&format!("{:>9}  {:<12} another process is building it", "waiting", stage.name))
+            }
+            Event::Started(stage) if self.bar(state, &stage.name).is_none() => {
+                self.line(&format!("{:>9}  {}", "building", stage.name))
+            }
+            Event::Output(stage, line) if self.verbose => {
+                self.line(&format!(
+                    "{} {}",
+                    report::paint(format!("{}>", stage.name), Style::new().dim()),
+                    report::plain(line)
+                ));
+            }
+            Event::Output(stage, line) => {
+                state
+                    .bars
+                    .get(&stage.name)
+                    .inspect(|bar| bar.set_message(report::plain(line).replace('\t', " ")));
+            }
+            Event::Steps(stage, counts) => {
+                let prefix = || format!("{:<12} {}", stage.name, report::steps(counts).unwrap_or_default());
+                state.bars.get(&stage.name).inspect(|bar| bar.set_prefix(prefix()));
+            }
+            Event::Progress(label, done, total) => self.bytes(state, label, done, total),
+            Event::Finished(outcome) => {
+                self.clear(state, &outcome.stage.name);
+                if !self.quiet || matches!(outcome.status, Status::Built(_) | Status::Failed(_)) {
+                    self.line(&report::outcome(outcome));
+                }
+                if let Status::Failed(problem) = &outcome.status {
+                    self.line(&report::problem(problem));
+                }
+            }
+            Event::Warning(message) if state.warned.insert(message.to_owned()) => {
+                self.line(&report::warning(message))
+            }
+            Event::Printed(text) => self.line(text),
+            Event::Note(text) if self.verbose => {
+                self.line(&format!("{} {text}", report::paint("note:", Style::new().dim())))
+            }
+            _ => {}
+        }
+    }
+
+    fn bytes(&self, state: &mut State, label: &str, done: u64, total: Option<u64>) {
+        let text = format!(
+            "{}{}",
+            HumanBytes(done),
+            total.map_or(String::new(), |total| format!(" of {}", HumanBytes(total)))
+        );
+        if let Some(bar) = self.bar(state, label) {
+            return bar.set_message(text);
+        }
+        let last = state.last_logged.entry(label.to_owned()).or_insert_with(Instant::now);
+        if last.elapsed() > LOG_INTERVAL {
+            *last = Instant::now();
+            self.line(&format!("{:>9}  {label:<12} {text}", "fetching"));
+        }
+    }
+
+    fn bar<'s>(&self, state: &'s mut State, label: &str) -> Option<&'s ProgressBar> {
+        let terminal = self.terminal.as_ref()?;
+        Some(state.bars.entry(label.to_owned()).or_insert_with(|| {
+            let style =
+                ProgressStyle::with_template("{spinner:>9.cyan}  {prefix} {elapsed:>4}  {wide_msg:.dim}");
+            let bar = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+            let bar = terminal.add(bar.with_prefix(format!("{label:<12}")));
+            bar.enable_steady_tick(Duration::from_millis(100));
+            bar
+        }))
+    }
+
+    fn clear(&self, state: &mut State, label: &str) {
+        if let (Some(terminal), Some(bar)) = (&self.terminal, state.bars.remove(label)) {
+            bar.finish_and_clear();
+            terminal.remove(&bar);
+        }
+    }
+
+    fn line(&self, text: &str) {
+        match &self.terminal {
+            Some(terminal) => terminal.suspend(|| report::to_stderr(text)),
+            None => report::to_stderr(text),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! From a `<def>` on the command line to a definition and its stages.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_core::{Session, Stage, problem};
+use engine_defs::{Definition, Options};
+
+const USUAL_FILE: &str = "engine.star";
+
+pub struct Project<'a> {
+    session: &'a Session,
+    pub options: Options,
+    evaluated: HashMap<PathBuf, Rc<Definition>>,
+}
+
+impl<'a> Project<'a> {
+    pub fn new(session: &'a Session, set: &[(String, String)]) -> Self {
+        Self { session, options: Options::new(set.to_vec()), evaluated: HashMap::new() }
+    }
+
+    /// The definition that `def` points into, and the name in it.
+    pub fn open<'d>(&mut self, def: Option<&'d str>) -> Result<(Rc<Definition>, &'d str)> {
+        let (file, name) = locate(self.session.host().folder(), def.unwrap_or_default())?;
+        if !self.evaluated.contains_key(&file) {
+            self.evaluated
+                .insert(file.clone(), Definition::evaluate(self.session, &self.options, &file)?.into());
+        }
+        Ok((self.evaluated[&file].clone(), if name.is_empty() { "default" } else { name }))
+    }
+
+    /// The stages that `defs` stand for, each once.
+    pub fn stages(&mut self, defs: &[String]) -> Result<Vec<Arc<Stage>>> {
+        let (mut stages, mut by_name) = (Vec::new(), HashMap::new());
+        for def in defs.iter().map(|def| Some(def.as_str())).chain(defs.is_empty().then_some(None)) {
+            let (definition, name) = self.open(def)?;
+            for stage in definition.select(name)? {
+                match by_name.insert(stage.name.clone(), stage.clone()) {
+                    None => stages.push(stage),
+                    Some(first) if first.is_same(&stage) => {}
+                    Some(first) => bail!(
+                        problem!(
+                            "two different stages named `{}` are asked for, at {} and {}",
+                            stage.name,
+                            first.origin,
+                            stage.origin
+                        )
+                        .hint("outputs and links go by name; rename one, or realise them one after the other")
+                        .misuse()
+                    ),
+                }
+            }
+        }
+        self.options.check_all_known()?;
+        Ok(stages)
+    }
+
+    pub fn one_stage(&mut self, def: &Option<String>) -> Result<Arc<Stage>> {
+        match <[_; 1]>::try_from(self.stages(def.as_slice())?) {
+            Ok([stage]) => Ok(stage),
+            Err(stages) => {
+                let problem =
+                    problem!("`{}` stands for {} stages", def.as_deref().unwrap_or("default"), stages.len());
+                bail!(problem.hint("name one of them; `engine list` shows them").misuse())
+            }
+        }
+    }
+}
+
+/// The file, and the name, which is empty if `def` gives none.
+fn locate<'d>(here: &Path, def: &'d str) -> Result<(PathBuf, &'d str)> {
+    let file_at = |place: &str| {
+        let path = here.join(place);
+        Some(if place.ends_with(".star") && !path.is_dir() { path } else { path.join(USUAL_FILE) })
+            .filter(|file| file.is_file())
+    };
+    // A path may hold a colon too.
+    if let Some(file) = file_at(def) {
+        return Ok((file, ""));
+    }
+    let (place, name) = match def.rsplit_once(':') {
+        Some(parts) if !parts.1.contains('/') => parts,
+        _ if def.contains('/') || def.ends_with(".star") || matches!(def, "." | "..") => (def, ""),
+        _ => ("", def),
+    };
+    if !place.is_empty() {
+        let missing = || match place.ends_with(".star") {
+            true => problem!("there is no file {place}"),
+            false => problem!("there is no {USUAL_FILE} in {place}"),
+        };
+        return Ok((
+            file_at(place).ok_or_else(|| {
+                missing().hint("name a folder that has a definition, or a .star file").misuse()
+            })?,
+            name,
+        ));
+    }
+    match here.ancestors().map(|folder| folder.join(USUAL_FILE)).find(|file| file.is_file()) {
+        Some(file) => Ok((file, name)),
+        None => bail!(
+            problem!("there is no {USUAL_FILE} in {} or above it", here.display())
+                .hint("write one at the project's root, or name a folder or a .star file")
+                .misuse()
+        ),
+    }
+}

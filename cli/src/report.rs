@@ -1,0 +1,86 @@
+//! The words in which errors and outcomes are shown.
+
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use console::{Style, StyledObject};
+use engine_core::{Outcome, Problem, Status, StepCounts};
+
+/// Colour is for terminals, and never with `NO_COLOR`.
+pub fn paint<T>(text: T, style: Style) -> StyledObject<T> {
+    style.for_stderr().apply_to(text)
+}
+
+pub fn to_stderr(line: &str) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+/// A reader that stops early, as `head` does, is no error.
+pub fn to_stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to standard output"),
+    }
+}
+
+pub fn problem(problem: &Problem) -> String {
+    let margin = |mark| paint(mark, Style::new().blue().bold());
+    let mut lines = vec![format!("{} {}", paint("error:", Style::new().red().bold()), problem.message)];
+    lines.extend(problem.origin.iter().map(|origin| format!("  {} {origin}", margin("-->"))));
+    lines.extend(
+        problem
+            .excerpt
+            .iter()
+            .map(|line| format!("   {} {}", margin("|"), plain(line)).trim_end().to_owned()),
+    );
+    lines.extend(
+        problem.hints.iter().map(|hint| format!("{} {hint}", paint("hint:", Style::new().cyan().bold()))),
+    );
+    lines.join("\n")
+}
+
+pub fn warning(message: &str) -> String {
+    format!("{} {message}", paint("warning:", Style::new().yellow().bold()))
+}
+
+/// A line of a log, without what would move the cursor or change colours.
+pub fn plain(line: &str) -> String {
+    let last = line.rsplit('\r').find(|part| !part.is_empty()).unwrap_or_default();
+    console::strip_ansi_codes(last).replace(|c: char| c.is_control() && c != '\t', "")
+}
+
+/// The value of `status` in JSON.
+pub fn status(outcome: &Outcome) -> &'static str {
+    match outcome.status {
+        Status::Built(_) => "built",
+        Status::Reused(_) => "reused",
+        Status::Failed(_) => "failed",
+        _ => "skipped",
+    }
+}
+
+pub fn outcome(outcome: &Outcome) -> String {
+    let (word, style) = match outcome.status {
+        Status::Built(_) => ("built", Style::new().green().bold()),
+        Status::Failed(_) => ("failed", Style::new().red().bold()),
+        Status::Missing if outcome.key.is_some() => ("to build", Style::new().yellow()),
+        Status::Missing => ("may build", Style::new().yellow()),
+        _ => (status(outcome), Style::new().dim()),
+    };
+    let mut details: Vec<String> = Vec::new();
+    let mut time = String::new();
+    if matches!(outcome.status, Status::Built(_) | Status::Failed(_) | Status::Missing) {
+        details.extend(outcome.reason.clone().into_iter().chain(steps(outcome.steps)));
+    }
+    if matches!(outcome.status, Status::Built(_) | Status::Failed(_)) {
+        time = format!("{:5.1} s  ", outcome.time.as_secs_f64());
+    }
+    let line = format!("{:>9}  {:<12} {time}{}", paint(word, style), outcome.stage.name, details.join("; "));
+    line.trim_end().to_owned()
+}
+
+pub fn steps(counts: StepCounts) -> Option<String> {
+    let StepCounts { run, reused } = counts;
+    (run + reused > 0).then(|| format!("{run} step{} run, {reused} reused", if run == 1 { "" } else { "s" }))
+}
