@@ -9,7 +9,7 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use engine_store::{Selection, Stamp, Store};
+use engine_store::{Scratch, Selection, Stamp, Store};
 use rayon::prelude::*;
 
 use super::bytecode::{self, Interpreter};
@@ -25,6 +25,8 @@ pub(super) struct Closure<'a> {
     pub host: &'a Host,
     /// The variables that the result is remembered under; no other may steer it.
     variables: &'a [&'a str],
+    /// Where tools run when they are asked, in case one leaves a file behind.
+    scratch: Scratch,
     found: Mutex<Found>,
 }
 
@@ -61,7 +63,7 @@ impl Entry {
 }
 
 impl<'a> Closure<'a> {
-    pub fn new(store: &'a Store, host: &'a Host, variables: &'a [&'a str]) -> Self {
+    pub fn new(store: &'a Store, host: &'a Host, variables: &'a [&'a str]) -> Result<Self> {
         let found = Found {
             started: SystemTime::now(),
             taken: HashMap::new(),
@@ -73,7 +75,7 @@ impl<'a> Closure<'a> {
             interpreters: BTreeSet::new(),
             used_shim: false,
         };
-        Self { store, host, variables, found: Mutex::new(found) }
+        Ok(Self { store, host, variables, scratch: store.scratch()?, found: Mutex::new(found) })
     }
 
     pub fn found(&self) -> MutexGuard<'_, Found> {
@@ -219,7 +221,7 @@ impl<'a> Closure<'a> {
     /// A command that sees nothing of the caller but what the result is remembered under.
     pub fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
-        command.env_clear().env("LC_ALL", "C").current_dir("/").stdin(Stdio::null());
+        command.env_clear().env("LC_ALL", "C").current_dir(self.scratch.path()).stdin(Stdio::null());
         let variables = ["LD_LIBRARY_PATH", "HOME"].map(|name| (name, self.folders_in(name)));
         for (name, folders) in variables.into_iter().chain([("PATH", self.host.search_path())]) {
             if let Some(value) = std::env::join_paths(folders).ok().filter(|value| !value.is_empty()) {

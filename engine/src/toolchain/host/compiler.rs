@@ -156,7 +156,10 @@ impl Compiler<'_> {
             else {
                 continue;
             };
-            program::add_if_there(self.closure, command);
+            // Clang runs itself, and need not be asked twice.
+            if Path::new(command).canonicalize().ok() != self.path.canonicalize().ok() {
+                program::add_if_there(self.closure, command);
+            }
             // The names of temporary files differ on each run, and there are no such files.
             let outputs: Vec<_> =
                 words.windows(2).filter(|pair| pair[0] == "-o").map(|pair| &pair[1]).collect();

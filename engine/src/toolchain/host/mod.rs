@@ -139,7 +139,7 @@ fn remembered(
         }
     }
     for _ in 0..ATTEMPTS {
-        let closure = Closure::new(store, host, variables);
+        let closure = Closure::new(store, host, variables)?;
         let programs = discover(&closure)?;
         let programs: Vec<_> =
             programs.into_iter().map(|(name, path)| Ok((name, text_of(&path)?))).collect::<Result<_>>()?;

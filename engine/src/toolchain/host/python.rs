@@ -44,9 +44,6 @@ pub(super) fn is_named(name: &str) -> bool {
 }
 
 pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
-    if !closure.is_new("python", path) {
-        return Ok(());
-    }
     if path.canonicalize().is_ok_and(|real| name_of(&real).starts_with("python2")) {
         return Err(problem!("`{}` is Python 2, which host_tools does not support", path.display())
             .hint("ask for `python3`, of version 3.6 or later")

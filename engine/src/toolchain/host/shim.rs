@@ -26,7 +26,7 @@ const VERSION_FILES: [&str; 10] = [
 ];
 
 /// How the names of variables that choose a version begin.
-const VARIABLES: [&str; 7] = ["PYENV_", "RBENV_", "NODENV_", "PLENV_", "ASDF_", "MISE_", "RUSTUP_"];
+const VARIABLES: [&str; 8] = ["PWD", "PYENV_", "RBENV_", "NODENV_", "PLENV_", "ASDF_", "MISE_", "RUSTUP_"];
 
 /// All that a shim reads, apart from files.
 pub(super) fn context(host: &Host) -> Digest {
@@ -39,13 +39,15 @@ pub(super) fn context(host: &Host) -> Digest {
 /// What `path` runs from the caller's folder, if it is a shim.
 pub(super) fn target(closure: &Closure, path: &Path) -> Result<Option<PathBuf>> {
     let name = name_of(path);
+    let mut root = folder_of(folder_of(path)).to_owned();
     let mut question = match manager(path) {
         Some(manager) => {
             let mut command = closure.host.command(&manager);
             command.args(["which", &name]);
-            // The shim sets this for its manager, which the caller's shell may not.
-            if name_of(&manager) == "pyenv" {
-                command.env("PYENV_ROOT", folder_of(folder_of(path)));
+            // The shim tells its manager where the versions are, which the caller's shell may not.
+            if let Some((variable, folder)) = exported_root(path) {
+                command.env(variable, &folder);
+                root = folder;
             }
             command
         }
@@ -56,7 +58,7 @@ pub(super) fn target(closure: &Closure, path: &Path) -> Result<Option<PathBuf>> 
         }
         None => return Ok(None),
     };
-    watch_choice(closure, folder_of(folder_of(path)), &name);
+    watch_choice(closure, &root, &name);
     Ok(Some(ask(&mut question)?.trim_end_matches('\n').into()))
 }
 
@@ -81,11 +83,21 @@ fn manager(path: &Path) -> Option<PathBuf> {
     })
 }
 
+/// From a line such as `export PYENV_ROOT="/home/me/.pyenv"`.
+fn exported_root(shim: &Path) -> Option<(String, PathBuf)> {
+    script::text(shim)?.lines().filter_map(|line| line.strip_prefix("export ")).find_map(|line| {
+        let word = script::words(line).into_iter().next()?;
+        let (name, value) = word.split_once('=')?;
+        (name.ends_with("_ROOT") && value.starts_with('/')).then(|| (name.to_owned(), value.into()))
+    })
+}
+
 fn watch_choice(closure: &Closure, root: &Path, name: &str) {
     closure.found().used_shim = true;
     let variable = |name| closure.host.variable(name).map(|value| closure.host.folder.join(value));
     let home = variable("HOME").unwrap_or_else(|| "/".into());
-    let starts = [Some(closure.host.folder.clone()), variable("PYENV_DIR"), Some(home.clone())];
+    let starts =
+        [Some(closure.host.folder.clone()), variable("PWD"), variable("PYENV_DIR"), Some(home.clone())];
     for folder in starts.iter().flatten().flat_map(|start| start.ancestors()) {
         for file in VERSION_FILES {
             closure.watch(&folder.join(file));
