@@ -2,4 +2,12 @@
 
 #![cfg(test)]
 
+mod commands;
+mod definitions;
+mod fetching;
+mod five_stages;
+mod host_tools;
+mod reuse;
+mod sandbox;
+mod sources;
 mod support;

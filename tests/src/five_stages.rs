@@ -1,0 +1,37 @@
+//! `examples/five-stages`, from its real downloads to a wheel that pip installs.
+
+use crate::support::{NOTHING, Project, Report};
+
+/// The one wheel's name and bytes.
+fn wheel(report: &Report) -> (String, Vec<u8>) {
+    let [name] = report.names().try_into().unwrap();
+    let bytes = std::fs::read(report.path().join(&name)).unwrap();
+    (name, bytes)
+}
+
+/// One test, since each part needs the first build.
+#[test]
+fn the_example_builds_runs_and_is_rebuilt_only_where_it_changed() {
+    let project = Project::example("five-stages");
+    let first = project.realize(&[]);
+    assert_eq!(first.built(), ["bindings", "blosc", "blosc-sdist", "kernels", "openblas", "pyyaml", "wheel"]);
+    let original = wheel(&first);
+    assert!(original.0.starts_with("five_stages-1.0.0-") && original.0.contains("linux"), "{}", original.0);
+
+    project.sh("python3 -m venv ../venv; ../venv/bin/pip install --quiet result/*.whl");
+    let printed = project.sh("../venv/bin/python check.py");
+    assert_eq!(printed.matches("matches NumPy").count(), 2, "{printed}");
+
+    assert_eq!(project.realize(&["--offline"]).built(), NOTHING);
+
+    let elsewhere = project.elsewhere("another földer");
+    let again = elsewhere.realize(&[]);
+    assert_eq!(again.field("digest"), first.field("digest"));
+    assert!(wheel(&again) == original, "the two wheels differ");
+
+    project.write("ops/matmul.yaml", &project.read("ops/matmul.yaml").replace("The matrix", "An edited"));
+    assert_eq!(project.realize(&[]).built(), ["bindings", "wheel"]);
+    project.sh("../venv/bin/pip install --quiet --force-reinstall --no-deps result/*.whl");
+    let doc = project.sh("../venv/bin/python -c 'from five_stages import ops; print(ops.matmul.__doc__)'");
+    assert_eq!(doc, "An edited product of a and b.");
+}
