@@ -1,0 +1,46 @@
+"""Lays the figures out as one Markdown table, and judges each target."""
+
+from dataclasses import dataclass, field
+
+from .measure import Figures
+from .workloads import Scenario
+
+
+@dataclass
+class Row:
+    scenario: Scenario
+    figures: dict[str, Figures] = field(default_factory=dict)
+    """By the peer's name."""
+    failed: set[str] = field(default_factory=set)
+
+    def ratio(self, peer: str) -> float | None:
+        """How many times as fast as the peer engine is."""
+        ours, theirs = self.figures.get("engine"), self.figures.get(peer)
+        return theirs.seconds / ours.seconds if ours and theirs else None
+
+    def cell(self, peer: str) -> str:
+        figures = self.figures.get(peer)
+        if figures is None:
+            return "failed" if peer in self.failed else "–"
+        time = f"{figures.seconds:.2f} s" if figures.seconds >= 1 else f"{figures.seconds * 1000:.1f} ms"
+        ratio = None if peer == "engine" else self.ratio(peer)
+        return f"{time}, {figures.megabytes:.0f} MB" + (f" (**{ratio:.2f}×**)" if ratio else "")
+
+    def targets(self) -> str:
+        judged: list[tuple[str, bool | None]] = []
+        for peer, least in self.scenario.faster_than.items():
+            ratio = self.ratio(peer)
+            judged.append((f"{least:g}× {peer}", None if ratio is None else ratio >= least))
+        if most := self.scenario.within_megabytes:
+            ours = self.figures.get("engine")
+            judged.append((f"within {most} MB", None if ours is None else ours.megabytes <= most))
+        verdicts = {True: "met", False: "**missed**", None: "not measured"}
+        return "; ".join(f"{target}: {verdicts[is_met]}" for target, is_met in judged)
+
+
+def table(rows: list[Row], peers: list[str]) -> str:
+    lines = [["workload", *peers, "target"]]
+    lines += [[row.scenario.label, *map(row.cell, peers), row.targets()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -1,0 +1,134 @@
+"""The work that is timed, its right answers, and the targets that engine must meet.
+
+To add some, subclass `Workload` and list it in `workloads`.
+"""
+
+import hashlib
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .graph import Graph, Stage
+from .peers import Peer
+
+
+class WrongResult(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """One row of the table."""
+
+    label: str
+    rounds: int
+    before: Callable[[Peer], None] = lambda peer: None
+    """Done before each round, and not timed."""
+    faster_than: dict[str, float] = field(default_factory=dict)
+    """Target: by the peer's name, how many times as fast engine must be."""
+    within_megabytes: int | None = None
+    """Target: engine's peak memory."""
+
+
+class Workload(ABC):
+    name: str
+    scenarios: list[Scenario]
+    peers: tuple[str, ...]
+    """The names of the peers that can do this work."""
+
+    @abstractmethod
+    def prepare(self, peer: Peer) -> None:
+        """Fills the peer's empty project."""
+
+    @abstractmethod
+    def check(self, peer: Peer, printed: str) -> None:
+        """Raises `WrongResult` unless the build that printed this gave the right answer."""
+
+
+class GraphWorkload(Workload):
+    peers = ("engine", "ninja", "nix", "nix-flake", "bazel")
+    graph: Graph
+
+    @abstractmethod
+    def answers(self) -> list[str]:
+        """The text of each goal."""
+
+    def prepare(self, peer: Peer) -> None:
+        for path, text in self.graph.files.items():
+            peer.write(path, text)
+        peer.define(self.graph)
+
+    def check(self, peer: Peer, printed: str) -> None:
+        goals = self.graph.goals
+        for goal, file, answer in zip(goals, peer.outputs(goals, printed), self.answers(), strict=True):
+            found = file.read_text().strip()
+            if found != answer:
+                raise WrongResult(f"{goal} holds {found!r} and not {answer!r}")
+
+
+class Chain(GraphWorkload):
+    """Five stages in a row, each of which adds to what the last wrote."""
+
+    name = "chain"
+
+    def __init__(self) -> None:
+        extend = "read text < {input}; echo $text.%d > {output}"
+        stages = [Stage("s0", extend % 0, source="seed.txt")]
+        stages += [Stage(f"s{n}", extend % n, after=f"s{n - 1}") for n in range(1, 5)]
+        self.graph = Graph(stages, ["s4"], {"seed.txt": "seed\n"})
+        self.scenarios = [Scenario("five stages, no-op", 30, faster_than={"nix": 2})]
+
+    def answers(self) -> list[str]:
+        return ["seed.0.1.2.3.4"]
+
+
+class Many(GraphWorkload):
+    """Independent stages that do next to nothing, so the cost of a stage is all that counts."""
+
+    name = "many"
+
+    def __init__(self, count: int) -> None:
+        stages = [Stage(f"s{n}", f"echo {n} > {{output}}") for n in range(count)]
+        self.graph = Graph(stages, [stage.name for stage in stages])
+        self.scenarios = [
+            Scenario(
+                f"{count} tiny stages, first build", 3, lambda peer: peer.forget(), faster_than={"nix": 5}
+            ),
+            Scenario(f"{count} tiny stages, no-op", 15),
+        ]
+
+    def answers(self) -> list[str]:
+        return [str(n) for n in range(len(self.graph.goals))]
+
+
+class Tree(GraphWorkload):
+    """One stage that hashes a large source: files of 1 KiB, 100 to a folder."""
+
+    name = "tree"
+
+    def __init__(self, count: int) -> None:
+        self.random = random.Random(0)
+        files = {f"src/{n // 100:05}/{n % 100:02}.c": self.text() for n in range(count)}
+        command = "(cd {input} && find -L . -type f | LC_ALL=C sort | xargs cat) | md5sum > {output}"
+        self.graph = Graph([Stage("sum", command, source="src")], ["sum"], files)
+        self.scenarios = [
+            Scenario(f"{count:,} files, no-op", 5, faster_than={"nix": 5}, within_megabytes=100),
+            Scenario(f"{count:,} files, one edit", 3, self.edit),
+        ]
+
+    def text(self) -> str:
+        return self.random.randbytes(512).hex()
+
+    def edit(self, peer: Peer) -> None:
+        path = self.random.choice(list(self.graph.files))
+        self.graph.files[path] = self.text()
+        peer.write(path, self.graph.files[path])
+        peer.note_edit()
+
+    def answers(self) -> list[str]:
+        return [hashlib.md5("".join(self.graph.files.values()).encode()).hexdigest() + "  -"]
+
+
+def workloads(stages: int, files: int) -> list[Workload]:
+    return [Chain(), Many(stages), Tree(files)]
