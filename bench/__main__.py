@@ -69,7 +69,7 @@ def main() -> int:
         action="extend",
         type=lambda text: text.split(","),
         default=[],
-        help=f"workloads ({', '.join(workload_names)}) and peers ({', '.join(peer_names)}); engine always runs",
+        help=f"workloads ({', '.join(workload_names)}) and peers ({', '.join(peer_names)})",
     )
     parser.add_argument("--stages", type=count, default=300, help="the size of `many` (default: 300)")
     parser.add_argument("--files", type=count, default=50_000, help="the size of `tree` (default: 50000)")

@@ -265,9 +265,8 @@ class Bazel(Peer):
             if stage.source and graph.is_folder(stage.source):
                 given, sources = stage.source, f'glob(["{stage.source}/**"])'
             script = json.dumps(stage.command.replace("$", "$$").format(input=given, output="$@"))
-            lines.append(
-                f'genrule(name = "{stage.name}", srcs = {sources}, outs = ["{stage.name}.out"], cmd = {script})'
-            )
+            outs = f'["{stage.name}.out"]'
+            lines.append(f'genrule(name = "{stage.name}", srcs = {sources}, outs = {outs}, cmd = {script})')
         self.write("BUILD", "\n".join(lines) + "\n")
 
     def configure(self) -> None:

@@ -19,6 +19,8 @@ pub(crate) fn explain(context: &Context, error: starlark::Error) -> anyhow::Erro
 
     let mut problem = match error.into_kind() {
         ErrorKind::Native(cause) if cause.is::<StageFailed>() => return cause,
+        // A failed stage cancels the run, and Starlark then reports that in place of the cause.
+        _ if context.session.is_cancelled() => return StageFailed.into(),
         _ if context.is_overdue() => {
             Problem::new(format!("the definition ran out of time after {} s", TIME_LIMIT.as_secs()))
                 .hint("look for a loop that never ends, and move heavy work into a stage")

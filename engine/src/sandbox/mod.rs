@@ -12,7 +12,6 @@ use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
-use nix::unistd::Pid;
 
 use crate::cancel::Cancelled;
 use crate::{Cancel, Problem, problem};
@@ -47,7 +46,6 @@ pub(crate) enum Exit {
 /// A sandbox that is set up, and whose first process waits to start the script. When that process
 /// ends, the kernel kills all others. It ends when this is dropped, and when the starting thread does.
 pub(crate) struct Started {
-    pub init: Pid,
     handle: OwnedFd,
     control: UnixStream,
     output: PipeReader,
@@ -58,10 +56,10 @@ impl Sandbox {
         let plan = setup::plan(self)?;
         let (output, writer) = std::io::pipe().context("cannot create a pipe")?;
         let (control, theirs) = UnixStream::pair().context("cannot create a socket")?;
-        let (init, handle) = init::spawn(&plan, writer.as_fd(), theirs.as_fd())
+        let (_, handle) = init::spawn(&plan, writer.as_fd(), theirs.as_fd())
             .map_err(|error| denied("create namespaces", error))?;
         drop((writer, theirs));
-        let started = Started { init, handle, control, output };
+        let started = Started { handle, control, output };
         let mut report = [0; 8];
         (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
         match init::failure(report) {

@@ -51,6 +51,7 @@ pub(crate) struct Toolchain {
     pub search_paths: BTreeMap<String, Vec<String>>,
 }
 
+#[cfg(test)]
 impl Toolchain {
     /// Only files, with nothing set.
     pub fn of(root: Digest) -> Self {
