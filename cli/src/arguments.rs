@@ -23,8 +23,8 @@ pub struct Common {
     /// Set an option of the definition
     #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment)]
     pub set: Vec<(String, String)>,
-    /// How many jobs may run at once [default: the number of CPUs]
-    #[arg(short, long, global = true, env = "ENGINE_JOBS", value_name = "N")]
+    /// How many jobs may run at once [default: $ENGINE_JOBS, else the number of CPUs]
+    #[arg(short, long, global = true, value_name = "N", value_parser = job_count)]
     pub jobs: Option<NonZero<u16>>,
     /// Fail rather than use the network
     #[arg(long, global = true)]
@@ -37,7 +37,7 @@ pub struct Common {
 #[derive(Subcommand)]
 pub enum Command {
     /// Build what is missing, and print each output's path
-    #[command(visible_alias = "realise")]
+    #[command(visible_alias = "realise", alias = "build")]
     Realize(Realize),
     /// Show a definition's stages and options
     List {
@@ -80,4 +80,8 @@ pub struct Realize {
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
     Ok((name.to_owned(), value.to_owned()))
+}
+
+pub fn job_count(text: &str) -> Result<NonZero<u16>, &'static str> {
+    text.trim().parse().map_err(|_| "write a number from 1 to 65535")
 }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
-    pub jobs: Option<NonZero<u16>>,
+    jobs: Option<NonZero<u16>>,
     store: Option<PathBuf>,
 }
 
@@ -22,19 +22,30 @@ impl Config {
         let parsed = toml::from_str::<Self>(&text::read(&path)?);
         let mut config = parsed
             .map_err(|error| problem!("{} is not valid: {}", path.display(), error.to_string().trim_end()))?;
-        config.store = config.store.map(|store| match (store.strip_prefix("~"), host.variable("HOME")) {
-            (Ok(rest), Some(home)) => Path::new(home).join(rest),
-            _ => path.parent().unwrap_or(&path).join(&store),
-        });
+        config.store = config.store.map(|store| absolute(host, path.parent().unwrap_or(&path), &store));
         Ok(config)
     }
 
+    pub fn jobs(&self, host: &Host) -> Result<Option<NonZero<u16>>> {
+        let Some(text) = host.variable("ENGINE_JOBS") else { return Ok(self.jobs) };
+        let jobs = crate::arguments::job_count(&text.to_string_lossy());
+        Ok(Some(jobs.map_err(|remedy| problem!("ENGINE_JOBS is {text:?}").hint(remedy))?))
+    }
+
     pub fn store(&self, host: &Host) -> Result<PathBuf> {
-        let named =
-            host.variable("ENGINE_STORE").map(|path| host.folder().join(path)).or_else(|| self.store.clone());
+        let named = host.variable("ENGINE_STORE").map(|path| absolute(host, host.folder(), path.as_ref()));
+        let named = named.or_else(|| self.store.clone());
         let store = named.or_else(|| Some(user_folder(host, "XDG_CACHE_HOME", ".cache")?.join("engine")));
         Ok(store
             .ok_or_else(|| problem!("there is no folder for the store").hint("set ENGINE_STORE or HOME"))?)
+    }
+}
+
+/// A shell leaves `~` as it is inside quotes, and so do CI settings.
+fn absolute(host: &Host, base: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), host.variable("HOME")) {
+        (Ok(rest), Some(home)) => Path::new(home).join(rest),
+        _ => base.join(path),
     }
 }
 

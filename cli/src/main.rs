@@ -32,7 +32,10 @@ fn main() -> ExitCode {
     let work = || {
         let outcome = commands::run(&arguments);
         ExitCode::from(match outcome {
-            _ if interrupt::happened() => interrupt::STATUS,
+            _ if interrupt::happened() => {
+                report::to_stderr("interrupted");
+                interrupt::STATUS
+            }
             Ok(()) => 0,
             Err(error) if error.is::<Misused>() => 2,
             Err(error) if error.is::<StageFailed>() => 1,

@@ -33,7 +33,19 @@ pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
 }
 
 /// Copies an output into `destination`. Files of the same name are replaced, and all others stay.
-pub fn copy(output: &Path, destination: &Path) -> Result<()> {
+pub fn export(session: &Session, output: &Path, destination: &Path) -> Result<()> {
+    let real = destination.ancestors().find_map(|folder| folder.canonicalize().ok());
+    if real.is_some_and(|real| real.starts_with(session.store_folder())) {
+        bail!(
+            problem!("{} leads into the store, which `--out` must not write to", destination.display())
+                .hint("name a folder of your own, such as `dist`")
+                .misuse()
+        );
+    }
+    copy(output, destination)
+}
+
+fn copy(output: &Path, destination: &Path) -> Result<()> {
     fs::create_dir_all(destination)
         .with_context(|| format!("cannot create the folder {}", destination.display()))?;
     for entry in fs::read_dir(output)? {

@@ -63,6 +63,11 @@ impl Definition {
         }
         let variables = self.targets.iter().map(|(variable, _)| variable);
         let problem = match self.others.iter().find(|(variable, _)| variable == name) {
+            Some((_, "tree")) => problem!(
+                "`{name}` in {} is a source or a part of a tree, not a stage",
+                self.file
+            )
+            .hint("to get it as an output, copy it: derivation(name, src = tree, script = \"cp -a . $out\")"),
             Some((_, kind)) => problem!(
                 "`{name}` in {} is of type {kind}, not a stage or a list or dict of stages",
                 self.file

@@ -40,7 +40,9 @@ impl Context<'_> {
             if path.metadata()?.len() > MAX_FILE_SIZE {
                 bail!(problem!("{name} is larger than the 16 MiB that a definition may have"));
             }
-            let origin = Origin { file: name.as_str().into(), path: Arc::new(path.clone()), line: 0 };
+            let file: Arc<str> = name.as_str().into();
+            let root = self.files.borrow().values().next().map_or(file.clone(), |first| first.root.clone());
+            let origin = Origin { file, path: Arc::new(path.clone()), line: 0, root };
             self.files.borrow_mut().insert(name.clone(), origin);
             self.evaluate(&name, text::read(&path)?, path.parent(), STD.len())
         })

@@ -14,6 +14,9 @@ use starlark::values::{
     Heap, NoSerialize, ProvidesStaticType, StarlarkValue, Value, ValueLike, starlark_value,
 };
 
+/// How a tree starts when it is made into text.
+pub(crate) const TREE_MARK: &str = "<tree: ";
+
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 pub(crate) struct TreeValue(#[allocative(skip)] pub Tree);
 starlark_simple_value!(TreeValue);
@@ -30,7 +33,7 @@ impl<'v> StarlarkValue<'v> for TreeValue {
 
 impl fmt::Display for TreeValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "<{}>", self.0.describe())
+        write!(f, "{TREE_MARK}{}>", self.0.describe().replace('`', ""))
     }
 }
 

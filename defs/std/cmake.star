@@ -51,7 +51,7 @@ def cmake(
     if not install:
         settings["CMAKE_BUILD_RPATH_USE_ORIGIN"] = True
     settings.update(defines)
-    names = ["out"] + list(derivation_args.get("inputs", {}))
+    names = ["out"] + list(derivation_args.get("inputs") or {})
     script = _BUILD.format(
         directory = shell_quote("/build/" + directory),
         defines = " ".join([shell_expand("-D%s=%s" % (key, _text(key, settings[key])), names) for key in settings]),

@@ -113,6 +113,14 @@ impl Stage {
         }
     }
 
+    /// How a command line names this stage, from the current folder.
+    pub fn address(&self) -> String {
+        match &*self.origin.root {
+            file if file.trim_start_matches("../") == "engine.star" => self.name.clone(),
+            file => crate::text::quote(&format!("{file}:{}", self.name)),
+        }
+    }
+
     /// What the definition says, for people to read.
     pub fn arguments(&self) -> serde_json::Value {
         let tools = |tools: &[Tool]| tools.iter().map(Tool::describe).collect::<Vec<_>>();
@@ -284,7 +292,7 @@ impl Script {
 pub(crate) fn check_name(name: &str) -> Result<()> {
     let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c));
     if !is_plain || matches!(name, "" | "." | "..") || name.len() > 200 {
-        bail!(problem!("{name:?} is not a valid name").hint("use 1 to 200 letters, digits and `._+-`"));
+        bail!(problem!("{name:?} is not a valid name").hint("use 1 to 200 ASCII letters, digits and `._+-`"));
     }
     Ok(())
 }

@@ -12,6 +12,10 @@ use crate::sandbox::layout::{BUILD, INPUTS, STAGES};
 const ENOUGH: usize = 100;
 
 pub(crate) fn summary(store: &Store, before: &Ingredients, now: &Ingredients) -> Option<String> {
+    let toolchains = |all: &Ingredients| all.0.keys().filter(|(kind, _)| *kind == Kind::Toolchain).count();
+    if toolchains(before) != toolchains(now) {
+        return Some("tools changed".to_owned());
+    }
     let mut changes = Vec::new();
     for entry @ (kind, name) in before.0.keys().chain(now.0.keys()).collect::<BTreeSet<_>>() {
         let (old, new) = (before.0.get(entry), now.0.get(entry));

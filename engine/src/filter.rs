@@ -106,9 +106,11 @@ impl Pass<'_> {
     pub fn finish(&self, place: &str) -> Result<(), Problem> {
         match &self.filter.include {
             Some(include) if !self.matched.load(Ordering::Relaxed) => {
-                Err(problem!("`include = {:?}` matches nothing in {place}", include.written).hint(
-                    "patterns are relative to `path`; `*` stays in one folder, and `**/` crosses folders",
-                ))
+                Err(problem!("`include = {:?}` matches nothing in {place}", include.written)
+                    .hint(
+                        "patterns are relative to `path`; `*` stays in one folder, and `**/` crosses folders",
+                    )
+                    .hint("a source leaves out the files that git ignores"))
             }
             _ => Ok(()),
         }

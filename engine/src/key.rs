@@ -99,6 +99,9 @@ mod tests {
         let bytes =
             fields.map(|field| [&(field.len() as u64).to_le_bytes(), field.as_bytes()].concat()).concat();
         assert_eq!(ingredients.key().0, Digest::of(&bytes));
-        assert_eq!(ingredients.key().to_string(), "2571d9a924d8dc044cc6cc4b812fc1799914be7ecd291558bd11a9749861322e");
+        assert_eq!(
+            ingredients.key().to_string(),
+            "2571d9a924d8dc044cc6cc4b812fc1799914be7ecd291558bd11a9749861322e"
+        );
     }
 }

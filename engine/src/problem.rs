@@ -11,6 +11,8 @@ pub struct Origin {
     /// The file's absolute path.
     pub path: Arc<std::path::PathBuf>,
     pub line: usize,
+    /// The file that the command line named, which is this one or loads it.
+    pub root: Arc<str>,
 }
 
 impl fmt::Display for Origin {

@@ -46,7 +46,12 @@ impl<'a> Task<'a> {
         let run = Run::new(self.session, self.stage, &self.request);
         let status = match self.least_work(&run) {
             Ok(status) => status,
-            Err(_) if self.session.cancel.is_set() => Status::Skipped,
+            Err(_) if self.session.cancel.is_set() => {
+                if !run.log.bytes().is_empty() {
+                    results::note_failure(&self.session.store, self.stage, &run.log.bytes());
+                }
+                Status::Skipped
+            }
             Err(error) => {
                 results::note_failure(&self.session.store, self.stage, &run.log.bytes());
                 Status::Failed(Problem::of(&error).at(&self.stage.origin).into())

@@ -76,6 +76,10 @@ impl Session {
         &self.host
     }
 
+    pub fn store_folder(&self) -> &std::path::Path {
+        self.store.root()
+    }
+
     pub fn is_cancelled(&self) -> bool {
         self.cancel.is_set()
     }

@@ -119,7 +119,10 @@ mod tests {
             &[2; 32],
         ];
         assert_eq!(bytes, expected.concat());
-        assert_eq!(Digest::of(&bytes).to_string(), "10304c4c5a6bc0bdf4e78346d94264884dce629e93df502b5792ab6f671fb900");
+        assert_eq!(
+            Digest::of(&bytes).to_string(),
+            "10304c4c5a6bc0bdf4e78346d94264884dce629e93df502b5792ab6f671fb900"
+        );
         assert_eq!(decode(&bytes).unwrap().into_values().collect::<Vec<_>>(), [plain, program, link, folder]);
     }
 

@@ -20,6 +20,7 @@ fn seen(project: &Project, arguments: &[&str]) -> String {
     let done = project.engine(arguments);
     format!("{}{}exit {}", done.stderr, done.stdout, done.status.unwrap())
         .replace(project.store.to_str().unwrap(), "STORE")
+        .replace(project.folder.to_str().unwrap(), "PROJECT")
 }
 
 fn masks() -> insta::Settings {
@@ -32,12 +33,48 @@ fn masks() -> insta::Settings {
 #[test]
 fn a_run_says_what_it_did_and_why() {
     let (project, _masks) = (pair(), masks().bind_to_scope());
-    insta::assert_snapshot!(seen(&project, &["realize", "-v"]), @"");
-    insta::assert_snapshot!(seen(&project, &["realize", "--dry-run", "--set", "word=ho"]), @"");
-    insta::assert_snapshot!(seen(&project, &["realize"]), @"");
-    insta::assert_snapshot!(seen(&project, &["list"]), @"");
-    insta::assert_snapshot!(seen(&project, &["log", "one"]), @"");
-    insta::assert_snapshot!(seen(&project, &["realize", "frist"]), @"");
+    insta::assert_snapshot!(seen(&project, &["realize", "-v"]), @r#"
+     building  one
+    one> saying
+        built  one TIME
+     building  two
+        built  two TIME
+    STORE/outputs/HASH
+    exit 0
+    "#);
+    insta::assert_snapshot!(seen(&project, &["realize", "--dry-run", "--set", "word=ho"]), @r#"
+     to build  one          $WORD changed
+    may build  two
+    exit 0
+    "#);
+    insta::assert_snapshot!(seen(&project, &["realize"]), @r#"
+       reused  one
+       reused  two
+    STORE/outputs/HASH
+    exit 0
+    "#);
+    insta::assert_snapshot!(seen(&project, &["list"]), @r#"
+    Stages:
+      one  derivation  engine.star:2
+      two  derivation  engine.star:3
+    Variables:
+      first    one
+      default  two
+      both     one, two
+    Options:
+      word=hi  $WORD  What to say
+    exit 0
+    "#);
+    insta::assert_snapshot!(seen(&project, &["log", "one"]), @r#"
+    saying
+    exit 0
+    "#);
+    insta::assert_snapshot!(seen(&project, &["realize", "frist"]), @r#"
+    error: PROJECT/engine.star has no stage `frist`
+    hint: did you mean `first`?
+    hint: `engine list` shows the stages
+    exit 2
+    "#);
 }
 
 #[test]
@@ -45,7 +82,17 @@ fn a_failure_shows_its_log_its_line_and_a_hint() {
     let project =
         Project::defined("\n\ndefault = derivation(name = \"kernels\", script = \"echo start\\nnvcc k.cu\")");
     let _masks = masks().bind_to_scope();
-    insta::assert_snapshot!(seen(&project, &["realize"]), @"");
+    insta::assert_snapshot!(seen(&project, &["realize"]), @r#"
+     building  kernels
+       failed  kernels TIME
+    error: stage `kernels` failed with exit status 127
+      --> engine.star:2
+       | start
+       | /inputs/.script: line 2: nvcc: command not found
+    hint: `nvcc` is not among this stage's tools; add host_tools("nvcc") to `tools`
+    hint: `engine log kernels` shows the whole log
+    exit 1
+    "#);
     assert!(project.engine(&["log"]).expect(0).stdout.starts_with("start\n"));
 }
 
@@ -93,6 +140,28 @@ fn links_and_copies_replace_nothing_of_the_users() {
         "mineho\nho\nho\nho\nkept"
     );
     assert_eq!(project.sh("find dist ! -perm -u+w"), "");
+}
+
+#[test]
+fn a_copy_into_the_store_is_refused() {
+    let project = pair();
+    project.realize(&[]);
+    project.engine(&["realize", "--out", "result"]).expect(2).saying(&["leads into the store"]);
+    assert_eq!(project.read("result/d/f"), "hi\n");
+}
+
+#[test]
+fn the_hint_for_a_log_names_another_definition_file() {
+    let project = Project::new();
+    project.write("t.star", r#"default = derivation(name = "x", script = "echo why; false")"#);
+    project.engine(&["realize", "t.star"]).expect(1).saying(&["t.star:x"]);
+    assert_eq!(project.engine(&["log", "t.star:x"]).expect(0).stdout, "why\n");
+}
+
+#[test]
+fn a_tree_in_a_script_is_refused() {
+    let project = Project::defined(r#"default = derivation(name = "x", script = "cat %s" % source())"#);
+    project.refused(2, &["a tree is not a path", "inputs"]);
 }
 
 #[test]

@@ -8,7 +8,10 @@ use crate::project::Project;
 use crate::report;
 
 pub fn run(mut project: Project, def: &Option<String>) -> Result<()> {
-    let (definition, _) = project.open(def.as_deref())?;
+    let (definition, name) = project.open(def.as_deref())?;
+    if name != "default" {
+        definition.select(name)?;
+    }
     project.options.check_all_known()?;
     let stages = definition
         .stages

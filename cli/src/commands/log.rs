@@ -24,7 +24,7 @@ pub fn run(session: &Session, mut project: Project, def: &Option<String>) -> Res
     };
     let never_run = || {
         problem!("stage `{}` has not run with this store", stage.name)
-            .hint(format!("run `engine realize {}`", stage.name))
+            .hint(format!("run `engine realize {}`", stage.address()))
     };
     report::to_stdout(session.log(&stage).ok_or_else(never_run)?)
 }

@@ -40,7 +40,7 @@ fn open(arguments: &Arguments) -> Result<Session> {
         .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
     let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
     let settings = Settings {
-        jobs: common.jobs.or(config.jobs).map_or_else(cpus, |jobs| jobs.get().into()),
+        jobs: common.jobs.or(config.jobs(&host)?).map_or_else(cpus, |jobs| jobs.get().into()),
         keep_going: matches!(command, Command::Realize(flags) if flags.keep_going),
         offline: common.offline,
         build: !matches!(command, Command::Log { .. }),

@@ -16,7 +16,7 @@ pub fn run(session: Result<Session>, set: &[(String, String)], flags: &Realize) 
     let result = session.and_then(|session| {
         let result = realize(&session, set, flags, &mut outputs);
         outcomes = session.outcomes();
-        result
+        if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
     });
     if flags.json {
         report::to_stdout(format!("{}\n", summary(&outputs, &outcomes, result.as_ref().err())))?;
@@ -54,12 +54,12 @@ fn realize(
     }
     let is_single = targets.len() == 1;
     for (name, path) in outputs.iter().filter(|_| !interrupt::happened()) {
+        if let Some(folder) = &flags.out {
+            outputs::export(session, path, &if is_single { folder.clone() } else { folder.join(name) })?;
+        }
         if !flags.no_link {
             let link = if is_single { "result".to_owned() } else { format!("result-{name}") };
             outputs::link(session, &session.host().folder().join(link), path)?;
-        }
-        if let Some(folder) = &flags.out {
-            outputs::copy(path, &if is_single { folder.clone() } else { folder.join(name) })?;
         }
     }
     if failures(&session.outcomes()).next().is_some() { Err(StageFailed.into()) } else { Ok(()) }

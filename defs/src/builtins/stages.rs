@@ -19,7 +19,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{UnpackValue, Value};
 
 use crate::context::{Context, folder_of};
-use crate::values::{TreeValue, dict, given, list, string, tool, tree, wrong_type};
+use crate::values::{TREE_MARK, TreeValue, dict, given, list, string, tool, tree, wrong_type};
 
 const MAX_STAGES: usize = 100_000;
 
@@ -41,7 +41,7 @@ fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
     let Some(src) = given(src) else { return Ok(Vec::new()) };
     let folders = match DictRef::from_value(src) {
         Some(_) => dict("src", Some(src), |place, trees| list(place, Some(trees), tree))?,
-        None => vec![(String::new(), vec![tree("`src`", src)?])],
+        None => vec![(String::new(), list("src", Some(src), |_, value| tree("`src`", value))?)],
     };
     let mut all = Vec::new();
     for (folder, trees) in folders {
@@ -75,6 +75,13 @@ fn seconds(value: Value) -> Result<Duration> {
     }
 }
 
+fn memory(value: Value) -> Result<u64> {
+    match parse_size(&value.to_str())? {
+        ..1024 => bail!(problem!("`memory_per_job` is only {value} bytes").hint("add a unit, as in \"2G\"")),
+        bytes => Ok(bytes),
+    }
+}
+
 fn step_programs(steps: Option<Value>) -> Result<Option<Vec<String>>> {
     match steps.and_then(Value::unpack_bool) {
         Some(on) => Ok(on.then(Vec::new)),
@@ -103,6 +110,12 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         steps: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
+        if script.contains(TREE_MARK) {
+            bail!(
+                problem!("a tree was formatted into the script, but a tree is not a path")
+                    .hint("pass it as `inputs = {\"NAME\": tree}`, and write $NAME in the script")
+            );
+        }
         let script = Script {
             script: script.to_owned(),
             src: sources(src)?,
@@ -113,7 +126,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             network,
             output_hash: output_hash.into_option(),
             timeout: given(timeout).map(seconds).transpose()?,
-            memory_per_job: given(memory_per_job).map(|size| parse_size(&size.to_str())).transpose()?,
+            memory_per_job: given(memory_per_job).map(memory).transpose()?,
             steps: step_programs(steps)?,
         };
         define(eval, name, Action::Script(script))

@@ -1,5 +1,6 @@
 //! Turns the end of a failed stage's log into a cause and a hint.
 
+use nix::sys::signal::Signal;
 use regex_lite::Regex;
 
 use crate::sandbox::Exit;
@@ -47,8 +48,13 @@ const HINTS: &[(&str, &str)] = &[
         r"Read-only file system",
         "a stage writes only to /build, $$out, /tmp and $$HOME; a tree in `src` is writable",
     ),
+    (r"\b(?:OUT|Out): unbound variable$", "the output folder is `$$out`, in lower case"),
     (
-        r"(\w+): unbound variable$",
+        r"/engine/[\w.+-]+: Is a directory$",
+        "`$$out` is a folder; write to a file in it, such as `$$out/name`",
+    ),
+    (
+        r"\b([^O\W]\w*|O\w{3,}): unbound variable$",
         "the caller's variables are not visible; pass `$1` in `env`, for instance from an `option`",
     ),
     (r"\$'[^']*\\r'|\^M: bad interpreter", "a script has Windows line ends; save it with LF"),
@@ -57,7 +63,11 @@ const HINTS: &[(&str, &str)] = &[
 pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8]) -> Problem {
     let name = &stage.name;
     let mut problem = match exit {
-        Exit::Status(status) => problem!("stage `{name}` failed with exit status {status}"),
+        Exit::Status(status) => {
+            let signal =
+                Signal::try_from(status - 128).map_or(String::new(), |signal| format!(" ({signal})"));
+            problem!("stage `{name}` failed with exit status {status}{signal}")
+        }
         Exit::TimedOut(limit) => problem!("stage `{name}` timed out after {} s", limit.as_secs_f64())
             .hint("raise its `timeout`, or find what it waits for"),
     };
@@ -86,5 +96,8 @@ pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8]) -> Problem {
             .extend(lines[first..end].iter().map(shorten).chain((end < tail).then(|| "…".to_owned())));
     }
     problem.excerpt.extend(lines[tail..].iter().map(shorten));
-    problem.hint(format!("`engine log {name}` shows the whole log"))
+    if lines.is_empty() {
+        return problem.hint("it printed nothing; start the script with `set -x` to see each command");
+    }
+    problem.hint(format!("`engine log {}` shows the whole log", stage.address()))
 }
