@@ -11,3 +11,4 @@ mod reuse;
 mod sandbox;
 mod sources;
 mod support;
+mod wheels;

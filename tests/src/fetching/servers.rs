@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -55,10 +55,6 @@ impl Server {
     /// Sends what `reply` gives, and then stays silent with the connection open.
     pub fn stalling(reply: impl Fn(&Request) -> Vec<u8> + Send + 'static) -> Self {
         Self::start(reply, true)
-    }
-
-    pub fn of_folder(folder: PathBuf) -> Self {
-        Self::new(move |request| file(&folder, request))
     }
 
     fn start(reply: impl Fn(&Request) -> Vec<u8> + Send + 'static, stall: bool) -> Self {

@@ -76,6 +76,21 @@ pub(super) fn collect(folders: &[String], trees: &[PathBuf], cancel: &Cancel) ->
     Ok(files)
 }
 
+/// Installers move what lies in `STEM.data/KIND/`, and fail or disagree on anything else in a `.data` folder.
+pub(super) fn check_data(files: &Files, stem: &str) -> Result<()> {
+    const KINDS: [&str; 5] = ["scripts", "headers", "data", "purelib", "platlib"];
+    let data = format!("{stem}.data");
+    let is_misplaced = |name: &&String| match name.splitn(3, '/').collect::<Vec<_>>()[..] {
+        [top, kind, _] if top == data => !KINDS.contains(&kind),
+        [top, ..] => top.ends_with(".data"),
+        [] => false,
+    };
+    let Some(name) = files.keys().find(is_misplaced) else { return Ok(()) };
+    Err(problem!("`contents` holds {name}, which installers would not know where to put")
+        .hint(format!("a wheel's one .data folder is {data}, and holds the folders {}", KINDS.join(", ")))
+        .into())
+}
+
 fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
 }

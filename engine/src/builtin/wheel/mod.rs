@@ -79,6 +79,7 @@ impl Wheel {
 
     pub(crate) fn run(&self, job: &Job) -> Result<()> {
         let files = contents::collect(&self.folders, job.trees, job.cancel)?;
+        contents::check_data(&files, &self.project.stem)?;
         let binaries = native::find(&files, job.cancel)?;
         let tag = tag::choose(&binaries, self.has_python.then_some(job.script))?;
         let name = pack::write(&self.project, &files, &tag, job)?;
