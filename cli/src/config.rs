@@ -19,9 +19,16 @@ impl Config {
         let path =
             user_folder(host, "XDG_CONFIG_HOME", ".config").map(|folder| folder.join("engine/config.toml"));
         let Some(path) = path.filter(|path| path.exists()) else { return Ok(Self::default()) };
-        let parsed = toml::from_str::<Self>(&text::read(&path)?);
-        let mut config = parsed
-            .map_err(|error| problem!("{} is not valid: {}", path.display(), error.to_string().trim_end()))?;
+        let text = text::read(&path)?;
+        let mut config = toml::from_str::<Self>(&text).map_err(|error| {
+            let mut problem = problem!("{} is not valid: {}", path.display(), error.to_string().trim_end());
+            problem.hints.extend(error.span().and_then(|span| text::odd_space(&text, span.start)));
+            problem
+        })?;
+        if config.store.as_ref().is_some_and(|store| store.as_os_str().is_empty()) {
+            let problem = problem!("`store` is empty in {}", path.display());
+            return Err(problem.hint("name a folder, or remove the line").into());
+        }
         config.store = config.store.map(|store| absolute(host, path.parent().unwrap_or(&path), &store));
         Ok(config)
     }

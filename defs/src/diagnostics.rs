@@ -1,6 +1,6 @@
 //! Turns Starlark's errors into problems that name a line of the user's and a remedy.
 
-use engine_core::{Problem, StageFailed};
+use engine_core::{Problem, StageFailed, text};
 use starlark::ErrorKind;
 use starlark::codemap::FileSpan;
 use starlark::docs::{DocItem, DocMember};
@@ -26,6 +26,12 @@ pub(crate) fn explain(context: &Context, error: starlark::Error) -> anyhow::Erro
                 .hint("look for a loop that never ends, and move heavy work into a stage")
         }
         ErrorKind::Native(cause) => Problem::of(&cause),
+        ErrorKind::Parser(_) => {
+            let mut problem = Problem::new(message);
+            let odd_space = |at: &FileSpan| text::odd_space(at.file.source(), at.span.begin().get() as usize);
+            problem.hints.extend(spans.first().and_then(odd_space));
+            problem
+        }
         ErrorKind::Fail(_) => Problem::new(message.trim_start_matches("fail:").trim()),
         _ => with_suggestion(message, spans.first(), &functions),
     };

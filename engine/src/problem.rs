@@ -52,8 +52,10 @@ impl Problem {
     pub fn suggest<S: AsRef<str>>(self, name: &str, known: impl IntoIterator<Item = S>) -> Self {
         let distance =
             |other: &S| strsim::damerau_levenshtein(&name.to_lowercase(), &other.as_ref().to_lowercase());
-        let near =
-            known.into_iter().filter(|other| distance(other) <= (name.len() / 3).max(1)).min_by_key(distance);
+        let near = known
+            .into_iter()
+            .filter(|other| distance(other) <= (name.chars().count() / 3).max(1))
+            .min_by_key(distance);
         match near {
             Some(near) => self.hint(format!("did you mean `{}`?", near.as_ref())),
             None => self,

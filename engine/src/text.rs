@@ -12,7 +12,16 @@ pub fn decode(bytes: &[u8], name: &Path) -> Result<String> {
         let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
         problem!("{}:{line} is not UTF-8 text", name.display()).hint("save the file with the UTF-8 encoding")
     })?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    // A lone CR ends a line too, as in Python; otherwise a comment would swallow what follows it.
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A hint for a syntax error at `offset`, if its line holds a space that only looks like a plain one.
+pub fn odd_space(text: &str, offset: usize) -> Option<String> {
+    let number = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let is_odd = |c: &char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
+    let odd = text.lines().nth(number)?.chars().find(is_odd)?;
+    Some(format!("the line holds U+{:04X}, a special space as in pasted text; type a plain one", odd as u32))
 }
 
 pub fn read(path: &Path) -> Result<String> {

@@ -222,6 +222,10 @@ fn jobs_come_from_the_flag_the_variable_or_the_configuration() {
     assert_eq!(project.with_store("d").realize(&["--set", "memory=999T"]).text("j"), "1");
     project.write("../config/engine/config.toml", "job = 5");
     project.refused(2, &["config.toml", "line 1", "`jobs`"]);
+    project.write("../config/engine/config.toml", "jobs =\u{a0}5");
+    project.refused(2, &["config.toml", "U+00A0"]);
+    project.write("../config/engine/config.toml", "store = ''");
+    project.refused(2, &["config.toml", "`store` is empty"]);
 }
 
 #[test]

@@ -65,6 +65,10 @@ fn a_file_saved_on_windows_gives_the_same_key() {
     project.realize(&[]);
     project.write_bytes("engine.star", format!("\u{feff}{}", text.trim_end().replace('\n', "\r\n")));
     assert_eq!(project.realize(&[]).built(), NOTHING);
+    project.write_bytes("engine.star", format!("# note\n{text}").replace('\n', "\r"));
+    assert_eq!(project.realize(&[]).built(), NOTHING);
+    project.write_bytes("engine.star", "# ok\nx =\u{a0}1\n");
+    project.refused(2, &["engine.star:2", "U+00A0"]);
     project.write_bytes("engine.star", b"# ok\n# caf\xe9\n");
     project.refused(2, &["engine.star:2", "UTF-8"]);
 }

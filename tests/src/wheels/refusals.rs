@@ -10,6 +10,7 @@ fn a_bad_field_is_named_with_its_line() {
         ("dependancies = []", "did you mean `dependencies`"),
         ("description = 'open", "not valid TOML"),
         ("description = \"a\\nName: b\"", "must be one line"),
+        ("description =\u{a0}'a'", "U+00A0"),
         ("dependencies = 'numpy'", "must be a list"),
         ("dependencies = ['numpy=1']", "not a requirement"),
         ("requires-python = '3.9'", ">=3.9"),
@@ -32,7 +33,7 @@ fn a_bad_field_is_named_with_its_line() {
         ("dynamic = ['readme']", "only `version` and `dependencies`"),
     ] {
         project.write_bytes("pyproject.toml", format!("{HEAD}{line}\n"));
-        project.refused(2, &["pyproject.toml:4", "engine.star:1", words]);
+        project.refused(2, &["project/pyproject.toml:4", "engine.star:1", words]);
     }
     for line in ["readme = 'latin.md'", "license-files = ['latin.md']"] {
         project.write_bytes("pyproject.toml", format!("{HEAD}{line}\n"));

@@ -18,8 +18,11 @@ pub(super) struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse(path: &'a Path, text: &'a str) -> Result<Self> {
         let root = DeTable::parse(text).map_err(|error| {
-            let place = place(path, text, error.span().map_or(0, |span| span.start));
-            problem!("{place}: this is not valid TOML: {}", error.message())
+            let offset = error.span().map_or(0, |span| span.start);
+            let mut problem =
+                problem!("{}: this is not valid TOML: {}", place(path, text, offset), error.message());
+            problem.hints.extend(crate::text::odd_space(text, offset));
+            problem
         })?;
         Ok(Self { path, text, root: root.into_inner() })
     }

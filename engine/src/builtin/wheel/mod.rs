@@ -49,6 +49,8 @@ pub struct Wheel {
 impl Wheel {
     pub fn new(arguments: WheelArguments) -> Result<Self> {
         let WheelArguments { project, folders, has_python, version, requires, external } = arguments;
+        // Errors name the file, and `project` is usually ".".
+        let project: PathBuf = project.components().collect();
         let checked = || -> Result<Self> {
             Ok(Self {
                 folders: folders.iter().map(|folder| contents::folder(folder)).collect::<Result<_>>()?,
