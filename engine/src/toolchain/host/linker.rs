@@ -31,10 +31,10 @@ pub(super) fn add_binary(closure: &Closure, folders: &[PathBuf], path: &Path) {
         for input in script_inputs(&fs::read_to_string(&real).unwrap_or_default()) {
             if let Some(name) = input.strip_prefix("-l") {
                 add_linked(closure, folders, name);
-            } else if input.starts_with('/') {
+            } else if let Some(inside) = input.strip_prefix('/') {
                 // In a sysroot, the linker reads an absolute path as being inside it.
                 for root in real.ancestors().skip(1) {
-                    add_binary(closure, folders, &root.join(&input[1..]));
+                    add_binary(closure, folders, &root.join(inside));
                 }
             } else if let Some(file) = closure.add_first(&near, &input) {
                 add_binary(closure, folders, &file);
