@@ -93,10 +93,13 @@ impl Session {
     pub fn realize(&self, targets: &[Arc<Stage>]) -> Result<Vec<Option<PathBuf>>> {
         self.healing(|| {
             schedule::run(self, targets, false)?;
-            targets
-                .iter()
-                .map(|stage| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?))
-                .collect()
+            let show =
+                |stage: &Arc<Stage>| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?);
+            if targets.len() > 16 {
+                targets.par_iter().map(show).collect()
+            } else {
+                targets.iter().map(show).collect()
+            }
         })
     }
 

@@ -1,113 +1,155 @@
 //! The sandbox's first process: it carries out the set-up, starts the script and reaps orphans.
 //!
-//! It is a fork of a process with threads, and never calls `exec`. Another thread may have held any
-//! lock at the fork, so the code after it makes system calls and nothing else: no allocation, no panic.
+//! It shares engine's memory, since a copy of the page tables would cost a sixth of a small stage, and
+//! it never calls `exec`. So its code makes raw system calls and nothing else: no allocation, no
+//! panic, and no use of what belongs to a thread. It keeps its capabilities, which the stage's
+//! processes lack, and for that reason the kernel lets none of them look into it.
 
 use std::ffi::{CString, c_char, c_int, c_void};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null;
 
 use engine_store::FIXED_TIME;
+use libc::AT_FDCWD;
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 
 use super::layout::HOST_NAME;
+use super::raw::call;
 use super::setup::{Plan, Step};
 
 const CONTROL: c_int = 3;
 
-struct Command {
-    arguments: Vec<*const c_char>,
-    variables: Vec<*const c_char>,
+/// The running process. When it ends, the kernel kills all others in the sandbox. It ends when this
+/// is dropped, and when the thread that started it does.
+pub(super) struct Init {
+    handle: OwnedFd,
+    launch: Box<Launch>,
+    _stack: Box<[MaybeUninit<u128>]>,
 }
 
-/// Gives the process's id and a descriptor for it. It reports on `control` when it is set up (see
-/// [`failure`]), and starts the script when it reads a byte there.
-pub(super) fn spawn(plan: &Plan, output: BorrowedFd, control: BorrowedFd) -> Result<(Pid, OwnedFd), Errno> {
-    let pointers = |strings: &[CString]| strings.iter().map(|it| it.as_ptr()).chain([null()]).collect();
-    let command = Command { arguments: pointers(&plan.arguments), variables: pointers(&plan.variables) };
-    let flags = libc::CLONE_NEWUSER
-        | libc::CLONE_NEWNS
-        | libc::CLONE_NEWPID
-        | libc::CLONE_NEWUTS
-        | libc::CLONE_NEWIPC
-        | libc::CLONE_NEWCGROUP
-        | if plan.network { 0 } else { libc::CLONE_NEWNET }
-        | libc::CLONE_PIDFD
-        | libc::SIGCHLD;
-    let mut handle: c_int = -1;
-    // SAFETY: with no stack and no `CLONE_VM` this is a fork, and the third argument, which receives
-    // the descriptor, is valid. The child runs only `run`, which is fit for a forked child.
-    match Errno::result(unsafe {
-        libc::syscall(libc::SYS_clone, flags as libc::c_long, 0_usize, &raw mut handle, 0_usize, 0_usize)
-    })? {
-        // SAFETY: this is the forked child, and both descriptors are open.
-        0 => unsafe { libc::_exit(run(plan, &command, output.as_raw_fd(), control.as_raw_fd())) },
+/// All that the process reads.
+struct Launch {
+    plan: Plan,
+    /// The addresses of the plan's strings, and a null.
+    arguments: Vec<usize>,
+    variables: Vec<usize>,
+    output: c_int,
+    control: c_int,
+}
+
+impl Init {
+    /// The process reports on `control` when it is set up (see [`Init::failure`]), and starts the
+    /// script when it reads a byte there.
+    pub fn spawn(plan: Plan, output: BorrowedFd, control: BorrowedFd) -> Result<Self, Errno> {
+        let addresses =
+            |strings: &[CString]| strings.iter().map(|it| it.as_ptr() as usize).chain([0]).collect();
+        let flags = libc::CLONE_NEWUSER
+            | libc::CLONE_NEWNS
+            | libc::CLONE_NEWPID
+            | libc::CLONE_NEWUTS
+            | libc::CLONE_NEWIPC
+            | libc::CLONE_NEWCGROUP
+            | if plan.network { 0 } else { libc::CLONE_NEWNET }
+            | libc::CLONE_VM
+            | libc::CLONE_PIDFD
+            | libc::SIGCHLD;
+        let launch = Box::new(Launch {
+            arguments: addresses(&plan.arguments),
+            variables: addresses(&plan.variables),
+            plan,
+            output: output.as_raw_fd(),
+            control: control.as_raw_fd(),
+        });
+        let mut stack = Box::<[u128]>::new_uninit_slice(4096);
+        let mut handle: c_int = -1;
+        // SAFETY: `main` is fit to share this memory. Its stack and argument stay in place, unchanged,
+        // until `drop` has waited for its end. The last argument receives the descriptor.
+        Errno::result(unsafe {
+            let top = stack.as_mut_ptr_range().end.cast();
+            libc::clone(main, top, flags, (&raw const *launch).cast_mut().cast(), &raw mut handle)
+        })?;
         // SAFETY: the kernel has just opened `handle`, and nothing else owns it.
-        pid => Ok((Pid::from_raw(pid as i32), unsafe { OwnedFd::from_raw_fd(handle) })),
+        Ok(Self { handle: unsafe { OwnedFd::from_raw_fd(handle) }, launch, _stack: stack })
+    }
+
+    /// The part of the set-up that failed and its error, from the process's report.
+    pub fn failure(&self, report: [u8; 8]) -> Option<(&Step, Errno)> {
+        let report = u64::from_ne_bytes(report);
+        (report != 0)
+            .then(|| (&self.launch.plan.steps[(report >> 32) as usize], Errno::from_raw(report as i32)))
+    }
+
+    /// Unlike `kill`, this cannot hit another process that was given the same id.
+    pub fn signal(&self, signal: c_int) {
+        // SAFETY: the call takes a descriptor, a number and no memory.
+        unsafe { call!(SYS_pidfd_send_signal, self.handle.as_raw_fd(), signal) };
+    }
+
+    /// The exit status, as a shell would give it.
+    pub fn wait(&self) -> Result<i32, Errno> {
+        loop {
+            match waitid(Id::PIDFd(self.handle.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::__WALL) {
+                Ok(WaitStatus::Exited(_, status)) => return Ok(status),
+                Ok(WaitStatus::Signaled(_, signal, _)) => return Ok(128 + signal as i32),
+                Ok(_) | Err(Errno::EINTR) => {}
+                Err(error) => return Err(error),
+            }
+        }
     }
 }
 
-/// The index of the step that failed and its error, from the process's report.
-pub(super) fn failure(report: [u8; 8]) -> Option<(usize, Errno)> {
-    let report = u64::from_ne_bytes(report);
-    (report != 0).then(|| ((report >> 32) as usize, Errno::from_raw(report as i32)))
+impl Drop for Init {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+        let _ = self.wait();
+    }
 }
 
-/// Unlike `kill`, this cannot hit another process that was given the same id.
-pub(super) fn signal(process: BorrowedFd, signal: c_int) {
-    // SAFETY: the call takes a descriptor, a number and no memory.
-    unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal, 0_usize, 0_usize) };
-}
-
-/// # Safety
-/// Only for the forked child: it closes descriptors that other objects own.
-unsafe fn run(plan: &Plan, command: &Command, output: c_int, control: c_int) -> c_int {
-    // SAFETY: these are system calls on live locals and on strings that end in NUL. The child has its
-    // own copy of all memory and descriptors, and never returns to the code that owns them.
+extern "C" fn main(argument: *mut c_void) -> c_int {
+    // SAFETY: `spawn` passes a `Launch` that outlives this process. The rest are system calls on live
+    // locals and on strings that end in NUL. The descriptors that are closed are this process's copies.
     unsafe {
-        libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
-        // Rust keeps 0, 1 and 2 open, so none of these is overwritten before it is used.
-        libc::dup2(output, 1);
-        libc::dup2(output, 2);
-        libc::dup2(libc::open(c"/dev/null".as_ptr(), libc::O_RDONLY), 0);
-        libc::dup2(control, CONTROL);
-        if libc::syscall(libc::SYS_close_range, CONTROL + 1, u32::MAX, 0) != 0 {
-            (CONTROL + 1..libc::sysconf(libc::_SC_OPEN_MAX).min(1 << 20) as c_int)
-                .for_each(|fd| _ = libc::close(fd));
-        }
-        let (default, unblocked) = ([0_u64; 4], 0_u64);
+        let launch = &*argument.cast::<Launch>();
+        call!(SYS_prctl, libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+        let zeros = [0_u64; 4];
         for signal in 1..=64 {
-            libc::syscall(libc::SYS_rt_sigaction, signal, &default, 0_usize, 8_usize);
+            call!(SYS_rt_sigaction, signal, &raw const zeros, 0, 8);
         }
-        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &unblocked, 0_usize, 8_usize);
-        libc::setsid();
-        libc::umask(0o022);
-        libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1_usize, 0_usize, 0_usize, 0_usize);
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        call!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const zeros, 0, 8);
+        // Rust keeps 0, 1 and 2 open, so none of these is overwritten before it is used.
+        call!(SYS_dup3, launch.output, 1);
+        call!(SYS_dup3, launch.output, 2);
+        call!(SYS_dup3, call!(SYS_openat, AT_FDCWD, c"/dev/null".as_ptr(), libc::O_RDONLY), 0);
+        call!(SYS_dup3, launch.control, CONTROL);
+        if call!(SYS_close_range, CONTROL + 1, u32::MAX) != 0 {
+            let mut limit = [0_u64; 2];
+            call!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, 0, &raw mut limit);
+            (CONTROL + 1..limit[0].min(1 << 20) as c_int).for_each(|fd| _ = call!(SYS_close, fd));
+        }
+        call!(SYS_setsid);
+        call!(SYS_umask, 0o022);
+        call!(SYS_prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
+        call!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const zeros);
 
-        let failed = plan.steps.iter().position(|step| perform(step) < 0);
-        let mut report = failed.map_or(0, |at| (at as u64) << 32 | Errno::last_raw() as u64);
-        libc::write(CONTROL, (&raw const report).cast(), 8);
+        let failed = launch.plan.steps.iter().map(perform).enumerate().find(|(_, result)| *result < 0);
+        let mut report = failed.map_or(0, |(at, error)| (at as u64) << 32 | error.unsigned_abs() as u64);
+        call!(SYS_write, CONTROL, &raw const report, 8);
         // If engine died before the death signal was set, this reads nothing.
-        if failed.is_some() || libc::read(CONTROL, (&raw mut report).cast(), 1) != 1 {
+        if failed.is_some() || call!(SYS_read, CONTROL, &raw mut report, 1) != 1 {
             return 126;
         }
-        libc::close(CONTROL);
+        call!(SYS_close, CONTROL);
 
-        let mut stack = [0_u128; 1024];
+        let mut stack = [MaybeUninit::<u128>::uninit(); 1024];
         let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        let script = libc::clone(
-            start_script,
-            stack.as_mut_ptr_range().end.cast(),
-            flags,
-            (&raw const *command).cast_mut().cast(),
-        );
+        let script = libc::clone(start_script, stack.as_mut_ptr_range().end.cast(), flags, argument);
         loop {
             let mut status = 0;
-            match libc::waitpid(-1, &mut status, libc::__WALL) {
-                -1 if Errno::last() == Errno::EINTR => {}
-                -1 => return 126,
+            match call!(SYS_wait4, -1_isize, &raw mut status, libc::__WALL) as c_int {
+                error if error == -libc::EINTR => {}
+                ..0 => return 126,
                 ended if ended != script => {}
                 _ if libc::WIFEXITED(status) => return libc::WEXITSTATUS(status),
                 _ => return 128 + libc::WTERMSIG(status),
@@ -117,69 +159,67 @@ unsafe fn run(plan: &Plan, command: &Command, output: c_int, control: c_int) -> 
 }
 
 /// The user is not root here, so `exec` drops every capability.
-extern "C" fn start_script(command: *mut c_void) -> c_int {
-    // SAFETY: `run` passes a `Command`, and is suspended until this execs or ends. Its lists end in null.
+extern "C" fn start_script(argument: *mut c_void) -> c_int {
+    // SAFETY: `main` passes its `Launch`, whose lists end in null, and waits until this execs or ends.
     unsafe {
-        let command = &*command.cast::<Command>();
-        libc::execve(*command.arguments.as_ptr(), command.arguments.as_ptr(), command.variables.as_ptr());
-        for text in ["cannot start /bin/bash in the sandbox: ", Errno::last().desc(), "\n"] {
-            libc::write(2, text.as_ptr().cast(), text.len());
+        let Launch { arguments, variables, .. } = &*argument.cast::<Launch>();
+        let error = call!(SYS_execve, *arguments.as_ptr(), arguments.as_ptr(), variables.as_ptr());
+        for text in ["cannot start /bin/bash in the sandbox: ", Errno::from_raw(-error as i32).desc(), "\n"] {
+            call!(SYS_write, 2, text.as_ptr(), text.len());
         }
     }
     127
 }
 
-/// Gives a negative number, with `errno` set, if the step fails.
-fn perform(step: &Step) -> c_int {
+/// Gives the error as a negative number, if the step fails.
+fn perform(step: &Step) -> isize {
     // SAFETY: these are system calls on live locals and on strings that end in NUL.
     unsafe {
+        let and_close = |fd: isize, result: isize| if fd < 0 { fd } else { result.min(call!(SYS_close, fd)) };
         match step {
             Step::Write { path, bytes } => {
-                let file = libc::open(path.as_ptr(), libc::O_WRONLY | libc::O_CREAT, 0o755);
-                if file < 0 || libc::write(file, bytes.as_ptr().cast(), bytes.len()) != bytes.len() as isize {
-                    return -1;
+                let file = call!(SYS_openat, AT_FDCWD, path.as_ptr(), libc::O_WRONLY | libc::O_CREAT, 0o755);
+                match call!(SYS_write, file, bytes.as_ptr(), bytes.len()) {
+                    count @ 0.. if count != bytes.len() as isize => -libc::ENOSPC as isize,
+                    result => and_close(file, result),
                 }
-                libc::close(file)
             }
-            Step::Folder(path) => match libc::mkdir(path.as_ptr(), 0o755) {
-                -1 if Errno::last() == Errno::EEXIST => 0,
+            Step::Folder(path) => match call!(SYS_mkdirat, AT_FDCWD, path.as_ptr(), 0o755) {
+                error if error == -libc::EEXIST as isize => 0,
                 result => result,
             },
             Step::Mount { from, at, kind, flags, options } => {
-                libc::mount(from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr().cast())
+                call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }
             Step::Proc => {
                 // Read-only: when root runs engine, the stage's user owns the kernel's settings.
                 let flags = libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
                 let proc = c"proc".as_ptr();
-                match libc::mount(proc, proc, proc, flags, c"hidepid=ptraceable".as_ptr().cast()) {
+                match call!(SYS_mount, proc, proc, proc, flags, c"hidepid=ptraceable".as_ptr()) {
                     0 => 0,
-                    _ => libc::mount(proc, proc, proc, flags, null()),
+                    _ => call!(SYS_mount, proc, proc, proc, flags, null::<c_char>()),
                 }
             }
             Step::Date(path) => {
-                let time = libc::timespec { tv_sec: FIXED_TIME, tv_nsec: 0 };
-                libc::utimensat(libc::AT_FDCWD, path.as_ptr(), [time, time].as_ptr(), 0)
+                let times = [libc::timespec { tv_sec: FIXED_TIME, tv_nsec: 0 }; 2];
+                call!(SYS_utimensat, AT_FDCWD, path.as_ptr(), times.as_ptr())
             }
-            Step::Enter(path) => libc::chdir(path.as_ptr()),
+            Step::Enter(path) => call!(SYS_chdir, path.as_ptr()),
             // pivot_root(2) describes this way to do without a folder for the old root.
-            Step::Pivot => match libc::syscall(libc::SYS_pivot_root, c".".as_ptr(), c".".as_ptr()) {
-                0 => libc::umount2(c".".as_ptr(), libc::MNT_DETACH),
-                _ => -1,
+            Step::Pivot => match call!(SYS_pivot_root, c".".as_ptr(), c".".as_ptr()) {
+                0 => call!(SYS_umount2, c".".as_ptr(), libc::MNT_DETACH),
+                error => error,
             },
             Step::HostName => {
-                libc::setdomainname(c"(none)".as_ptr(), 6);
-                libc::sethostname(HOST_NAME.as_ptr().cast(), HOST_NAME.len())
+                call!(SYS_setdomainname, c"(none)".as_ptr(), 6);
+                call!(SYS_sethostname, HOST_NAME.as_ptr(), HOST_NAME.len())
             }
             Step::Loopback => {
                 let mut request: libc::ifreq = std::mem::zeroed();
                 (request.ifr_name[0], request.ifr_name[1]) = (b'l' as c_char, b'o' as c_char);
                 request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as i16;
-                let socket = libc::socket(libc::AF_INET, libc::SOCK_DGRAM, 0);
-                if socket < 0 || libc::ioctl(socket, libc::SIOCSIFFLAGS as _, &request) < 0 {
-                    return -1;
-                }
-                libc::close(socket)
+                let socket = call!(SYS_socket, libc::AF_INET, libc::SOCK_DGRAM);
+                and_close(socket, call!(SYS_ioctl, socket, libc::SIOCSIFFLAGS, &raw const request))
             }
         }
     }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{PipeReader, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -11,13 +11,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 
+use self::init::Init;
 use crate::cancel::Cancelled;
 use crate::{Cancel, Problem, problem};
 
 mod init;
 pub(crate) mod layout;
+mod raw;
 mod setup;
 
 pub(crate) struct Sandbox {
@@ -43,10 +44,10 @@ pub(crate) enum Exit {
     TimedOut(Duration),
 }
 
-/// A sandbox that is set up, and whose first process waits to start the script. When that process
-/// ends, the kernel kills all others. It ends when this is dropped, and when the starting thread does.
+/// A sandbox that is set up, and whose first process waits to start the script.
+/// It ends when this is dropped, and when the starting thread does.
 pub(crate) struct Started {
-    handle: OwnedFd,
+    init: Init,
     control: UnixStream,
     output: PipeReader,
 }
@@ -56,14 +57,14 @@ impl Sandbox {
         let plan = setup::plan(self)?;
         let (output, writer) = std::io::pipe().context("cannot create a pipe")?;
         let (control, theirs) = UnixStream::pair().context("cannot create a socket")?;
-        let (_, handle) = init::spawn(&plan, writer.as_fd(), theirs.as_fd())
+        let init = Init::spawn(plan, writer.as_fd(), theirs.as_fd())
             .map_err(|error| denied("create namespaces", error))?;
         drop((writer, theirs));
-        let started = Started { handle, control, output };
+        let started = Started { init, control, output };
         let mut report = [0; 8];
         (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
-        match init::failure(report) {
-            Some((step, error)) => bail!(denied(&plan.steps[step].describe(), error)),
+        match started.init.failure(report) {
+            Some((step, error)) => bail!(denied(&step.describe(), error)),
             None => Ok(started),
         }
     }
@@ -78,7 +79,7 @@ impl Started {
         print: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<Exit> {
         let early = self.watch(timeout, cancel, print)?;
-        let status = self.wait()?;
+        let status = self.init.wait().context("cannot wait for the sandbox")?;
         Ok(early.unwrap_or(Exit::Status(status)))
     }
 
@@ -97,7 +98,7 @@ impl Started {
     }
 
     pub fn signal(&self, signal: i32) {
-        init::signal(self.handle.as_fd(), signal);
+        self.init.signal(signal);
     }
 
     fn pump(
@@ -133,24 +134,6 @@ impl Started {
                 }
             }
         }
-    }
-
-    fn wait(&self) -> Result<i32> {
-        loop {
-            match waitid(Id::PIDFd(self.handle.as_fd()), WaitPidFlag::WEXITED | WaitPidFlag::__WALL) {
-                Ok(WaitStatus::Exited(_, status)) => return Ok(status),
-                Ok(WaitStatus::Signaled(_, signal, _)) => return Ok(128 + signal as i32),
-                Ok(_) | Err(Errno::EINTR) => {}
-                Err(error) => return Err(error).context("cannot wait for the sandbox"),
-            }
-        }
-    }
-}
-
-impl Drop for Started {
-    fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
-        let _ = self.wait();
     }
 }
 

@@ -1,4 +1,4 @@
-//! Lists the calls that make a sandbox. The list is made before the fork, because the child may not allocate.
+//! Lists the calls that make a sandbox. The list is made first, because the process that makes them may not allocate.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
@@ -34,7 +34,7 @@ pub(super) enum Step {
         flags: c_ulong,
         options: &'static CStr,
     },
-    /// Mounts `/proc`, with the sandbox's first process hidden: it is a copy of engine's own.
+    /// Mounts `/proc`, with the sandbox's first process hidden: its command line is engine's own.
     Proc,
     /// Gives a folder the time that all inputs have.
     Date(CString),
