@@ -3,6 +3,7 @@
 //! A [`Stage`] names trees and toolchains. A [`Session`] resolves them to digests (`request`), hashes
 //! those into a [`Key`], and looks the key up or runs the stage (`realize`, `execute`, `sandbox`).
 
+mod budget;
 mod builtin;
 mod cancel;
 mod derivation;

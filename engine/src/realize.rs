@@ -1,11 +1,12 @@
 //! One stage, from its key to its output.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use engine_store::{Claim, Digest};
 
+use crate::budget::Slot;
 use crate::execute::{self, Run};
 use crate::key::Ingredients;
 use crate::request::Request;
@@ -41,9 +42,10 @@ impl<'a> Task<'a> {
         Outcome { reason: self.reason(), ..Outcome::new(self.stage, Some(self.key), Status::Missing) }
     }
 
-    pub fn realize(&self) -> Outcome {
-        let (started, reason) = (Instant::now(), self.reason());
-        let run = Run::new(self.session, self.stage, &self.request);
+    /// With no `slot`, the stage waits for one when it is ready to start.
+    pub fn realize(&self, slot: Option<Slot<'a>>) -> Outcome {
+        let reason = self.reason();
+        let run = Run::new(self.session, self.stage, &self.request, slot);
         let status = match self.least_work(&run) {
             Ok(status) => status,
             Err(_) if self.session.cancel.is_set() => {
@@ -54,11 +56,16 @@ impl<'a> Task<'a> {
             }
             Err(error) => {
                 results::note_failure(&self.session.store, self.stage, &run.log.bytes());
-                Status::Failed(Problem::of(&error).at(&self.stage.origin).into())
+                let problem = Problem::of(&error).at(&self.stage.origin);
+                // Before the slot goes back, so that no other stage starts with it.
+                if !self.session.settings.keep_going && !problem.is_damage {
+                    self.session.cancel.set();
+                }
+                Status::Failed(problem.into())
             }
         };
         Outcome {
-            time: started.elapsed(),
+            time: run.time(),
             steps: run.steps(),
             reason,
             ..Outcome::new(self.stage, Some(self.key), status)
@@ -67,17 +74,16 @@ impl<'a> Task<'a> {
 
     /// Gives the stage's output, doing the least work that is sound.
     fn least_work(&self, run: &Run) -> Result<Status> {
-        let _claim = self.claim()?; // another process may be building it
+        let _claim = self.claim(run)?; // another process may be building it
         if let Some(outcome) = self.reuse(false) {
             return Ok(outcome.status);
         }
-        self.session.emit(Event::Started(self.stage));
         let output: Digest = execute::execute(run)?;
         results::record(&self.session.store, self.stage, &self.ingredients, output, &run.log.bytes())?;
         Ok(Status::Built(output))
     }
 
-    fn claim(&self) -> Result<Claim> {
+    fn claim(&self, run: &Run) -> Result<Claim> {
         let mut told = false;
         loop {
             self.session.cancel.check()?;
@@ -85,6 +91,7 @@ impl<'a> Task<'a> {
                 return Ok(claim);
             }
             if !std::mem::replace(&mut told, true) {
+                run.rest();
                 self.session.emit(Event::Waiting(self.stage));
             }
             self.session.cancel.sleep(Duration::from_millis(20))?;

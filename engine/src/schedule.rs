@@ -6,10 +6,11 @@
 //! ```
 //!
 //! A key is known only when the stage's dependencies are done, so a dependency that is rebuilt to
-//! the same bytes stops the rebuild. Look-ups happen on the calling thread, and each build has its own.
+//! the same bytes stops the rebuild. Look-ups happen on the calling thread, and builds on workers.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, mpsc};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::Result;
 
@@ -44,35 +45,42 @@ struct Schedule<'a> {
 pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Result<()> {
     let mut schedule = Schedule::new(session, targets, dry);
     session.prepare(schedule.nodes.iter().map(|node| node.stage))?;
-    let (sender, finished) = mpsc::channel();
+    let ((sender, finished), (orders, inbox)) = (mpsc::channel(), mpsc::channel::<(usize, Task, _)>());
+    let inbox = Mutex::new(inbox);
+    let work = || {
+        let next = || inbox.lock().unwrap().recv();
+        while let Ok((at, task, slot)) = next() {
+            let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| task.realize(slot)))));
+        }
+    };
     std::thread::scope(|scope| {
-        let (mut queue, mut running) = (VecDeque::new(), 0);
+        let (orders, mut queue, mut running, mut workers) = (orders, VecDeque::new(), 0, 0);
         loop {
             while let Some(at) = schedule.ready.pop_front() {
                 queue.extend(schedule.examine(at).map(|task| (at, task)));
             }
-            if running < session.settings.jobs
+            // One more than may run: it sets up its sandbox while it waits for a slot.
+            if running <= session.settings.jobs
                 && schedule.damage.is_none()
                 && let Some((at, task)) = queue.pop_front()
             {
                 schedule.nodes[at].state = State::Running;
                 running += 1;
-                let sender = sender.clone();
-                scope.spawn(move || {
-                    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| task.realize()));
-                    let _ = sender.send((at, outcome));
-                });
+                if workers < running {
+                    workers += 1;
+                    scope.spawn(work);
+                }
+                let slot = (running == 1).then(|| session.budget.try_take()).flatten();
+                let _ = orders.send((at, task, slot));
             } else if running > 0
                 && let Ok((at, outcome)) = finished.recv()
             {
                 running -= 1;
-                schedule.finish(
-                    at,
-                    outcome.unwrap_or_else(|panic| {
-                        session.cancel.set();
-                        std::panic::resume_unwind(panic)
-                    }),
-                );
+                let outcome = outcome.unwrap_or_else(|panic| {
+                    session.cancel.set();
+                    resume_unwind(panic)
+                });
+                schedule.finish(at, outcome);
             } else {
                 break;
             }

@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail};
 use engine_store::{Digest, Node, Store};
 use rayon::prelude::*;
 
+use crate::budget::Budget;
 use crate::derivation::Identity;
 use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
@@ -36,6 +37,7 @@ pub struct Session {
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) cancel: Arc<Cancel>,
+    pub(crate) budget: Budget,
     events: Box<dyn Fn(Event) + Send + Sync>,
     contents: Mutex<HashMap<Identity, Content>>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
@@ -60,6 +62,7 @@ impl Session {
     ) -> Self {
         let (contents, toolchains, outputs, outcomes) = Default::default();
         Self {
+            budget: Budget::new(settings.jobs),
             store,
             host,
             settings,

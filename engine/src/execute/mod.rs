@@ -1,12 +1,14 @@
 //! Runs a resolved stage on this machine, and stores its output.
 
 use std::fs;
-use std::sync::Mutex;
+use std::sync::{Mutex, Once};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use engine_store::Digest;
 
 use self::log::Log;
+use crate::budget::Slot;
 use crate::builtin::Job;
 use crate::request::Request;
 use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts};
@@ -23,11 +25,38 @@ pub(crate) struct Run<'a> {
     pub request: &'a Request,
     pub log: Log,
     pub steps: Mutex<StepCounts>,
+    slot: Mutex<Option<Slot<'a>>>,
+    /// Moved on by the time spent waiting for a slot.
+    clock: Mutex<Instant>,
+    announced: Once,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request) -> Self {
-        Self { session, stage, request, log: Log::default(), steps: Mutex::default() }
+    pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot<'a>>) -> Self {
+        let (log, steps) = Default::default();
+        let (slot, clock) = (Mutex::new(slot), Mutex::new(Instant::now()));
+        Self { session, stage, request, log, steps, slot, clock, announced: Once::new() }
+    }
+
+    /// Returns when the job budget lets this stage work.
+    fn work(&self) -> Result<()> {
+        let mut slot = self.slot.lock().unwrap();
+        if slot.is_none() {
+            let asked = Instant::now();
+            *slot = Some(self.session.budget.take(&self.session.cancel)?);
+            *self.clock.lock().unwrap() += asked.elapsed();
+        }
+        self.announced.call_once(|| self.session.emit(Event::Started(self.stage)));
+        Ok(())
+    }
+
+    /// Lets another stage work.
+    pub fn rest(&self) {
+        self.slot.lock().unwrap().take();
+    }
+
+    pub fn time(&self) -> Duration {
+        self.clock.lock().unwrap().elapsed()
     }
 
     pub fn steps(&self) -> StepCounts {
@@ -49,6 +78,7 @@ pub(crate) fn execute(run: &Run) -> Result<Digest> {
 
 fn built_in(run: &Run, work: impl FnOnce(&Job) -> Result<()>) -> Result<Digest> {
     let Run { session, stage, request, .. } = *run;
+    run.work()?;
     let (out, scratch) = (session.store.scratch()?, session.store.scratch()?);
     let trees =
         request.contents.iter().map(|tree| session.store.mountable(*tree)).collect::<Result<Vec<_>, _>>()?;

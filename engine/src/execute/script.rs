@@ -69,12 +69,18 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     files.push((PathBuf::from(SCRIPT), script.script.clone()));
 
     let sandbox = Sandbox { root: root_folder, mounts, files, variables, network: script.network };
-    let exit = sandbox.start()?.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?;
+    let started = sandbox.start()?;
+    run.work()?;
+    let exit = started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?;
     if run.log.ends_within_a_line() {
         run.print(b"\n");
     }
     if exit != Exit::Status(0) {
         bail!(diagnose::failure(stage, exit, &run.log.bytes()));
+    }
+
+    if stage.script().is_some() {
+        run.rest();
     }
 
     let folder = work.path().join("out");
