@@ -2,11 +2,13 @@
 //!
 //! A [`Stage`] names trees and toolchains. A [`Session`] resolves them to digests (`request`), hashes
 //! those into a [`Key`], and looks the key up or runs the stage (`realize`, `execute`, `sandbox`).
+//! Inside a stage that runs, single commands are reused too (`step`).
 
 mod budget;
 mod builtin;
 mod cancel;
 mod derivation;
+mod elf;
 mod event;
 mod execute;
 mod explain;
@@ -24,6 +26,7 @@ mod sandbox;
 mod schedule;
 mod session;
 mod source;
+mod step;
 pub mod text;
 mod toolchain;
 mod tree;

@@ -43,7 +43,7 @@ impl<'a> Task<'a> {
     }
 
     /// With no `slot`, the stage waits for one when it is ready to start.
-    pub fn realize(&self, slot: Option<Slot<'a>>) -> Outcome {
+    pub fn realize(&self, slot: Option<Slot>) -> Outcome {
         let reason = self.reason();
         let run = Run::new(self.session, self.stage, &self.request, slot);
         let status = match self.least_work(&run) {

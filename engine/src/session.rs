@@ -37,7 +37,7 @@ pub struct Session {
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) cancel: Arc<Cancel>,
-    pub(crate) budget: Budget,
+    pub(crate) budget: Arc<Budget>,
     events: Box<dyn Fn(Event) + Send + Sync>,
     contents: Mutex<HashMap<Identity, Content>>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
@@ -62,7 +62,7 @@ impl Session {
     ) -> Self {
         let (contents, toolchains, outputs, outcomes) = Default::default();
         Self {
-            budget: Budget::new(settings.jobs),
+            budget: Arc::new(Budget::new(settings.jobs)),
             store,
             host,
             settings,

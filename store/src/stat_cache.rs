@@ -31,7 +31,7 @@ impl Stamp {
         }
     }
 
-    pub(crate) fn from_stat(file: &FileStat) -> Self {
+    pub fn from_stat(file: &FileStat) -> Self {
         Self {
             size: file.st_size as u64,
             inode: file.st_ino,

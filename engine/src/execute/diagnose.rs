@@ -48,6 +48,10 @@ const HINTS: &[(&str, &str)] = &[
         r"Read-only file system",
         "a stage writes only to /build, $$out, /tmp and $$HOME; a tree in `src` is writable",
     ),
+    (
+        r"does not work under ptrace|(?i:ptrace|PTRACE_\w+).*Operation not permitted",
+        "engine traces a stage to reuse its steps, and a process can have one tracer; set `steps = False`",
+    ),
     (r"\b(?:OUT|Out): unbound variable$", "the output folder is `$$out`, in lower case"),
     (
         r"/engine/[\w.+-]+: Is a directory$",

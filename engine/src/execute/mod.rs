@@ -25,14 +25,14 @@ pub(crate) struct Run<'a> {
     pub request: &'a Request,
     pub log: Log,
     pub steps: Mutex<StepCounts>,
-    slot: Mutex<Option<Slot<'a>>>,
+    slot: Mutex<Option<Slot>>,
     /// Moved on by the time spent waiting for a slot.
     clock: Mutex<Instant>,
     announced: Once,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot<'a>>) -> Self {
+    pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot>) -> Self {
         let (log, steps) = Default::default();
         let (slot, clock) = (Mutex::new(slot), Mutex::new(Instant::now()));
         Self { session, stage, request, log, steps, slot, clock, announced: Once::new() }
@@ -63,7 +63,7 @@ impl<'a> Run<'a> {
         *self.steps.lock().unwrap()
     }
 
-    fn print(&self, bytes: &[u8]) {
+    pub fn print(&self, bytes: &[u8]) {
         self.log.append(bytes, |line| self.session.emit(Event::Output(self.stage, line)));
     }
 }

@@ -1,8 +1,10 @@
 //! Runs a stage's script in a sandbox.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node};
@@ -10,6 +12,7 @@ use engine_store::{Digest, Node};
 use super::{Run, diagnose, root};
 use crate::sandbox::layout::{BUILD, HOME, SCRIPT, STAGES};
 use crate::sandbox::{Exit, Mount, Sandbox};
+use crate::step::{self, Layout};
 use crate::{Script, problem, resources};
 
 pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
@@ -22,7 +25,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         );
     }
 
-    let work = store.scratch()?;
+    let (began, work) = (SystemTime::now(), store.scratch()?);
     let out = Path::new(STAGES).join(&stage.name);
     let mut mounts = Vec::new();
     for (name, at) in
@@ -55,11 +58,10 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         }
     }
 
+    let jobs = resources::jobs_for(session.settings.jobs, script.memory_per_job);
+    let unkeyed = BTreeMap::from([("JOBS".to_owned(), jobs.to_string())]);
     let mut variables = request.variables.clone();
-    variables.insert(
-        "JOBS".to_owned(),
-        resources::jobs_for(session.settings.jobs, script.memory_per_job).to_string(),
-    );
+    variables.extend(unkeyed.clone());
     if script.network {
         for (name, value) in root::network_variables(&session.host) {
             variables.entry(name).or_insert(value);
@@ -71,7 +73,15 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     let sandbox = Sandbox { root: root_folder, mounts, files, variables, network: script.network };
     let started = sandbox.start()?;
     run.work()?;
-    let exit = started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?;
+    let exit = match &script.steps {
+        Some(named) => {
+            let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
+            let writable = writable.chain(["/dev/shm".into()]).collect();
+            let layout = Layout { root, mounts: request.mounts.clone(), writable, unkeyed, began };
+            step::supervise(run, &started, layout, named, script.timeout)?
+        }
+        None => started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?,
+    };
     if run.log.ends_within_a_line() {
         run.print(b"\n");
     }

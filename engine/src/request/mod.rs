@@ -15,7 +15,7 @@ use crate::tree::Content;
 use crate::{Action, Stage, Tool, Tree, problem};
 
 /// Raise this with any change to what a sandbox shows or does that the other ingredients miss.
-const SANDBOX_VERSION: u32 = 1;
+pub(crate) const SANDBOX_VERSION: u32 = 1;
 
 /// Gives the content of the trees and toolchains that a stage names.
 pub(crate) trait Resolver {

@@ -14,16 +14,18 @@ use engine_store::FIXED_TIME;
 use libc::AT_FDCWD;
 use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
 
 use super::layout::HOST_NAME;
 use super::raw::call;
-use super::setup::{Plan, Step};
+use super::setup::{Call, Plan};
 
 const CONTROL: c_int = 3;
 
 /// The running process. When it ends, the kernel kills all others in the sandbox. It ends when this
 /// is dropped, and when the thread that started it does.
 pub(super) struct Init {
+    pub pid: Pid,
     handle: OwnedFd,
     launch: Box<Launch>,
     _stack: Box<[MaybeUninit<u128>]>,
@@ -66,19 +68,24 @@ impl Init {
         let mut handle: c_int = -1;
         // SAFETY: `main` is fit to share this memory. Its stack and argument stay in place, unchanged,
         // until `drop` has waited for its end. The last argument receives the descriptor.
-        Errno::result(unsafe {
+        let pid = Errno::result(unsafe {
             let top = stack.as_mut_ptr_range().end.cast();
             libc::clone(main, top, flags, (&raw const *launch).cast_mut().cast(), &raw mut handle)
         })?;
         // SAFETY: the kernel has just opened `handle`, and nothing else owns it.
-        Ok(Self { handle: unsafe { OwnedFd::from_raw_fd(handle) }, launch, _stack: stack })
+        Ok(Self {
+            pid: Pid::from_raw(pid),
+            handle: unsafe { OwnedFd::from_raw_fd(handle) },
+            launch,
+            _stack: stack,
+        })
     }
 
     /// The part of the set-up that failed and its error, from the process's report.
-    pub fn failure(&self, report: [u8; 8]) -> Option<(&Step, Errno)> {
+    pub fn failure(&self, report: [u8; 8]) -> Option<(&Call, Errno)> {
         let report = u64::from_ne_bytes(report);
         (report != 0)
-            .then(|| (&self.launch.plan.steps[(report >> 32) as usize], Errno::from_raw(report as i32)))
+            .then(|| (&self.launch.plan.calls[(report >> 32) as usize], Errno::from_raw(report as i32)))
     }
 
     /// Unlike `kill`, this cannot hit another process that was given the same id.
@@ -133,7 +140,7 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
         call!(SYS_prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
         call!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const zeros);
 
-        let failed = launch.plan.steps.iter().map(perform).enumerate().find(|(_, result)| *result < 0);
+        let failed = launch.plan.calls.iter().map(perform).enumerate().find(|(_, result)| *result < 0);
         let mut report = failed.map_or(0, |(at, error)| (at as u64) << 32 | error.unsigned_abs() as u64);
         call!(SYS_write, CONTROL, &raw const report, 8);
         // If engine died before the death signal was set, this reads nothing.
@@ -171,27 +178,27 @@ extern "C" fn start_script(argument: *mut c_void) -> c_int {
     127
 }
 
-/// Gives the error as a negative number, if the step fails.
-fn perform(step: &Step) -> isize {
+/// Gives the error as a negative number, if the call fails.
+fn perform(call: &Call) -> isize {
     // SAFETY: these are system calls on live locals and on strings that end in NUL.
     unsafe {
         let and_close = |fd: isize, result: isize| if fd < 0 { fd } else { result.min(call!(SYS_close, fd)) };
-        match step {
-            Step::Write { path, bytes } => {
+        match call {
+            Call::Write { path, bytes } => {
                 let file = call!(SYS_openat, AT_FDCWD, path.as_ptr(), libc::O_WRONLY | libc::O_CREAT, 0o755);
                 match call!(SYS_write, file, bytes.as_ptr(), bytes.len()) {
                     count @ 0.. if count != bytes.len() as isize => -libc::ENOSPC as isize,
                     result => and_close(file, result),
                 }
             }
-            Step::Folder(path) => match call!(SYS_mkdirat, AT_FDCWD, path.as_ptr(), 0o755) {
+            Call::Folder(path) => match call!(SYS_mkdirat, AT_FDCWD, path.as_ptr(), 0o755) {
                 error if error == -libc::EEXIST as isize => 0,
                 result => result,
             },
-            Step::Mount { from, at, kind, flags, options } => {
+            Call::Mount { from, at, kind, flags, options } => {
                 call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }
-            Step::Proc => {
+            Call::Proc => {
                 // Read-only: when root runs engine, the stage's user owns the kernel's settings.
                 let flags = libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
                 let proc = c"proc".as_ptr();
@@ -200,21 +207,21 @@ fn perform(step: &Step) -> isize {
                     _ => call!(SYS_mount, proc, proc, proc, flags, null::<c_char>()),
                 }
             }
-            Step::Date(path) => {
+            Call::Date(path) => {
                 let times = [libc::timespec { tv_sec: FIXED_TIME, tv_nsec: 0 }; 2];
                 call!(SYS_utimensat, AT_FDCWD, path.as_ptr(), times.as_ptr())
             }
-            Step::Enter(path) => call!(SYS_chdir, path.as_ptr()),
+            Call::Enter(path) => call!(SYS_chdir, path.as_ptr()),
             // pivot_root(2) describes this way to do without a folder for the old root.
-            Step::Pivot => match call!(SYS_pivot_root, c".".as_ptr(), c".".as_ptr()) {
+            Call::Pivot => match call!(SYS_pivot_root, c".".as_ptr(), c".".as_ptr()) {
                 0 => call!(SYS_umount2, c".".as_ptr(), libc::MNT_DETACH),
                 error => error,
             },
-            Step::HostName => {
+            Call::HostName => {
                 call!(SYS_setdomainname, c"(none)".as_ptr(), 6);
                 call!(SYS_sethostname, HOST_NAME.as_ptr(), HOST_NAME.len())
             }
-            Step::Loopback => {
+            Call::Loopback => {
                 let mut request: libc::ifreq = std::mem::zeroed();
                 (request.ifr_name[0], request.ifr_name[1]) = (b'l' as c_char, b'o' as c_char);
                 request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as i16;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::unistd::Pid;
 
 use self::init::Init;
 use crate::cancel::Cancelled;
@@ -64,7 +65,7 @@ impl Sandbox {
         let mut report = [0; 8];
         (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
         match started.init.failure(report) {
-            Some((step, error)) => bail!(denied(&step.describe(), error)),
+            Some((call, error)) => bail!(denied(&call.describe(), error)),
             None => Ok(started),
         }
     }
@@ -93,8 +94,15 @@ impl Started {
         let outcome = self.pump(timeout, cancel, print);
         if !matches!(outcome, Ok(None)) {
             self.signal(libc::SIGKILL);
+            // A step's thread may be waiting for room in the pipe.
+            let _ = std::io::copy(&mut &self.output, &mut std::io::sink());
         }
         outcome
+    }
+
+    /// The first process.
+    pub fn pid(&self) -> Pid {
+        self.init.pid
     }
 
     pub fn signal(&self, signal: i32) {

@@ -15,13 +15,13 @@ use super::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, SCRIPT, STAGES};
 
 pub(super) struct Plan {
     pub network: bool,
-    pub steps: Vec<Step>,
+    pub calls: Vec<Call>,
     pub arguments: Vec<CString>,
     pub variables: Vec<CString>,
 }
 
 /// After the first `Enter`, relative paths lie in the new root.
-pub(super) enum Step {
+pub(super) enum Call {
     Write {
         path: CString,
         bytes: Vec<u8>,
@@ -44,7 +44,7 @@ pub(super) enum Step {
     Loopback,
 }
 
-impl Step {
+impl Call {
     pub fn describe(&self) -> String {
         match self {
             Self::Write { path, .. } | Self::Folder(path) | Self::Date(path) => {
@@ -61,36 +61,36 @@ impl Step {
 }
 
 pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
-    let mut steps = Steps(Vec::new());
-    steps.write("/proc/self/setgroups", "deny")?;
-    steps.write("/proc/self/uid_map", &format!("{ID} {} 1", geteuid()))?;
-    steps.write("/proc/self/gid_map", &format!("{ID} {} 1", getegid()))?;
-    steps.mount("", "/", c"", MS_REC | MS_PRIVATE, c"")?;
-    steps.bind(&sandbox.root, &sandbox.root, false)?;
-    steps.0.push(Step::Enter(c_path(&sandbox.root)?));
+    let mut calls = Calls(Vec::new());
+    calls.write("/proc/self/setgroups", "deny")?;
+    calls.write("/proc/self/uid_map", &format!("{ID} {} 1", geteuid()))?;
+    calls.write("/proc/self/gid_map", &format!("{ID} {} 1", getegid()))?;
+    calls.mount("", "/", c"", MS_REC | MS_PRIVATE, c"")?;
+    calls.bind(&sandbox.root, &sandbox.root, false)?;
+    calls.0.push(Call::Enter(c_path(&sandbox.root)?));
 
     for name in DEVICES {
-        steps.bind(&Path::new("/dev").join(name), &Path::new("dev").join(name), false)?;
+        calls.bind(&Path::new("/dev").join(name), &Path::new("dev").join(name), false)?;
     }
-    steps.mount("tmpfs", "dev/shm", c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=1777")?;
-    steps.mount(
+    calls.mount("tmpfs", "dev/shm", c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=1777")?;
+    calls.mount(
         "devpts",
         "dev/pts",
         c"devpts",
         MS_NOSUID | MS_NOEXEC,
         c"newinstance,ptmxmode=0666,mode=0620",
     )?;
-    steps.0.push(Step::Proc);
+    calls.0.push(Call::Proc);
 
     let holders = [STAGES, INPUTS].map(inside);
     for holder in holders {
-        steps.mount("tmpfs", holder, c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=755")?;
+        calls.mount("tmpfs", holder, c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=755")?;
     }
     if sandbox.files.iter().any(|(path, _)| path.starts_with(OVERRIDES)) {
-        steps.0.push(Step::Folder(c_path(inside(OVERRIDES))?));
+        calls.0.push(Call::Folder(c_path(inside(OVERRIDES))?));
     }
     for (path, text) in &sandbox.files {
-        steps.write(inside(path), text)?;
+        calls.write(inside(path), text)?;
     }
     let mut made = BTreeSet::new();
     for mount in &sandbox.mounts {
@@ -98,24 +98,24 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         let mut folders: Vec<_> = at.ancestors().skip(usize::from(!mount.from.is_dir())).collect();
         folders.retain(|folder| folder.iter().count() > 1 && made.insert(*folder));
         for folder in folders.into_iter().rev() {
-            steps.0.push(Step::Folder(c_path(folder)?));
+            calls.0.push(Call::Folder(c_path(folder)?));
         }
         if !mount.from.is_dir() {
-            steps.write(at, "")?;
+            calls.write(at, "")?;
         }
-        steps.bind(&mount.from, at, mount.writable)?;
+        calls.bind(&mount.from, at, mount.writable)?;
     }
     for holder in holders {
-        steps.0.push(Step::Date(c_path(holder)?));
-        steps.mount("", holder, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, c"")?;
+        calls.0.push(Call::Date(c_path(holder)?));
+        calls.mount("", holder, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, c"")?;
     }
 
-    steps.0.extend([Step::Pivot, Step::Enter(c_path(BUILD)?), Step::HostName]);
-    steps.0.extend((!sandbox.network).then_some(Step::Loopback));
+    calls.0.extend([Call::Pivot, Call::Enter(c_path(BUILD)?), Call::HostName]);
+    calls.0.extend((!sandbox.network).then_some(Call::Loopback));
     let variables = sandbox.variables.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     Ok(Plan {
         network: sandbox.network,
-        steps: steps.0,
+        calls: calls.0,
         arguments: ["/bin/bash", "-euo", "pipefail", SCRIPT]
             .map(c_path)
             .into_iter()
@@ -124,11 +124,11 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
     })
 }
 
-struct Steps(Vec<Step>);
+struct Calls(Vec<Call>);
 
-impl Steps {
+impl Calls {
     fn write(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {
-        self.0.push(Step::Write { path: c_path(path)?, bytes: text.into() });
+        self.0.push(Call::Write { path: c_path(path)?, bytes: text.into() });
         Ok(())
     }
 
@@ -140,7 +140,7 @@ impl Steps {
         flags: c_ulong,
         options: &'static CStr,
     ) -> Result<()> {
-        self.0.push(Step::Mount { from: c_path(from)?, at: c_path(at)?, kind, flags, options });
+        self.0.push(Call::Mount { from: c_path(from)?, at: c_path(at)?, kind, flags, options });
         Ok(())
     }
 

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::closure::Closure;
-use super::elf::Elf;
 use super::{folder_of, loader};
+use crate::elf::Elf;
 
 /// Longer files are not linker scripts.
 const MAX_SCRIPT: u64 = 4096;

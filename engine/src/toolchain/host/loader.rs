@@ -8,8 +8,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 
 use super::closure::Closure;
-use super::elf::Elf;
 use super::{folder_of, name_of};
+use crate::elf::Elf;
 use crate::problem;
 
 /// A library names no loader, so it gets the shell's.

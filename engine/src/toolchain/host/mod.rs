@@ -7,7 +7,6 @@ mod base;
 mod bytecode;
 mod closure;
 mod compiler;
-mod elf;
 mod headers;
 mod library;
 mod linker;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::closure::{Closure, ask};
-use super::elf::Elf;
 use super::locate::locate;
 use super::{compiler, folder_of, loader, name_of, python, script};
+use crate::elf::Elf;
 use crate::problem;
 
 /// Gives the name by which a stage runs it, and its path.

@@ -3,19 +3,22 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
 use object::{Endianness, FileKind, ReadCache, ReadRef, elf};
 
 #[derive(Debug, Default)]
-pub(super) struct Elf {
+pub(crate) struct Elf {
     /// The processor, and whether words have 64 bits.
     pub machine: (u16, bool),
     pub loader: Option<PathBuf>,
     pub soname: Option<String>,
     /// The entries that steer the search for libraries, each with its tag.
     pub needs: Vec<(u32, String)>,
+    /// The offset and size of the names that the loader uses.
+    strings: (u64, u64),
 }
 
 impl Elf {
@@ -27,6 +30,13 @@ impl Elf {
             FileKind::Elf64 => Self::parse::<elf::FileHeader64<Endianness>>(&data),
             _ => None,
         }
+    }
+
+    /// The names of the libraries and symbols that the file needs or offers, with NULs between them.
+    pub fn dynamic_strings(path: &Path) -> Option<Vec<u8>> {
+        let (offset, size) = Self::read(path)?.strings;
+        let mut bytes = vec![0; size.min(64 << 20) as usize];
+        File::open(path).ok()?.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     }
 
     fn parse<Header: FileHeader<Endian = Endianness>>(data: &ReadCache<File>) -> Option<Self> {
@@ -54,6 +64,7 @@ impl Elf {
                     address.checked_sub(segment.p_vaddr(endian).into()).filter(|inside| *inside < size)?;
                 offset.checked_add(inside)
             })?;
+        found.strings = (strings, entries.iter().find(|(tag, _)| *tag == elf::DT_STRSZ).map_or(0, |it| it.1));
         for (tag, at) in entries {
             if matches!(tag, elf::DT_NEEDED | elf::DT_RPATH | elf::DT_RUNPATH | elf::DT_SONAME) {
                 let bytes = data.read_bytes_at_until(strings.checked_add(at)?..data.len().ok()?, 0).ok()?;

@@ -1,0 +1,38 @@
+//! Linux's means of looking into a process and steering it. Nothing here knows what a step is.
+
+use anyhow::{Context, Result, bail};
+use nix::unistd::Pid;
+
+pub(super) use self::image::Image;
+pub(super) use self::process::Process;
+pub(super) use self::ptrace::{Stop, Tracee, wait_for_any};
+pub(super) use self::seccomp::{Filter, Listener, Notice, Rule};
+
+mod image;
+mod process;
+mod ptrace;
+mod registers;
+mod seccomp;
+
+/// Fails unless the kernel has all that is needed here. `child` is any child of this process.
+pub(super) fn check(child: Pid) -> Result<()> {
+    static PASSED: std::sync::OnceLock<()> = std::sync::OnceLock::new();
+    if PASSED.get().is_some() {
+        return Ok(());
+    }
+    let system = nix::sys::utsname::uname()?;
+    let release = system.release().to_string_lossy();
+    let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+    if version < vec![5, 9] {
+        bail!("they need Linux 5.9 or later, and this is {release}");
+    }
+    let process = Process(child);
+    process.descriptor(0).context("cannot copy a process's descriptors")?;
+    process.children().context("/proc does not list a process's children")?;
+    PASSED.get_or_init(|| ());
+    Ok(())
+}
+
+fn checked(result: libc::c_long) -> std::io::Result<libc::c_long> {
+    if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(result) }
+}

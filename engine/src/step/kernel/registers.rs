@@ -1,0 +1,64 @@
+//! All that differs between x86-64 and aarch64 in steering a process.
+
+pub(super) use self::this::*;
+
+#[derive(Clone, Copy)]
+pub(super) struct Registers(pub libc::user_regs_struct);
+
+#[cfg(target_arch = "x86_64")]
+mod this {
+    /// `AUDIT_ARCH_X86_64`.
+    pub const ARCH: u32 = 0xc000_003e;
+    /// `syscall`.
+    pub const CALL: &[u8] = &[0x0f, 0x05];
+    /// `xor edi, edi; mov eax, SYS_exit_group; syscall`.
+    pub const EXIT: &[u8] = &[0x31, 0xff, 0xb8, 231, 0, 0, 0, 0x0f, 0x05];
+
+    impl super::Registers {
+        pub fn code(&self) -> u64 {
+            self.0.rip
+        }
+
+        pub fn stack(&self) -> u64 {
+            self.0.rsp
+        }
+
+        pub fn result(&self) -> i64 {
+            self.0.rax as i64
+        }
+
+        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
+            self.0.rax = number as u64;
+            [self.0.rdi, self.0.rsi, self.0.rdx] = arguments;
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod this {
+    /// `AUDIT_ARCH_AARCH64`.
+    pub const ARCH: u32 = 0xc000_00b7;
+    /// `svc 0`.
+    pub const CALL: &[u8] = &[0x01, 0, 0, 0xd4];
+    /// `mov x0, 0; mov x8, SYS_exit_group; svc 0`.
+    pub const EXIT: &[u8] = &[0, 0, 0x80, 0xd2, 0xc8, 0x0b, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
+
+    impl super::Registers {
+        pub fn code(&self) -> u64 {
+            self.0.pc
+        }
+
+        pub fn stack(&self) -> u64 {
+            self.0.sp
+        }
+
+        pub fn result(&self) -> i64 {
+            self.0.regs[0] as i64
+        }
+
+        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
+            self.0.regs[8] = number as u64;
+            self.0.regs[..3].copy_from_slice(&arguments);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! A filter that holds chosen system calls before they happen, and the listener that hears of them.
+
+use std::collections::BTreeMap;
+use std::ffi::c_long;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
+use nix::poll::{PollFd, PollFlags, poll};
+use nix::unistd::Pid;
+
+use super::registers::ARCH;
+use super::{Process, checked};
+
+/// Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
+const NUMBER: u32 = 0;
+const ARCHITECTURE: u32 = 4;
+const ARGUMENTS: u32 = 16;
+
+/// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: the listener runs on the processor of the call that waits for it.
+const SYNC_WAKE_UP: usize = 1;
+
+/// What becomes of a system call. One with no rule is reported.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Rule {
+    Allow,
+    /// It fails as if the kernel lacked it.
+    Deny,
+    /// It is reported if the argument at this index has one of these values.
+    ReportIf(u32, &'static [i32]),
+}
+
+/// A classic BPF program.
+pub(crate) struct Filter(Vec<[u8; 8]>);
+
+impl Filter {
+    /// In the order in which they are tried. Linux 5.19 added the flag that keeps a signal from
+    /// breaking off a call that is being handled. Older kernels would slow a filtered process without `SPEC_ALLOW`.
+    pub(super) const FLAGS: [u64; 2] = {
+        let always = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        [always | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, always]
+    };
+
+    pub fn new(rules: &BTreeMap<c_long, Rule>) -> Self {
+        // Each span of numbers with one rule, by where it starts.
+        let mut spans: Vec<(u32, Option<Rule>)> = Vec::new();
+        for number in 0..=rules.keys().last().map_or(0, |last| last + 1) {
+            let rule = rules.get(&number).copied();
+            if spans.last().is_none_or(|(_, last)| *last != rule) {
+                spans.push((number as u32, rule));
+            }
+        }
+        let mut code =
+            vec![load(ARCHITECTURE), jump(BPF_JEQ, ARCH, 1, 0), give(SECCOMP_RET_USER_NOTIF), load(NUMBER)];
+        code.extend(search(&spans));
+        Self(code)
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        16 + 8 * self.0.len() as u64
+    }
+
+    /// A `sock_fprog`, and after it the code to which it points.
+    pub(super) fn placed_at(&self, address: u64) -> Vec<u8> {
+        [&[(self.0.len() as u64).to_le_bytes(), (address + 16).to_le_bytes()], &self.0[..]].concat().concat()
+    }
+}
+
+/// A binary search. The kernel runs it for every number when it installs the filter.
+fn search(spans: &[(u32, Option<Rule>)]) -> Vec<[u8; 8]> {
+    match spans {
+        [(_, None)] => vec![give(SECCOMP_RET_USER_NOTIF)],
+        [(_, Some(Rule::Allow))] => vec![give(SECCOMP_RET_ALLOW)],
+        [(_, Some(Rule::Deny))] => vec![give(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)],
+        [(_, Some(Rule::ReportIf(index, values)))] => {
+            let tests = values
+                .iter()
+                .enumerate()
+                .map(|(at, value)| jump(BPF_JEQ, *value as u32, values.len() - at, 0));
+            let ends = [give(SECCOMP_RET_ALLOW), give(SECCOMP_RET_USER_NOTIF)];
+            [load(ARGUMENTS + 8 * index)].into_iter().chain(tests).chain(ends).collect()
+        }
+        _ => {
+            let (low, high) = spans.split_at(spans.len() / 2);
+            let low = search(low);
+            [vec![jump(BPF_JGE, high[0].0, low.len(), 0)], low, search(high)].concat()
+        }
+    }
+}
+
+fn instruction(code: u32, if_true: usize, if_false: usize, value: u32) -> [u8; 8] {
+    let [yes, no] = [if_true, if_false].map(|skip| u8::try_from(skip).expect("the filter is short"));
+    let ([low, high], [a, b, c, d]) = ((code as u16).to_le_bytes(), value.to_le_bytes());
+    [low, high, yes, no, a, b, c, d]
+}
+
+fn load(offset: u32) -> [u8; 8] {
+    instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0, offset)
+}
+
+fn jump(test: u32, value: u32, if_true: usize, if_false: usize) -> [u8; 8] {
+    instruction(BPF_JMP | test | BPF_K, if_true, if_false, value)
+}
+
+fn give(action: u32) -> [u8; 8] {
+    instruction(BPF_RET | BPF_K, 0, 0, action)
+}
+
+/// A system call that waits for [`Listener::proceed`].
+pub(crate) struct Notice {
+    id: u64,
+    pub thread: Process,
+    /// `None` for a call of another architecture's, such as a 32-bit program makes.
+    pub number: Option<c_long>,
+    pub arguments: [u64; 6],
+}
+
+/// Readable when a call waits, and hung up when no process has the filter any more.
+pub(crate) struct Listener(File);
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Listener {
+    pub(super) fn new(file: File) -> Self {
+        // SAFETY: the request takes its flags by value. Linux before 6.6 refuses it, which costs only time.
+        unsafe { libc::ioctl(file.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+        Self(file)
+    }
+
+    /// The call that made this readable, unless a signal has broken it off.
+    pub fn receive(&self) -> Option<Notice> {
+        // SAFETY: the structure is integers alone, and the request wants it zeroed.
+        let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice).ok()?;
+        Some(Notice {
+            id: notice.id,
+            thread: Process(Pid::from_raw(notice.pid as i32)),
+            number: (notice.data.arch == ARCH).then_some(notice.data.nr.into()),
+            arguments: notice.data.args,
+        })
+    }
+
+    /// For a call that is sure to come at once, unless its process is killed.
+    pub(super) fn first(&self) -> io::Result<Notice> {
+        let mut wait = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
+        while poll(&mut wait, 60_000_u16) == Err(nix::Error::EINTR) {}
+        let is_ready = wait[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
+        is_ready.then(|| self.receive()).flatten().ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+    }
+
+    /// Lets the call happen.
+    pub fn proceed(&self, notice: &Notice) {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let mut answer = libc::seccomp_notif_resp { id: notice.id, val: 0, error: 0, flags };
+        let _ = self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer);
+    }
+
+    /// Makes the calling process's descriptor `number` a copy of `ours`.
+    pub fn replace(&self, notice: &Notice, number: i32, ours: RawFd) -> io::Result<()> {
+        let (flags, srcfd, newfd) = (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, ours as u32, number as u32);
+        let mut order = libc::seccomp_notif_addfd { id: notice.id, flags, srcfd, newfd, newfd_flags: 0 };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut order)
+    }
+
+    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+        loop {
+            // SAFETY: each caller above pairs its request with the structure that it is defined on.
+            match checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) }.into()) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                outcome => return outcome.map(drop),
+            }
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! The account of a running step: each path as it was before the step, and which ones it has touched.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+
+use engine_store::Stamp;
+
+use crate::step::world::{Depth, Fact, Found, World, digest_of, parent, show};
+use crate::step::{Uncached, uncached};
+
+/// The files that running steps write, each with a flag that tells its step of a second writer.
+#[derive(Default)]
+pub(in crate::step) struct Writers(Mutex<HashMap<Vec<u8>, Weak<AtomicBool>>>);
+
+pub(super) struct Ledger<'a> {
+    pub world: &'a World<'a>,
+    pub seen: HashMap<Vec<u8>, (Depth, Found)>,
+    /// A call may fail, so what became of these is found out at the end.
+    pub touched: BTreeMap<Vec<u8>, Touch>,
+    /// Files whose times the step has asked for.
+    pub aged: BTreeSet<Vec<u8>>,
+    has_rival: Arc<AtomicBool>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    Write,
+    Append,
+    /// Its times are set.
+    Date,
+    /// Its name is removed, or is given to another file.
+    Replace,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Touch {
+    /// Nothing was there before the step.
+    is_new: bool,
+    /// Whatever is under it, the step made.
+    holds_only_own: bool,
+    /// Other processes may write to it as well.
+    is_shared: bool,
+    pub is_dated: bool,
+    pub is_replaced: bool,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(world: &'a World<'a>) -> Self {
+        let (seen, touched, aged, has_rival) = Default::default();
+        Self { world, seen, touched, aged, has_rival }
+    }
+
+    /// Gives what is at `path` now. Unless the step put it there, it becomes an input.
+    pub fn see(&mut self, path: &[u8], depth: Depth) -> Result<Fact, Uncached> {
+        let before = self.seen.get(path);
+        if let Some((_, found)) = before
+            .filter(|(known, found)| *known >= depth && found.stat.is_none() && self.world.is_fixed(path))
+        {
+            return Ok(found.fact.clone());
+        }
+        if self.touched.contains_key(path) {
+            return Ok(self.world.look(path, Depth::Kind)?.fact);
+        }
+        if self.is_in_own_folder(path) {
+            let fact = self.world.look(path, Depth::Kind)?.fact;
+            return if fact == Fact::Absent { Ok(fact) } else { Err(changed(path)) };
+        }
+        let Some((known, before)) = before else {
+            let found = self.world.look(path, depth)?;
+            self.seen.insert(path.to_vec(), (depth, found.clone()));
+            return Ok(found.fact);
+        };
+        // Reading it again would show no more than its stamp does, until the step ends.
+        let is_deeper = depth > *known;
+        let now = self.world.look(path, if is_deeper { depth } else { Depth::Size })?;
+        if !agree(*known, before, &now) {
+            return Err(changed(path));
+        }
+        let fact = now.fact.clone();
+        if is_deeper {
+            self.seen.insert(path.to_vec(), (depth, now));
+        }
+        Ok(fact)
+    }
+
+    /// Notes the names in a folder, as they were before the step.
+    pub fn list(&mut self, path: &[u8]) -> Result<(), Uncached> {
+        let mut listing = self.world.list(path)?;
+        let start = [path, b"/"].concat();
+        for child in self
+            .touched
+            .range(start.clone()..)
+            .map(|(child, _)| child)
+            .take_while(|it| it.starts_with(&start))
+        {
+            let name = &child[start.len()..];
+            match self.seen.get(child).map_or(b'-', |(_, found)| found.fact.kind()) {
+                _ if name.contains(&b'/') => None,
+                b'-' => listing.remove(name),
+                kind => listing.insert(name.to_vec(), kind),
+            };
+        }
+        match self.seen.get_mut(path) {
+            Some((depth, Found { fact: Fact::Folder { listing: known, .. }, .. })) => {
+                *depth = Depth::Content;
+                let now = digest_of(&listing);
+                if *known.get_or_insert(now) == now { Ok(()) } else { Err(changed(path)) }
+            }
+            _ if listing.is_empty() => Ok(()),
+            _ => Err(changed(path)),
+        }
+    }
+
+    /// Notes that the step is about to change `path`. All that is there now becomes an input.
+    pub fn touch(&mut self, path: &[u8], change: Change) -> Result<(), Uncached> {
+        let fact = self.see(path, Depth::Kind)?;
+        match fact {
+            Fact::File { .. } => drop(self.see(path, Depth::Content)?),
+            // Only an empty folder can be removed or replaced.
+            Fact::Folder { .. } if change == Change::Replace => self.list(path)?,
+            _ => {}
+        }
+        if !self.world.is_writable(path) {
+            return Ok(());
+        }
+        if !self.touched.contains_key(path) {
+            if matches!(fact, Fact::File { has_twin: true, .. } | Fact::Special) {
+                return Err(uncached!("it changes {}, which is a hard link or no plain file", show(path)));
+            }
+            let (is_new, is_private) = (fact == Fact::Absent, self.is_in_own_folder(path));
+            let is_shared = !is_private && (!is_new || change == Change::Append);
+            let holds_only_own = !matches!(fact, Fact::Folder { .. });
+            self.touched
+                .insert(path.to_vec(), Touch { is_new, holds_only_own, is_shared, ..Touch::default() });
+            if !is_new && holds_only_own {
+                self.announce(path);
+            }
+        }
+        if let Some(touch) = self.touched.get_mut(path) {
+            touch.is_dated |= matches!(change, Change::Date | Change::Replace);
+            touch.is_replaced |= change == Change::Replace;
+        }
+        Ok(())
+    }
+
+    pub fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), Uncached> {
+        if matches!(self.see(from, Depth::Kind)?, Fact::Folder { .. }) && !self.is_own(from) {
+            return Err(uncached!("it renames {}, a folder that it did not make", show(from)));
+        }
+        let start = [from, b"/"].concat();
+        let inside = self
+            .touched
+            .range(start.clone()..)
+            .map(|(path, _)| path)
+            .take_while(|path| path.starts_with(&start));
+        let mut moved: Vec<_> = inside.map(|path| [to, &path[from.len()..]].concat()).collect();
+        // A folder cannot replace anything else.
+        if !matches!(self.see(to, Depth::Kind)?, Fact::Absent | Fact::Folder { .. }) {
+            moved.clear();
+        }
+        [from, to]
+            .into_iter()
+            .chain(moved.iter().map(Vec::as_slice))
+            .try_for_each(|path| self.touch(path, Change::Replace))
+    }
+
+    pub fn note_age(&mut self, path: &[u8]) {
+        if !self.touched.contains_key(path)
+            && self
+                .seen
+                .get(path)
+                .is_some_and(|(_, found)| matches!(found.fact, Fact::File { time: None, .. }))
+        {
+            self.aged.insert(path.to_vec());
+        }
+    }
+
+    /// Counts each file whose time was seen as one whose size was.
+    pub fn add_sizes(&mut self) -> Result<(), Uncached> {
+        let timed: Vec<_> = self
+            .seen
+            .iter()
+            .filter(|(_, (depth, _))| *depth == Depth::Time)
+            .map(|(path, _)| path.clone())
+            .collect();
+        timed.iter().try_for_each(|path| self.see(path, Depth::Size).map(drop))
+    }
+
+    /// Fails if any input is no longer what the step saw.
+    pub fn confirm(&mut self) -> Result<(), Uncached> {
+        if self.has_rival.load(Ordering::SeqCst) {
+            return Err(uncached!("another step changed one of its files at the same time"));
+        }
+        let mut listed = Vec::new();
+        for (path, (depth, before)) in self.seen.iter().filter(|(path, _)| !self.world.is_fixed(path)) {
+            if matches!(before.fact, Fact::Folder { listing: Some(_), .. }) {
+                listed.push(path.clone());
+            } else if !self.touched.contains_key(path) {
+                let now = self.world.look(path, *depth)?;
+                if now.fact != before.fact || !agree(*depth, before, &now) {
+                    return Err(changed(path));
+                }
+            }
+        }
+        listed.retain(|path| !self.touched.get(path).is_some_and(|touch| touch.is_replaced));
+        listed.iter().try_for_each(|path| self.list(path))
+    }
+
+    pub fn is_own(&self, path: &[u8]) -> bool {
+        self.touched.get(path).is_some_and(|touch| touch.is_new)
+    }
+
+    pub fn is_shared(&self, path: &[u8]) -> bool {
+        self.touched.get(path).is_some_and(|touch| touch.is_shared)
+    }
+
+    /// The device and inode of a file of which the step has seen more than its name.
+    pub fn identity(&self, path: &[u8]) -> Option<(u64, u64)> {
+        let (_, found) = self.seen.get(path).filter(|(depth, _)| *depth > Depth::Kind)?;
+        found.stat.map(|stat| (stat.st_dev, stat.st_ino))
+    }
+
+    fn is_in_own_folder(&self, path: &[u8]) -> bool {
+        self.touched.get(parent(path)).is_some_and(|touch| touch.holds_only_own)
+    }
+
+    fn announce(&self, path: &[u8]) {
+        let before =
+            self.world.writers.0.lock().unwrap().insert(path.to_vec(), Arc::downgrade(&self.has_rival));
+        if let Some(rival) = before.and_then(|flag| flag.upgrade()) {
+            [&rival, &self.has_rival].iter().for_each(|flag| flag.store(true, Ordering::SeqCst));
+        }
+    }
+}
+
+/// Whether `now` is the thing that was seen `before`, to that depth.
+fn agree(depth: Depth, before: &Found, now: &Found) -> bool {
+    let stamp = |found: &Found| found.stat.as_ref().map(Stamp::from_stat);
+    let shallow = |found: &Found| found.fact.clone().limited(depth.min(Depth::Size));
+    let is_file = matches!(before.fact, Fact::File { .. });
+    shallow(before) == shallow(now) && (!is_file || depth == Depth::Kind || stamp(before) == stamp(now))
+}
+
+fn changed(path: &[u8]) -> Uncached {
+    uncached!("{} changed while it ran", show(path))
+}

@@ -1,0 +1,180 @@
+//! How steps lie in the store, and how one is found.
+//!
+//! A command's key leads to a few *shapes*: the lists of inputs that its runs have had. The facts on
+//! a shape's paths, as they are now, hash to a second key, which leads to the steps that saw just
+//! those. So any number of versions of a source file cost one look-up. What a step found absent is
+//! no part of its shape, since that includes temporary names, nor are the toolchains, which seldom change.
+//!
+//! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
+
+use std::ffi::OsStr;
+
+use bincode::{Decode, Encode};
+use engine_store::{Digest, Node, Result, Store, Table, Tree};
+
+use super::world::{Depth, Fact, World};
+
+const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
+const STEPS: Table<Vec<Digest>> = Table::new("step-1");
+const MOST_SHAPES: usize = 64;
+const MOST_STEPS: usize = 16;
+
+/// Paths in order, each with how much of it was seen and with its [`Fact::kind`].
+type Shape = Vec<(Vec<u8>, Depth, u8)>;
+
+pub(super) type Facts = Vec<(Vec<u8>, Depth, Fact)>;
+
+/// A run that has just ended. The blobs that it names are in the store.
+pub(super) struct Recorded {
+    pub inputs: Facts,
+    pub toolchain: Facts,
+    pub step: Step,
+}
+
+#[derive(Encode, Decode)]
+pub(super) struct Step {
+    /// The root in which the `toolchain` facts are known to hold.
+    pub root: Digest,
+    pub absent: Vec<Vec<u8>>,
+    /// Files that the stage had written and whose times the step may have compared, oldest first.
+    pub by_age: Vec<Vec<u8>>,
+    /// It appended to a file or locked one, so no other process may be at work.
+    pub needs_quiet: bool,
+    /// It asked where it was in a file to which it printed, or opened it anew.
+    pub needs_empty_streams: bool,
+    /// Children before their folders.
+    pub removed: Vec<Vec<u8>>,
+    /// Folders first, parents before children; then the rest, oldest first.
+    pub made: Vec<Made>,
+    pub printed: Vec<Blob>,
+}
+
+#[derive(Encode, Decode)]
+pub(super) struct Made {
+    pub path: Vec<u8>,
+    pub what: What,
+    pub mode: u32,
+    pub time: Time,
+}
+
+#[derive(Encode, Decode)]
+pub(super) enum What {
+    File(Blob),
+    Folder,
+    Link(Vec<u8>),
+}
+
+#[derive(Clone, Copy, Encode, Decode)]
+pub(super) enum Time {
+    Now,
+    /// As it was before the step.
+    Kept,
+    At(i64),
+}
+
+#[derive(Clone, Copy, Encode, Decode)]
+pub(super) struct Blob {
+    pub digest: Digest,
+    pub size: u64,
+}
+
+impl Step {
+    pub fn files(&self) -> impl Iterator<Item = Blob> {
+        self.made.iter().filter_map(|made| if let What::File(blob) = made.what { Some(blob) } else { None })
+    }
+}
+
+pub(super) fn keep(store: &Store, key: Digest, Recorded { inputs, toolchain, step }: Recorded) -> Result<()> {
+    let file =
+        |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
+    let mut tree: Tree =
+        step.files().chain(step.printed.iter().copied()).filter(|blob| blob.size > 0).map(file).collect();
+    tree.insert("notes".into(), store.put_file(&encode(&step), false)?);
+    tree.insert("toolchain".into(), store.put_file(&encode(&toolchain), false)?);
+    let tree = store.put_tree(tree)?;
+
+    let shape: Shape = inputs.iter().map(|(path, depth, fact)| (path.clone(), *depth, fact.kind())).collect();
+    let second = second_key(key, &shape, inputs.iter().map(|(_, _, fact)| fact));
+    let _claim = store.claim(key)?;
+    put_first(store, &STEPS, second, tree, MOST_STEPS)?;
+    put_first(store, &SHAPES, key, shape, MOST_SHAPES)
+}
+
+/// The recorded runs of this command whose inputs, absences and toolchain are as they are now.
+pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Item = Step> + 'a {
+    let store = world.store;
+    let look = |path: &[u8], depth| world.look(path, depth).ok().map(|found| found.fact);
+    let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
+        // Folders come before their files, so no path is followed through what has become a link.
+        let facts =
+            shape.iter().map(|(path, depth, kind)| look(path, *depth).filter(|fact| fact.kind() == *kind));
+        store.get(&STEPS, second_key(key, &shape, &facts.collect::<Option<Vec<_>>>()?))
+    });
+    trees.flatten().filter_map(move |tree| {
+        let step: Step = part(store, tree, "notes")?;
+        let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| look(path, *depth).as_ref() == Some(fact);
+        let fits = step.absent.iter().all(|path| look(path, Depth::Kind) == Some(Fact::Absent))
+            && (step.root == world.layout.root || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
+        fits.then_some(step)
+    })
+}
+
+fn second_key<'a>(key: Digest, shape: &Shape, facts: impl IntoIterator<Item = &'a Fact>) -> Digest {
+    let fields = shape
+        .iter()
+        .zip(facts)
+        .flat_map(|((path, depth, _), fact)| [path.clone(), vec![*depth as u8], fact.encode()]);
+    Digest::of_fields("engine step inputs 1", [key.as_ref().to_vec()].into_iter().chain(fields))
+}
+
+fn put_first<T: Encode + Decode<()> + PartialEq>(
+    store: &Store,
+    table: &Table<Vec<T>>,
+    key: Digest,
+    item: T,
+    most: usize,
+) -> Result<()> {
+    let mut items = store.get(table, key).unwrap_or_default();
+    if items.first() == Some(&item) {
+        return Ok(());
+    }
+    items.retain(|other| *other != item);
+    items.insert(0, item);
+    items.truncate(most);
+    store.set(table, key, &items)
+}
+
+fn encode(value: &impl Encode) -> Vec<u8> {
+    bincode::encode_to_vec(value, bincode::config::standard()).expect("writing to memory cannot fail")
+}
+
+fn part<T: Decode<()>>(store: &Store, tree: Digest, name: &str) -> Option<T> {
+    let Node::File { digest, .. } = *store.tree(tree).ok()?.get(OsStr::new(name))? else { return None };
+    let encoding = bincode::config::standard().with_limit::<{ 1 << 30 }>();
+    Some(bincode::decode_from_slice(&store.read(digest).ok()?, encoding).ok()?.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_second_key_is_pinned() {
+        let file = Fact::File {
+            mode: 0o644,
+            has_twin: false,
+            time: Some(1),
+            size: Some(2),
+            content: Some(Digest::of(b"ab")),
+        };
+        let facts = [Fact::Folder { mode: 0o755, listing: None }, file, Fact::Link(b"a".to_vec())];
+        let paths = [("/build", Depth::Kind), ("/build/a", Depth::Content), ("/build/b", Depth::Kind)];
+        let shape = paths
+            .iter()
+            .zip(&facts)
+            .map(|((path, depth), fact)| ((*path).into(), *depth, fact.kind()))
+            .collect();
+        assert_eq!(facts[0].encode(), b"dm\xed\x01\0\0");
+        assert_eq!(second_key(Digest::of(b""), &shape, &facts).to_string(), "GOLDEN");
+    }
+}

@@ -1,0 +1,185 @@
+//! Follows every process of a stage, and hands each step to a thread of its own as it starts.
+//!
+//! Only the thread that attached can move a stopped process, so a step's thread sends it orders.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread::Scope;
+
+use anyhow::{Context, Result};
+
+use super::kernel::{Image, Listener, Process, Stop, Tracee, wait_for_any};
+use super::programs::{self, Program};
+use super::streams::LastWords;
+use super::{Steps, record, warn_of_no_steps};
+use crate::elf::Elf;
+use crate::sandbox::Started;
+
+/// The sandbox's first process ignores this signal, but it stops for it, which wakes its tracer.
+const WAKE: i32 = libc::SIGURG;
+
+pub(super) struct Tracer<'a> {
+    sandbox: &'a Started,
+    init: Tracee,
+    orders: (Sender<(Tracee, Order)>, Receiver<(Tracee, Order)>),
+    /// Steps that are followed to their end.
+    ending: HashMap<Tracee, LastWords>,
+    status: Option<i32>,
+}
+
+enum Order {
+    Release,
+    Finish,
+    Confine { files: Vec<(i32, File)>, last_words: Option<LastWords>, reply: Sender<Listener> },
+}
+
+/// A step's process, stopped at its start. If this is dropped, the process runs as it would without engine.
+pub(super) struct Held<'a> {
+    tracee: Tracee,
+    sandbox: &'a Started,
+    orders: Option<Sender<(Tracee, Order)>>,
+}
+
+impl Held<'_> {
+    pub fn process(&self) -> &Process {
+        &self.tracee.0
+    }
+
+    /// Ends it with success.
+    pub fn finish(mut self) {
+        self.send(Order::Finish);
+    }
+
+    /// Lets it run with its system calls reported, and with `files` as the descriptors of those numbers.
+    pub fn confine(mut self, files: Vec<(i32, File)>, last_words: Option<LastWords>) -> Option<Listener> {
+        let (reply, answer) = mpsc::channel();
+        self.send(Order::Confine { files, last_words, reply });
+        answer.recv().ok()
+    }
+
+    fn send(&mut self, order: Order) {
+        if self.orders.take().is_some_and(|orders| orders.send((self.tracee, order)).is_ok()) {
+            self.sandbox.signal(WAKE);
+        }
+    }
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.sandbox.signal(libc::SIGKILL);
+        }
+        self.send(Order::Release);
+    }
+}
+
+impl<'a> Tracer<'a> {
+    pub fn attach(sandbox: &'a Started) -> Result<Self> {
+        let init = Tracee::seize(sandbox.pid()).context(
+            "ptrace is refused; a debugger may be attached to engine, or the machine may forbid it",
+        )?;
+        Ok(Self { sandbox, init, orders: mpsc::channel(), ending: HashMap::new(), status: None })
+    }
+
+    /// Gives the script's exit status, when no process is left.
+    pub fn follow<'scope>(
+        mut self,
+        scope: &'scope Scope<'scope, '_>,
+        steps: &'scope Steps,
+    ) -> io::Result<i32> {
+        loop {
+            let (tracee, stop) = wait_for_any()?;
+            match stop {
+                Stop::Ended(status) if tracee == self.init => return Ok(*self.status.insert(status)),
+                Stop::Ended(_) => drop(self.ending.remove(&tracee)),
+                Stop::Starting if !self.ending.contains_key(&tracee) => self.examine(tracee, scope, steps),
+                Stop::Ending => {
+                    self.ending.get(&tracee).inspect(|words| words.flush());
+                    tracee.resume(stop);
+                }
+                Stop::Signal(WAKE) if tracee == self.init => {
+                    while let Ok((tracee, order)) = self.orders.1.try_recv() {
+                        match self.obey(tracee, order, steps) {
+                            Err(error)
+                                if tracee.0.is_alive() && error.raw_os_error() != Some(libc::ESRCH) =>
+                            {
+                                steps.fail(anyhow::Error::from(error).context("cannot steer a step"));
+                            }
+                            _ => {}
+                        }
+                    }
+                    tracee.resume(Stop::Other);
+                }
+                _ => tracee.resume(stop),
+            }
+        }
+    }
+
+    fn examine<'scope>(&self, tracee: Tracee, scope: &'scope Scope<'scope, '_>, steps: &'scope Steps) {
+        let Ok(image) = tracee.image() else { return tracee.resume(Stop::Starting) };
+        match Program::recognise(&image.file, &image.arguments, steps.named) {
+            Some(program) => {
+                let held = Held { tracee, sandbox: steps.sandbox, orders: Some(self.orders.0.clone()) };
+                // With no thread to be had, `held` is dropped and the program simply runs.
+                let _ = std::thread::Builder::new()
+                    .spawn_scoped(scope, move || steps.take(held, &program, image));
+            }
+            None if needs_ptrace(steps, tracee.0, &image) => tracee.release(),
+            None => tracee.resume(Stop::Starting),
+        }
+    }
+
+    fn obey(&mut self, tracee: Tracee, order: Order, steps: &Steps) -> io::Result<()> {
+        match order {
+            Order::Release => tracee.release(),
+            Order::Finish => tracee.succeed()?,
+            Order::Confine { files, last_words, reply } => {
+                let files: Vec<_> = files.iter().map(|(number, file)| (*number, file)).collect();
+                match tracee.confine(&record::FILTER, &files)? {
+                    Ok(listener) => drop(reply.send(listener)),
+                    Err(error) => {
+                        warn_of_no_steps(steps.run, &anyhow::anyhow!("seccomp is refused: {error}"))
+                    }
+                }
+                match last_words {
+                    Some(words) => {
+                        self.ending.insert(tracee, words);
+                        tracee.resume_until_end();
+                    }
+                    None => tracee.release(),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Tracer<'_> {
+    /// The sandbox cannot end until its tracer has waited for each process.
+    fn drop(&mut self) {
+        if self.status.is_none() {
+            self.sandbox.signal(libc::SIGKILL);
+            while let Ok((tracee, stop)) = wait_for_any() {
+                tracee.resume(stop);
+            }
+        }
+    }
+}
+
+/// A process has one tracer at most, and a leak sanitizer traces its own threads when it ends.
+fn needs_ptrace(steps: &Steps, process: Process, image: &Image) -> bool {
+    let mentions = |text: &[u8]| {
+        [&b"__asan_init"[..], b"__lsan_", b"libasan", b"liblsan", b"clang_rt.asan"]
+            .iter()
+            .any(|word| memchr::memmem::find(text, word).is_some())
+    };
+    let is_sanitized = || {
+        let path = process.link("exe").ok().filter(|path| !steps.world.is_toolchain(path))?;
+        Elf::dynamic_strings(&steps.world.on_host(&path)).filter(|strings| mentions(strings))
+    };
+    programs::is_debugger(&image.file)
+        || image.variables.iter().any(|text| text.starts_with(b"LD_PRELOAD=") && mentions(text))
+        || is_sanitized().is_some()
+}

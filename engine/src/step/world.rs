@@ -1,0 +1,343 @@
+//! The files of a running sandbox, as facts that a step can depend on.
+//!
+//! A path here is absolute in the sandbox, as bytes, with no link, `.` or `..` on the way. The root is empty.
+//! Read-only mounts are answered from their trees, and the rest from the disk.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bincode::{Decode, Encode};
+use engine_store::{Digest, FIXED_TIME, Node, Stamp, Store};
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::{FileStat, Mode, fstatat};
+use nix::unistd::Pid;
+
+use super::kernel::Process;
+use super::record::Writers;
+use super::{Uncached, uncached};
+use crate::sandbox::layout::{INPUTS, STAGES};
+
+const SECOND: i64 = 1_000_000_000;
+/// Added to the mode of what lies on a read-only mount.
+const READ_ONLY: u32 = 1 << 16;
+
+/// What is mounted where, and what else the steps need to know of their stage.
+pub(crate) struct Layout {
+    /// The toolchains, at `/`.
+    pub root: Digest,
+    pub mounts: BTreeMap<PathBuf, Digest>,
+    pub writable: Vec<PathBuf>,
+    /// The variables that no key covers, with the values that engine gave them.
+    pub unkeyed: BTreeMap<String, String>,
+    /// A moment before the sandbox was made.
+    pub began: SystemTime,
+}
+
+/// How much a step learnt of a path. Each level includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(super) enum Depth {
+    /// Whether it is there, its type and mode, and a link's target.
+    Kind,
+    Time,
+    Size,
+    /// A file's bytes, or the names and types in a folder.
+    Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+pub(super) enum Fact {
+    Absent,
+    File {
+        mode: u32,
+        has_twin: bool,
+        time: Option<i64>,
+        size: Option<u64>,
+        content: Option<Digest>,
+    },
+    Folder {
+        mode: u32,
+        listing: Option<Digest>,
+    },
+    Link(Vec<u8>),
+    /// A named pipe, a socket or a device.
+    Special,
+}
+
+/// A fact, and what `stat` said if it came from the disk.
+#[derive(Clone)]
+pub(super) struct Found {
+    pub fact: Fact,
+    pub stat: Option<FileStat>,
+}
+
+/// The names in a folder, each with the letter of its [`Fact::kind`].
+pub(super) type Listing = BTreeMap<Vec<u8>, u8>;
+
+pub(super) struct World<'a> {
+    pub store: &'a Store,
+    pub layout: Layout,
+    pub init: Process,
+    pub writers: Writers,
+    root: OwnedFd,
+    digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(store: &'a Store, init: Pid, layout: Layout) -> io::Result<Self> {
+        let root = fcntl::open(
+            format!("/proc/{init}/root").as_str(),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        Ok(Self {
+            store,
+            layout,
+            init: Process(init),
+            writers: Writers::default(),
+            root,
+            digests: Mutex::default(),
+        })
+    }
+
+    pub fn is_writable(&self, path: &[u8]) -> bool {
+        self.layout.writable.iter().any(|top| below(path, top).is_some())
+    }
+
+    /// Whether it lies in a tree, and so cannot change.
+    pub fn is_fixed(&self, path: &[u8]) -> bool {
+        self.tree_of(path).is_some()
+    }
+
+    pub fn is_toolchain(&self, path: &[u8]) -> bool {
+        self.tree_of(path).is_some_and(|(_, rest)| rest.len() == path.len())
+    }
+
+    /// Once the sandbox has ended its mounts are gone, and their files seem absent.
+    pub fn is_standing(&self) -> bool {
+        self.init.link("root").is_ok()
+    }
+
+    /// A path by which engine reaches the same file.
+    pub fn on_host(&self, path: &[u8]) -> PathBuf {
+        std::ffi::OsString::from_vec(
+            [format!("/proc/self/fd/{}", self.root.as_raw_fd()).as_bytes(), path].concat(),
+        )
+        .into()
+    }
+
+    /// Opens the folder that holds `path`, following no link, and gives the name in it.
+    pub fn open_parent<'p>(&self, path: &'p [u8]) -> io::Result<(OwnedFd, &'p [u8])> {
+        let how =
+            OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        Ok((fcntl::openat2(&self.root, relative(parent(path)), how)?, base_name(path)))
+    }
+
+    pub fn look(&self, path: &[u8], depth: Depth) -> Result<Found, Uncached> {
+        let Found { mut fact, stat } = match self.tree_of(path) {
+            Some((tree, rest)) => Found { fact: fact_of(self.node(tree, rest)?), stat: None },
+            None => {
+                self.look_on_disk(path).map_err(|error| uncached!("cannot read {}: {error}", show(path)))?
+            }
+        };
+        match (&mut fact, &stat) {
+            (Fact::File { content, .. }, Some(stat)) if depth == Depth::Content => {
+                *content = Some(self.digest(path, stat)?)
+            }
+            (Fact::Folder { listing, .. }, _) if depth == Depth::Content => {
+                *listing = Some(digest_of(&self.list(path)?))
+            }
+            _ => {}
+        }
+        Ok(Found { fact: fact.limited(depth), stat })
+    }
+
+    pub fn list(&self, path: &[u8]) -> Result<Listing, Uncached> {
+        if let Some((tree, rest)) = self.tree_of(path) {
+            let Some(Node::Folder(folder)) = self.node(tree, rest)? else { return Ok(Listing::new()) };
+            let entry = |(name, node): (&std::ffi::OsString, &Node)| {
+                (name.as_bytes().to_vec(), fact_of(Some(node.clone())).kind())
+            };
+            return Ok(self.store.tree(folder)?.iter().map(entry).collect());
+        }
+        let mut listing = Listing::new();
+        for entry in fs::read_dir(self.on_host(path))? {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let kinds = [(kind.is_file(), b'f'), (kind.is_dir(), b'd'), (kind.is_symlink(), b'l')];
+            listing
+                .insert(entry.file_name().into_vec(), kinds.iter().find(|it| it.0).map_or(b's', |it| it.1));
+        }
+        Ok(listing)
+    }
+
+    /// The first bytes of a file.
+    pub fn read(&self, path: &[u8], most: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        io::Read::read_to_end(&mut io::Read::take(File::open(self.on_host(path))?, most), &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// A file's time in nanoseconds, unless it is merely when this run of the stage wrote the file.
+    pub fn chosen_time(&self, stat: &FileStat) -> Option<i64> {
+        let seconds =
+            |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+        let this_run = seconds(self.layout.began) - 5..seconds(SystemTime::now()) + 5;
+        (!this_run.contains(&stat.st_mtime)).then(|| modified(stat))
+    }
+
+    /// The tree that holds `path`, and the rest of the path.
+    fn tree_of<'p>(&self, path: &'p [u8]) -> Option<(Digest, &'p [u8])> {
+        let mounted = self.layout.mounts.iter().find_map(|(top, tree)| Some((*tree, below(path, top)?)));
+        let is_live = || {
+            self.is_writable(path) || [STAGES, INPUTS].iter().any(|top| below(path, top.as_ref()).is_some())
+        };
+        mounted.or_else(|| (!is_live()).then_some((self.layout.root, path)))
+    }
+
+    fn node(&self, tree: Digest, path: &[u8]) -> Result<Option<Node>, Uncached> {
+        let mut node = Some(Node::Folder(tree));
+        for name in path.split(|byte| *byte == b'/').skip(1) {
+            let Some(Node::Folder(folder)) = node else { return Ok(None) };
+            node = self.store.tree(folder)?.get(OsStr::from_bytes(name)).cloned();
+        }
+        Ok(node)
+    }
+
+    fn look_on_disk(&self, path: &[u8]) -> io::Result<Found> {
+        let stat = match fstatat(&self.root, relative(path), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT | Errno::ENOTDIR) => return Ok(Found { fact: Fact::Absent, stat: None }),
+            Err(Errno::ENAMETOOLONG) if base_name(path).len() > 255 => {
+                return Ok(Found { fact: Fact::Absent, stat: None });
+            }
+            outcome => outcome?,
+        };
+        let mode = stat.st_mode & 0o7777 | if self.is_writable(path) { 0 } else { READ_ONLY };
+        let fact = match stat.st_mode & libc::S_IFMT {
+            libc::S_IFREG => {
+                let (time, size) = (self.chosen_time(&stat), Some(stat.st_size as u64));
+                Fact::File { mode, has_twin: stat.st_nlink > 1, time, size, content: None }
+            }
+            libc::S_IFDIR => Fact::Folder { mode, listing: None },
+            libc::S_IFLNK => Fact::Link(fcntl::readlinkat(&self.root, relative(path))?.into_vec()),
+            _ => Fact::Special,
+        };
+        Ok(Found { fact, stat: Some(stat) })
+    }
+
+    fn digest(&self, path: &[u8], stat: &FileStat) -> Result<Digest, Uncached> {
+        let (expected, now) = (Stamp::from_stat(stat), SystemTime::now());
+        if let Some((_, digest)) =
+            self.digests.lock().unwrap().get(path).filter(|(stamp, _)| *stamp == expected)
+        {
+            return Ok(*digest);
+        }
+        match self.store.hash_file(&self.on_host(path))? {
+            (Node::File { digest, .. }, stamp) if stamp == expected => {
+                if stamp.is_settled_at(now) {
+                    self.digests.lock().unwrap().insert(path.to_vec(), (stamp, digest));
+                }
+                Ok(digest)
+            }
+            _ => Err(uncached!("{} changed while it ran", show(path))),
+        }
+    }
+}
+
+impl Fact {
+    pub fn kind(&self) -> u8 {
+        match self {
+            Self::Absent => b'-',
+            Self::File { .. } => b'f',
+            Self::Folder { .. } => b'd',
+            Self::Link(_) => b'l',
+            Self::Special => b's',
+        }
+    }
+
+    pub fn limited(mut self, depth: Depth) -> Self {
+        match &mut self {
+            Self::File { time, size, content, .. } => {
+                time.take_if(|_| depth < Depth::Time);
+                size.take_if(|_| depth < Depth::Size);
+                content.take_if(|_| depth < Depth::Content);
+            }
+            Self::Folder { listing, .. } => drop(listing.take_if(|_| depth < Depth::Content)),
+            _ => {}
+        }
+        self
+    }
+
+    /// The bytes that are hashed: the kind, then each part that is known, after a letter that names it.
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = vec![self.kind()];
+        let mut add = |letter: u8, part: &[u8]| bytes.extend([letter].iter().chain(part));
+        match self {
+            Self::File { mode, has_twin, time, size, content } => {
+                add(if *has_twin { b'M' } else { b'm' }, &mode.to_le_bytes());
+                time.inspect(|time| add(b't', &time.to_le_bytes()));
+                size.inspect(|size| add(b's', &size.to_le_bytes()));
+                content.inspect(|digest| add(b'c', digest.as_ref()));
+            }
+            Self::Folder { mode, listing } => {
+                add(b'm', &mode.to_le_bytes());
+                listing.inspect(|digest| add(b'c', digest.as_ref()));
+            }
+            Self::Link(target) => add(b'>', target),
+            Self::Absent | Self::Special => {}
+        }
+        bytes
+    }
+}
+
+fn fact_of(node: Option<Node>) -> Fact {
+    match node {
+        None => Fact::Absent,
+        Some(Node::File { digest, size, executable }) => Fact::File {
+            mode: READ_ONLY | if executable { 0o755 } else { 0o644 },
+            has_twin: false,
+            time: Some(FIXED_TIME * SECOND),
+            size: Some(size),
+            content: Some(digest),
+        },
+        Some(Node::Folder(_)) => Fact::Folder { mode: READ_ONLY | 0o755, listing: None },
+        Some(Node::Link(target)) => Fact::Link(target.into_os_string().into_vec()),
+    }
+}
+
+pub(super) fn digest_of(listing: &Listing) -> Digest {
+    Digest::of_fields("listing", listing.iter().flat_map(|(name, kind)| [name, std::slice::from_ref(kind)]))
+}
+
+pub(super) fn modified(stat: &FileStat) -> i64 {
+    stat.st_mtime.saturating_mul(SECOND).saturating_add(stat.st_mtime_nsec)
+}
+
+/// What follows `top` in `path`, if `path` is `top` or lies in it.
+pub(super) fn below<'p>(path: &'p [u8], top: &Path) -> Option<&'p [u8]> {
+    path.strip_prefix(top.as_os_str().as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
+pub(super) fn parent(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
+}
+
+pub(super) fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
+}
+
+pub(super) fn show(path: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(path)
+}
+
+fn relative(path: &[u8]) -> &[u8] {
+    path.get(1..).unwrap_or(b".")
+}
