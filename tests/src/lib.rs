@@ -10,5 +10,6 @@ mod host_tools;
 mod reuse;
 mod sandbox;
 mod sources;
+mod steps;
 mod support;
 mod wheels;

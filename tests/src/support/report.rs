@@ -89,6 +89,13 @@ impl Report {
         self.having("built")
     }
 
+    /// How many of a stage's steps were run, and how many reused.
+    #[track_caller]
+    pub fn steps(&self, stage: &str) -> (u64, u64) {
+        let counts = &self.field("steps")[stage];
+        (counts["run"].as_u64().unwrap(), counts["reused"].as_u64().unwrap())
+    }
+
     /// One field of each stage, by the stage's name.
     pub fn field(&self, field: &str) -> BTreeMap<String, Value> {
         let stages = self.json["stages"].as_array().unwrap();

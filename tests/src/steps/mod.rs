@@ -1,0 +1,81 @@
+//! Steps inside a stage are reused when they may be, and the result is always that of `steps = False`.
+
+use std::cell::Cell;
+use std::ops::Deref;
+
+use crate::support::{Project, Report};
+
+mod differential;
+
+/// A project whose one stage, `app`, is built from the folder `s`.
+struct Trial {
+    project: Project,
+    builds: Cell<u32>,
+}
+
+impl Deref for Trial {
+    type Target = Project;
+
+    fn deref(&self) -> &Project {
+        &self.project
+    }
+}
+
+impl Trial {
+    fn new() -> Self {
+        Self { project: Project::new(), builds: Cell::new(0) }
+    }
+
+    /// `gen` and `gen.py` are steps, beside the usual ones.
+    fn stage(&self, function: &str, tools: &[&str], arguments: &str) {
+        let tools = if tools.is_empty() { String::new() } else { format!("host_tools(*{tools:?})") };
+        self.define(&format!(
+            r#"
+            steps = ["gen", "gen.py"] if option("steps", True) else False
+            default = {function}(name = "app", src = source("s"), tools = [{tools}], steps = steps, {arguments})
+            "#
+        ));
+    }
+
+    fn script(&self, tools: &[&str], script: &str) {
+        self.stage("derivation", tools, &format!("script = {script:?}"));
+    }
+
+    /// Gives the stage a new key, through a file that no step reads and whose size stays the same.
+    fn unsettle(&self) {
+        self.builds.set(self.builds.get() + 1);
+        self.write("s/serial", &format!("{:08}", self.builds.get()));
+    }
+
+    #[track_caller]
+    fn build(&self, flags: &[&str]) -> Report {
+        self.unsettle();
+        let report = self.realize(&[&["-v", "--no-link"], flags].concat());
+        assert_eq!(report.built(), ["app"]);
+        report
+    }
+
+    #[track_caller]
+    fn reference(&self) -> Report {
+        let report = self.build(&["--set", "steps=false"]);
+        assert_eq!(report.steps("app"), (0, 0));
+        report
+    }
+
+    /// Builds with steps, which must give what a build without them gives.
+    #[track_caller]
+    fn checked(&self) -> Report {
+        let report = self.build(&[]);
+        self.assert_same(&report, &self.reference());
+        report
+    }
+
+    #[track_caller]
+    fn assert_same(&self, report: &Report, reference: &Report) {
+        if report.field("digest") != reference.field("digest") {
+            let paths = self.with_variable("A", report.path()).with_variable("B", reference.path());
+            let difference = paths.sh(r#"diff -r --no-dereference "$A" "$B" || true"#);
+            panic!("steps changed the output:\n{difference}\n{}{}", report.stderr, self.read("engine.star"));
+        }
+    }
+}
