@@ -5,7 +5,13 @@ use std::ops::Deref;
 
 use crate::support::{Project, Report};
 
+mod cmake;
+mod compilers;
 mod differential;
+mod scripts;
+mod sharing;
+mod tracing;
+mod unkept;
 
 /// A project whose one stage, `app`, is built from the folder `s`.
 struct Trial {
@@ -41,6 +47,11 @@ impl Trial {
         self.stage("derivation", tools, &format!("script = {script:?}"));
     }
 
+    /// The step `./gen`.
+    fn generator(&self, body: &str) {
+        self.write_program("s/gen", &format!("#!/bin/bash\n{body}\n"));
+    }
+
     /// Gives the stage a new key, through a file that no step reads and whose size stays the same.
     fn unsettle(&self) {
         self.builds.set(self.builds.get() + 1);
@@ -67,6 +78,14 @@ impl Trial {
     fn checked(&self) -> Report {
         let report = self.build(&[]);
         self.assert_same(&report, &self.reference());
+        report
+    }
+
+    /// As [`Self::checked`], with so many steps run and so many reused.
+    #[track_caller]
+    fn expect(&self, run: u64, reused: u64) -> Report {
+        let report = self.checked();
+        assert_eq!(report.steps("app"), (run, reused), "{}{}", report.stderr, self.read("engine.star"));
         report
     }
 
