@@ -7,11 +7,13 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from .measure import measure
-from .peers import JOBS, PEERS, Engine, Peer, Unavailable, remove
+from .peers.base import JOBS, Peer, Unavailable, remove
 from .table import Row, table
-from .workloads import Workload, WrongResult, workloads
+from .workloads import workloads
+from .workloads.base import Workload, WrongResult
 
 
 def say(text: str) -> None:
@@ -37,27 +39,45 @@ def default_folder() -> Path:
     return Path("/dev/shm") if "discard" in mount(usual)[1] else usual
 
 
-def run(workload: Workload, peers: list[type[Peer]], folder: Path) -> list[Row]:
+def run(workload: Workload[Any], names: list[str], folder: Path) -> list[Row]:
     rows = {scenario.label: Row(scenario) for scenario in workload.scenarios}
-    for kind in (kind for kind in peers if kind.name in workload.peers):
-        peer = kind(folder / kind.name)
+    kinds = [kind for kind in workload.peers if kind.name in names]
+    for group in [kinds] if workload.is_interleaved else [[kind] for kind in kinds]:
+        peers = [kind(folder / kind.name) for kind in group]
         try:
-            for scenario, figures in measure(workload, peer):
-                rows[scenario.label].figures[peer.name] = figures
-                say(f"{scenario.label}: {peer.name} {figures.seconds:.4f} s")
-        except (subprocess.CalledProcessError, WrongResult, OSError) as error:
-            say(f"{workload.name}: {peer.name} failed: {error}\n{getattr(error, 'stderr', '')[-2000:]}")
-            for row in rows.values():
-                row.failed.add(peer.name)
+            take_turns(workload, peers, rows)
         finally:
-            peer.stop()
-            remove(folder / kind.name)
+            for peer in peers:
+                peer.stop()
+                remove(folder / peer.name)
     return list(rows.values())
+
+
+def take_turns(workload: Workload[Any], peers: list[Peer], rows: dict[str, Row]) -> None:
+    running = {peer.name: measure(workload, peer) for peer in peers}
+    while running:
+        for name, rounds in list(running.items()):
+            try:
+                if finished := next(rounds):
+                    scenario, figures = finished
+                    rows[scenario.label].figures[name] = figures
+                    say(f"{scenario.label}: {name} {figures.seconds:.4f} s")
+            except StopIteration:
+                del running[name]
+            except (subprocess.CalledProcessError, WrongResult, OSError) as error:
+                say(f"{workload.name}: {name} failed: {error}\n{getattr(error, 'stderr', '')[-2000:]}")
+                del running[name]
+                for row in rows.values():
+                    row.failed.add(name)
+
+
+def peers_of(work: list[Workload[Any]]) -> dict[str, type[Peer]]:
+    return {kind.name: kind for workload in work for kind in workload.peers}
 
 
 def main() -> int:
     workload_names = [workload.name for workload in workloads(1, 1)]
-    peer_names = [peer.name for peer in PEERS]
+    peer_names = list(peers_of(workloads(1, 1)))
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Times engine ($ENGINE, else a release build) beside its peers. "
@@ -84,13 +104,14 @@ def main() -> int:
     def chosen(name: str, among: list[str]) -> bool:
         return name in only or only.isdisjoint(among)
 
+    work = [it for it in workloads(arguments.stages, arguments.files) if chosen(it.name, workload_names)]
     peers, versions, notes = [], [], []
-    for peer in (peer for peer in PEERS if peer is Engine or chosen(peer.name, peer_names)):
+    for peer in (it for it in peers_of(work).values() if it.name == "engine" or chosen(it.name, peer_names)):
         try:
             versions.append(peer.install())
-            peers.append(peer)
+            peers.append(peer.name)
         except Unavailable as cause:
-            if peer is Engine:
+            if peer.name == "engine":
                 parser.error(f"$ENGINE names no program: {os.environ['ENGINE']}")
             notes.append(f"{peer.name} is left out: {cause}.")
 
@@ -99,12 +120,11 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="engine-bench-", dir=parent))
     load = os.getloadavg()[0]
     try:
-        work = [it for it in workloads(arguments.stages, arguments.files) if chosen(it.name, workload_names)]
         rows = [row for workload in work for row in run(workload, peers, folder)]
     finally:
         remove(folder)
 
-    print(table(rows, [peer.name for peer in peers]))
+    print(table(rows, peers))
     print("\nMedian wall time and peak memory. In brackets: how many times as fast as that peer engine is.")
     machine = f"{JOBS} cores of {platform.machine()}, {mount(parent)[0]}, load {load:.1f} at the start"
     print(f"{', '.join(dict.fromkeys(versions))}; {machine}.", *notes, sep="\n")

@@ -7,9 +7,10 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from .peers import Peer, program
-from .workloads import Scenario, Workload
+from .peers.base import Peer, program
+from .workloads.base import Scenario, Workload
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,9 @@ class Figures:
     """The peak resident memory of the largest process, plus that of the peer's server."""
 
 
-def measure(workload: Workload, peer: Peer) -> Iterator[tuple[Scenario, Figures]]:
+def measure(workload: Workload[Any], peer: Peer) -> Iterator[tuple[Scenario, Figures] | None]:
+    """Pauses after each round, so that another peer can have a turn. Gives each scenario's figures."""
+
     def build(*wrapper: str) -> float:
         command = [*wrapper, *peer.command()]
         # Files, so that this process does no reading while the clock runs.
@@ -41,19 +44,23 @@ def measure(workload: Workload, peer: Peer) -> Iterator[tuple[Scenario, Figures]
         workload.check(peer, out.read_text())
         return seconds
 
+    # A child of this process would start with its peak memory, so GNU time measures that.
+    report = peer.project.parent / "memory"
+    weigh = (program("time"), "--format=%M", f"--output={report}")
     workload.prepare(peer)
-    build()
+    if workload.scenarios[0].warms_up:
+        build()
     for scenario in workload.scenarios:
-        # A child of this process would start with its peak memory, so GNU time measures that, in
-        # a round of its own that is also the warm-up.
-        scenario.before(peer)
-        report = peer.project.parent / "memory"
-        build(program("time"), "--format=%M", f"--output={report}")
-        kibibytes = int(report.read_text()) + server_kibibytes(peer)
-        times = []
-        for _ in range(scenario.rounds):
+        if scenario.warms_up:
             scenario.before(peer)
-            times.append(build())
+            build(*weigh)
+        times: list[float] = []
+        for _ in range(scenario.rounds):
+            if not (times and peer.name in scenario.once_for):
+                scenario.before(peer)
+                times.append(build() if scenario.warms_up else build(*weigh))
+            yield None
+        kibibytes = int(report.read_text()) + server_kibibytes(peer)
         yield scenario, Figures(statistics.median(times), kibibytes * 1024 / 1e6)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from .measure import Figures
-from .workloads import Scenario
+from .workloads.base import Scenario
 
 
 @dataclass
@@ -31,6 +31,10 @@ class Row:
         for peer, least in self.scenario.faster_than.items():
             ratio = self.ratio(peer)
             judged.append((f"{least:g}× {peer}", None if ratio is None else ratio >= least))
+        for peer, times in self.scenario.at_most_times.items():
+            ratio = self.ratio(peer)
+            target = f"at most {times:g}× {peer}'s time" + (f" (is {1 / ratio:.2f}×)" if ratio else "")
+            judged.append((target, None if ratio is None else 1 / ratio <= times))
         if most := self.scenario.within_megabytes:
             ours = self.figures.get("engine")
             judged.append((f"within {most} MB", None if ours is None else ours.megabytes <= most))

@@ -1,65 +1,32 @@
-"""The work that is timed, its right answers, and the targets that engine must meet.
-
-To add some, subclass `Workload` and list it in `workloads`.
-"""
+"""Graphs of tiny stages, which show what a tool itself costs."""
 
 import hashlib
 import random
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from abc import abstractmethod
 
-from .graph import Graph, Stage
-from .peers import Peer
-
-
-class WrongResult(Exception):
-    pass
-
-
-@dataclass(frozen=True)
-class Scenario:
-    """One row of the table."""
-
-    label: str
-    rounds: int
-    before: Callable[[Peer], None] = lambda peer: None
-    """Done before each round, and not timed."""
-    faster_than: dict[str, float] = field(default_factory=dict)
-    """Target: by the peer's name, how many times as fast engine must be."""
-    within_megabytes: int | None = None
-    """Target: engine's peak memory."""
+from ..graph import Graph, Stage
+from ..peers.base import GraphPeer, Peer
+from ..peers.bazel import Bazel
+from ..peers.engine import EngineOnGraph
+from ..peers.ninja import Ninja
+from ..peers.nix import Nix, NixFlake
+from .base import Scenario, Workload, WrongResult
 
 
-class Workload(ABC):
-    name: str
-    scenarios: list[Scenario]
-    peers: tuple[str, ...]
-    """The names of the peers that can do this work."""
-
-    @abstractmethod
-    def prepare(self, peer: Peer) -> None:
-        """Fills the peer's empty project."""
-
-    @abstractmethod
-    def check(self, peer: Peer, printed: str) -> None:
-        """Raises `WrongResult` unless the build that printed this gave the right answer."""
-
-
-class GraphWorkload(Workload):
-    peers = ("engine", "ninja", "nix", "nix-flake", "bazel")
+class GraphWorkload(Workload[GraphPeer]):
+    peers = (EngineOnGraph, Ninja, Nix, NixFlake, Bazel)
     graph: Graph
 
     @abstractmethod
     def answers(self) -> list[str]:
         """The text of each goal."""
 
-    def prepare(self, peer: Peer) -> None:
+    def prepare(self, peer: GraphPeer) -> None:
         for path, text in self.graph.files.items():
             peer.write(path, text)
         peer.define(self.graph)
 
-    def check(self, peer: Peer, printed: str) -> None:
+    def check(self, peer: GraphPeer, printed: str) -> None:
         goals = self.graph.goals
         for goal, file, answer in zip(goals, peer.outputs(goals, printed), self.answers(), strict=True):
             found = file.read_text().strip()
@@ -128,7 +95,3 @@ class Tree(GraphWorkload):
 
     def answers(self) -> list[str]:
         return [hashlib.md5("".join(self.graph.files.values()).encode()).hexdigest() + "  -"]
-
-
-def workloads(stages: int, files: int) -> list[Workload]:
-    return [Chain(), Many(stages), Tree(files)]

@@ -1,0 +1,107 @@
+"""What every timed tool has in common."""
+
+import os
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+from ..graph import Graph
+
+JOBS = len(os.sched_getaffinity(0))
+DOWNLOADS = Path(__file__).resolve().parents[2] / "target/bench"
+
+
+class Unavailable(Exception):
+    """A peer cannot be installed here."""
+
+
+def program(name: str) -> str:
+    found = shutil.which(name)
+    if found is None:
+        raise Unavailable(f"`{name}` is not on PATH")
+    return found
+
+
+def remove(folder: Path) -> None:
+    """Stores make their folders read-only."""
+    if folder.exists():
+        subprocess.run(["chmod", "-R", "u+rwX", folder], check=True)
+        shutil.rmtree(folder)
+
+
+class Peer(ABC):
+    """One tool, with a project and a state folder of its own."""
+
+    name: str
+
+    def __init__(self, folder: Path) -> None:
+        self.project = folder / "project"
+        self.state = folder / "state"
+        home = folder / "home"
+        for made in (self.project, self.state, home):
+            made.mkdir(parents=True)
+        self.variables = {"PATH": "/usr/bin:/bin", "HOME": str(home), "TMPDIR": str(home), "USER": "bench"}
+
+    @classmethod
+    @abstractmethod
+    def install(cls) -> str:
+        """Gets the tool, or raises `Unavailable`. Gives its name and version."""
+
+    @abstractmethod
+    def command(self) -> list[str]:
+        """The build, which is all that is timed."""
+
+    def forget(self) -> None:
+        """Drops all that was built."""
+        remove(self.state)
+        self.state.mkdir()
+
+    def note_edit(self) -> None:
+        """Does what a user must after changing the project, short of building."""
+        return
+
+    def server(self) -> int | None:
+        """The process that outlives the command, if there is one."""
+        return None
+
+    def stop(self) -> None:
+        return
+
+    def write(self, path: str | Path, text: str) -> None:
+        file = self.project / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text)
+
+    def run(self, *command: str) -> None:
+        subprocess.run(
+            command, cwd=self.project, env=self.variables, check=True, capture_output=True, text=True
+        )
+
+
+class GraphPeer(Peer):
+    @abstractmethod
+    def define(self, graph: Graph) -> None:
+        """Writes the tool's build files."""
+
+    @abstractmethod
+    def outputs(self, goals: list[str], printed: str) -> list[Path]:
+        """Each goal's file, given what the build printed."""
+
+
+class CMakePeer(Peer):
+    """Builds and installs the CMake project in its project's `src`."""
+
+    @abstractmethod
+    def define(self, defines: dict[str, str]) -> None:
+        """Takes the project's cache variables."""
+
+    @abstractmethod
+    def prefix(self, printed: str) -> Path:
+        """Where it was installed, given what the build printed."""
+
+
+def version(*command: str | Path) -> str:
+    return subprocess.run([*command, "--version"], check=True, capture_output=True, text=True).stdout.split()[
+        -1
+    ]
