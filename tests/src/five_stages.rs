@@ -34,4 +34,11 @@ fn the_example_builds_runs_and_is_rebuilt_only_where_it_changed() {
     project.sh("../venv/bin/pip install --quiet --force-reinstall --no-deps result/*.whl");
     let doc = project.sh("../venv/bin/python -c 'from five_stages import ops; print(ops.matmul.__doc__)'");
     assert_eq!(doc, "An edited product of a and b.");
+
+    // One compile and the link run; CMake's configure run and the other two compiles are reused.
+    let kernel = project.read("ops/row_norms.cc") + "\nKERNEL kernel_added() { return 1; }\n";
+    project.write("ops/row_norms.cc", &kernel);
+    let edited = project.realize(&[]);
+    assert_eq!(edited.built(), ["kernels", "wheel"]);
+    assert_eq!(edited.steps("kernels"), (2, 3));
 }
