@@ -110,12 +110,21 @@ fn entries(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
 }
 
 fn work_tree(folder: &Path) -> Option<&Path> {
-    folder.ancestors().find(|folder| is_top(folder))
+    folder
+        .ancestors()
+        .find(|folder| folder.join(".git").is_file() || is_top(folder))
+        .filter(|top| is_top(top))
 }
 
+/// Source archives often hold a submodule's `.git` file, which points to a repository that is not there.
 fn is_top(folder: &Path) -> bool {
     let git = folder.join(".git");
-    git.is_file() || git.join("HEAD").exists()
+    match std::fs::read(&git) {
+        Ok(text) => text
+            .strip_prefix(b"gitdir:")
+            .is_none_or(|to| folder.join(OsStr::from_bytes(to.trim_ascii())).exists()),
+        Err(_) => git.join("HEAD").exists(),
+    }
 }
 
 fn ask(host: &Host, folder: &Path, arguments: &[&str]) -> Result<Vec<u8>> {

@@ -8,7 +8,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::JoinHandle;
 
 use crate::error::During;
 use crate::{Claim, Digest, Result, Store};
@@ -28,7 +30,18 @@ impl Drop for Scratch {
     }
 }
 
+/// Removals that are under way. They end before the workspace is removed.
+#[derive(Default)]
+struct Removals(Mutex<Vec<JoinHandle<()>>>);
+
+impl Drop for Removals {
+    fn drop(&mut self) {
+        self.0.lock().unwrap().drain(..).for_each(|removal| drop(removal.join()));
+    }
+}
+
 pub(crate) struct Workspace {
+    removals: Removals,
     folder: Scratch,
     names: AtomicU64,
     _claim: Claim,
@@ -40,6 +53,17 @@ impl Store {
         let path = self.temporary_name()?;
         fs::create_dir(&path).during("create", &path)?;
         Ok(Scratch(path))
+    }
+
+    /// Removes a large folder while the caller goes on.
+    pub fn discard(&self, folder: Scratch) {
+        if let (Some(workspace), Ok(removal)) =
+            (self.workspace.get(), std::thread::Builder::new().spawn(|| drop(folder)))
+        {
+            let mut removals = workspace.removals.0.lock().unwrap();
+            removals.retain(|removal| !removal.is_finished());
+            removals.push(removal);
+        }
     }
 
     pub(crate) fn temporary_file(&self) -> Result<(PathBuf, File)> {
@@ -71,7 +95,12 @@ impl Store {
         let claim = self.claim(key(name.as_bytes()))?;
         let path = parent.join(name);
         fs::create_dir_all(&path).during("create", &path)?;
-        Ok(Workspace { folder: Scratch(path), names: AtomicU64::new(0), _claim: claim })
+        Ok(Workspace {
+            removals: Removals::default(),
+            folder: Scratch(path),
+            names: AtomicU64::new(0),
+            _claim: claim,
+        })
     }
 }
 

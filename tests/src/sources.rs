@@ -95,3 +95,12 @@ fn git_info_follows_the_work_tree_and_ignores_result_links() {
     project.sh("git -c user.name=t -c user.email=t@example.org tag -am v1 v1; touch new");
     assert_eq!(project.realize(&[]).text("text"), format!("{head} v1 True"));
 }
+
+#[test]
+fn a_submodule_copied_out_of_its_repository_is_taken_whole() {
+    let project =
+        Project::defined(r#"default = derivation("a", src = source("s"), script = "ls -A > $out/all")"#);
+    project.write("s/.git", "gitdir: ../../.git/modules/s\n");
+    project.write("s/kept", "");
+    assert_eq!(project.realize(&[]).text("all"), "kept");
+}

@@ -37,11 +37,15 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
             .with_context(|| format!("cannot create {}", from.display()))?;
         mounts.push(Mount { from, at: at.to_owned(), writable: true });
     }
-    if let Some(tree) = request.build {
-        store.checkout(tree, &work.path().join("build"))?;
-    }
     let root = root::compose(store, request, script.network.then_some(&session.host))?;
-    let root_folder = store.mountable(root)?;
+    let root_folder = match request.build {
+        None => store.mountable(root)?,
+        Some(tree) => std::thread::scope(|scope| {
+            let copy = scope.spawn(|| store.checkout(tree, &work.path().join("build")));
+            let folder = store.mountable(root);
+            copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(folder)
+        })?,
+    };
     for (at, tree) in &request.mounts {
         mounts.push(Mount { from: store.mountable(*tree)?, at: at.clone(), writable: false });
     }
@@ -94,7 +98,11 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     }
 
     let folder = work.path().join("out");
-    let output = store.adopt(&folder).map_err(|error| {
+    let adopted = store.adopt(&folder);
+    if request.build.is_some() {
+        store.discard(work);
+    }
+    let output = adopted.map_err(|error| {
         let mut problem = crate::Problem::of(&error.into());
         let message = problem.message.replace(&*folder.to_string_lossy(), "$out");
         problem.message = format!("cannot store the output of stage `{}`: {message}", stage.name);

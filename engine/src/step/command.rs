@@ -15,6 +15,9 @@ use crate::request::SANDBOX_VERSION;
 /// The variables in which build tools pass their job limit on.
 const JOB_FLAGS: [&[u8]; 3] = [b"MAKEFLAGS", b"MFLAGS", b"CARGO_MAKEFLAGS"];
 
+/// With these a compiler runs code of the user's, which may read `$out`.
+const EXTENSIONS: [&[u8]; 5] = [b"-B", b"-wrapper", b"-specs", b"--specs", b"-fplugin"];
+
 pub(super) struct Command {
     pub kind: Kind,
     pub image: Image,
@@ -40,12 +43,18 @@ impl Command {
         }
         let is_real = |path: Vec<u8>| world.is_fixed(&path) && programs::is_compiler(&show(base_name(&path)));
         // A script or a program of the stage's own may do anything, whatever its name.
-        let is_lookalike = program.kind == Kind::Compiler && !is_real(process.link("exe")?);
+        let is_lookalike = program.kind == Kind::Compiler
+            && !is_real(match &program.through_shell {
+                Some(path) => world.compiled_program(path).unwrap_or_default(),
+                None => process.link("exe")?,
+            });
         let kind = if is_lookalike { Kind::Other } else { program.kind };
+        let mut words = image.arguments.iter().flat_map(|argument| argument.split(|byte| *byte == b' '));
+        let is_extended = words.any(|word| EXTENSIONS.iter().any(|flag| word.starts_with(flag)));
         let mut jobserver = Vec::new();
         let variables: Vec<_> = (image.variables.iter())
             .map(|text| match split(text) {
-                (b"out", _) if kind == Kind::Compiler => None,
+                (b"out", _) if kind == Kind::Compiler && !is_extended => None,
                 (name, value) if JOB_FLAGS.contains(&name) => {
                     Some([name, b"=", &without_jobs(value, &mut jobserver)].concat())
                         .filter(|text| text.len() > name.len() + 1)
@@ -76,6 +85,10 @@ impl Command {
             "engine step 1",
             fields.chain(arguments.iter().chain(&self.keyed).map(Vec::as_slice)),
         )
+    }
+
+    pub fn is_under_make(&self) -> bool {
+        self.image.variables.iter().any(|text| text.starts_with(b"MAKELEVEL="))
     }
 
     /// Takes from the program what its key leaves out, so that it cannot depend on it.

@@ -107,7 +107,7 @@ fn warn_of_no_steps(run: &Run, cause: &anyhow::Error) {
 impl Steps<'_> {
     /// Takes one step from its start to its end, doing the least work that is sound.
     fn take(&self, held: Held, program: &Program, image: Image) {
-        let label = program.label(&image);
+        let (label, tick) = (program.label(&image), replay::Tick::now());
         let not_kept = |why: Uncached| {
             let note = format!("{}: the step `{label}` is not kept: {why}", self.run.stage.name);
             self.run.session.emit(Event::Note(&note));
@@ -124,6 +124,10 @@ impl Steps<'_> {
         let key = command.key(&streams);
         if let Some(replay) = replay::find(&self.world, key, held.process(), &streams) {
             self.count(|counts| counts.reused += 1);
+            // A build tool does not write a file just before the step that the file depends on.
+            if program.through_shell.is_none() && !command.is_under_make() {
+                tick.pass();
+            }
             return match replay.perform(&self.world, &mut streams) {
                 Ok(()) => held.finish(),
                 Err(error) => self.fail(error.context(format!("cannot replay the step `{label}`"))),

@@ -87,6 +87,8 @@ pub(super) enum Kind {
 pub(super) struct Program {
     pub kind: Kind,
     name: String,
+    /// The compiler's path, if the process is a shell that is only there to start it.
+    pub through_shell: Option<Vec<u8>>,
 }
 
 impl Program {
@@ -95,6 +97,14 @@ impl Program {
         // The script there only starts the real program, which is the step.
         if file.starts_with(OVERRIDES.as_bytes()) {
             return None;
+        }
+        // Ninja starts each command through a shell, which costs more than a replay does.
+        if let (b"/bin/sh", [_, flag, line]) = (file, arguments)
+            && flag == b"-c"
+            && let Some(path) = only_program(line).filter(|path| is_compiler(&show(base_name(path))))
+        {
+            let name = show(base_name(path)).into_owned();
+            return Some(Self { kind: Kind::Compiler, name, through_shell: Some(path.to_vec()) });
         }
         let own = show(base_name(file));
         let script = is_among(&own, INTERPRETERS).then(|| script_of(arguments)).flatten();
@@ -110,13 +120,16 @@ impl Program {
             Some(script) if is_named(&script) => (Kind::Other, script),
             _ => return None,
         };
-        Some(Self { kind, name: name.into_owned() })
+        Some(Self { kind, name: name.into_owned(), through_shell: None })
     }
 
     /// For messages: the name, and the output or else the last argument.
     pub fn label(&self, image: &Image) -> String {
-        let arguments = image.arguments.get(1..).unwrap_or_default();
-        let output = arguments.windows(2).find(|pair| pair[0] == b"-o").map(|pair| &pair[1]);
+        let arguments: Vec<&[u8]> = match (&self.through_shell, &image.arguments[..]) {
+            (Some(_), [.., line]) => line.split(|byte| *byte == b' ').collect(),
+            (_, all) => all.iter().skip(1).map(Vec::as_slice).collect(),
+        };
+        let output = arguments.windows(2).find(|pair| pair[0] == b"-o").map(|pair| pair[1]);
         match (output, arguments.last()) {
             (Some(output), _) => format!("{} -o {}", self.name, show(output)),
             (None, Some(last)) => format!("{} {:.80}", self.name, show(last)),
@@ -141,6 +154,15 @@ fn is_among(name: &str, known: &[&str]) -> bool {
             .iter()
             .any(|it| name.strip_suffix(it).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('-')))
     })
+}
+
+/// The absolute path that a shell's command line runs, if it does nothing else and expands nothing.
+fn only_program(line: &[u8]) -> Option<&[u8]> {
+    let path = line.split(|byte| *byte == b' ').next()?;
+    let is_plain = !line.iter().any(|byte| b";&|<>$`*?[(\n".contains(byte))
+        && !path.iter().any(|byte| b"\\'\"\t".contains(byte))
+        && !path.starts_with(OVERRIDES.as_bytes());
+    (is_plain && path.starts_with(b"/")).then_some(path)
 }
 
 /// The name of the script, or of the module after `-m`, that an interpreter is given.

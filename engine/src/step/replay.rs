@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
+use nix::time::ClockId;
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::kernel::Process;
@@ -28,6 +29,23 @@ pub(super) struct Replay {
     step: Step,
     printed: Vec<Vec<u8>>,
     contents: HashMap<Digest, Vec<u8>>,
+}
+
+/// A reading of the clock from which files get their times.
+#[derive(PartialEq)]
+pub(super) struct Tick(nix::Result<TimeSpec>);
+
+impl Tick {
+    pub fn now() -> Self {
+        Self(ClockId::CLOCK_REALTIME_COARSE.now())
+    }
+
+    /// A real run takes so long that its files are newer than all that came before it.
+    pub fn pass(self) {
+        while self.0.is_ok() && Self::now() == self {
+            std::thread::sleep(std::time::Duration::from_micros(250));
+        }
+    }
 }
 
 pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Streams) -> Option<Replay> {

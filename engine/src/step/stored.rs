@@ -7,12 +7,14 @@
 //!
 //! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::time::SystemTime;
 
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Node, Result, Store, Table, Tree};
+use engine_store::{Digest, Node, Result, Stamp, Store, Table, Tree};
 
-use super::world::{Depth, Fact, World};
+use super::world::{Depth, Fact, Found, World, parent};
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");
@@ -102,20 +104,33 @@ pub(super) fn keep(store: &Store, key: Digest, Recorded { inputs, toolchain, ste
 
 /// The recorded runs of this command whose inputs, absences and toolchain are as they are now.
 pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Item = Step> + 'a {
-    let store = world.store;
-    let look = |path: &[u8], depth| world.look(path, depth).ok().map(|found| found.fact);
+    let (store, asked) = (world.store, SystemTime::now());
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
+        let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
         // Folders come before their files, so no path is followed through what has become a link.
-        let facts =
-            shape.iter().map(|(path, depth, kind)| look(path, *depth).filter(|fact| fact.kind() == *kind));
-        store.get(&STEPS, second_key(key, &shape, &facts.collect::<Option<Vec<_>>>()?))
+        for (path, depth, kind) in &shape {
+            let Found { fact, stat } =
+                world.look(path, *depth).ok().filter(|found| found.fact.kind() == *kind)?;
+            folders
+                .extend(stat.filter(|_| *kind == b'd').map(|stat| (path.clone(), Stamp::from_stat(&stat))));
+            facts.push(fact);
+        }
+        Some((store.get(&STEPS, second_key(key, &shape, &facts))?, folders))
     });
-    trees.flatten().filter_map(move |tree| {
-        let step: Step = part(store, tree, "notes")?;
-        let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| look(path, *depth).as_ref() == Some(fact);
-        let fits = step.absent.iter().all(|path| look(path, Depth::Kind) == Some(Fact::Absent))
-            && (step.root == world.layout.root || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
-        fits.then_some(step)
+    trees.flat_map(move |(trees, folders)| {
+        trees.into_iter().filter_map(move |tree| {
+            let step: Step = part(store, tree, "notes")?;
+            let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
+                world.look(path, *depth).is_ok_and(|now| now.fact == *fact)
+            };
+            let fits = step
+                .absent
+                .iter()
+                .all(|path| world.is_absent(path, folders.get(parent(path)).copied(), asked))
+                && (step.root == world.layout.root
+                    || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
+            fits.then_some(step)
+        })
     })
 }
 

@@ -89,6 +89,8 @@ pub(super) struct World<'a> {
     pub writers: Writers,
     root: OwnedFd,
     digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
+    /// Paths that are absent for as long as their folder has this stamp.
+    absences: Mutex<HashMap<Vec<u8>, Stamp>>,
 }
 
 impl<'a> World<'a> {
@@ -105,6 +107,7 @@ impl<'a> World<'a> {
             writers: Writers::default(),
             root,
             digests: Mutex::default(),
+            absences: Mutex::default(),
         })
     }
 
@@ -160,6 +163,18 @@ impl<'a> World<'a> {
         Ok(Found { fact: fact.limited(depth), stat })
     }
 
+    /// `folder` is what `stat` said of its folder after the moment `asked`.
+    pub fn is_absent(&self, path: &[u8], folder: Option<Stamp>, asked: SystemTime) -> bool {
+        if folder.is_some() && self.absences.lock().unwrap().get(path) == folder.as_ref() {
+            return true;
+        }
+        let is_absent = self.look(path, Depth::Kind).is_ok_and(|found| found.fact == Fact::Absent);
+        if let Some(stamp) = folder.filter(|stamp| is_absent && stamp.is_settled_at(asked)) {
+            self.absences.lock().unwrap().insert(path.to_vec(), stamp);
+        }
+        is_absent
+    }
+
     pub fn list(&self, path: &[u8]) -> Result<Listing, Uncached> {
         if let Some((tree, rest)) = self.tree_of(path) {
             let Some(Node::Folder(folder)) = self.node(tree, rest)? else { return Ok(Listing::new()) };
@@ -177,6 +192,16 @@ impl<'a> World<'a> {
                 .insert(entry.file_name().into_vec(), kinds.iter().find(|it| it.0).map_or(b's', |it| it.1));
         }
         Ok(listing)
+    }
+
+    /// Where a path leads when its links are followed, if that is a file of machine code.
+    pub fn compiled_program(&self, path: &[u8]) -> Option<Vec<u8>> {
+        let how =
+            OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let file = File::from(fcntl::openat2(&self.root, path, how).ok()?);
+        let mut magic = [0; 4];
+        io::Read::read_exact(&mut &file, &mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
+        Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd())).ok()
     }
 
     /// The first bytes of a file.
