@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow};
 
 use self::command::Command;
 use self::kernel::Image;
-use self::programs::Program;
+use self::programs::{Kind, Program};
 use self::record::Recording;
 use self::streams::Streams;
 use self::tracer::{Held, Tracer};
@@ -125,7 +125,8 @@ impl Steps<'_> {
         if let Some(replay) = replay::find(&self.world, key, held.process(), &streams) {
             self.count(|counts| counts.reused += 1);
             // A build tool does not write a file just before the step that the file depends on.
-            if program.through_shell.is_none() && !command.is_under_make() {
+            if command.kind != Kind::Compiler || (program.through_shell.is_none() && !command.is_under_make())
+            {
                 tick.pass();
             }
             return match replay.perform(&self.world, &mut streams) {

@@ -132,8 +132,10 @@ impl Program {
         let output = arguments.windows(2).find(|pair| pair[0] == b"-o").map(|pair| pair[1]);
         match (output, arguments.last()) {
             (Some(output), _) => format!("{} -o {}", self.name, show(output)),
-            (None, Some(last)) => format!("{} {:.80}", self.name, show(last)),
-            (None, None) => self.name.clone(),
+            (None, Some(last)) if base_name(last) != self.name.as_bytes() => {
+                format!("{} {:.80}", self.name, show(last))
+            }
+            _ => self.name.clone(),
         }
     }
 }

@@ -11,7 +11,7 @@ use engine_store::Digest;
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstatat, mkdirat, utimensat};
-use nix::sys::time::TimeSpec;
+use nix::sys::time::{TimeSpec, TimeValLike};
 use nix::time::ClockId;
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
@@ -52,15 +52,19 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).ok() };
     stored::candidates(world, key).find_map(|step| {
-        let age = |path: &Vec<u8>| Some(modified(&world.look(path, Depth::Kind).ok()?.stat?));
-        let holds = step.by_age.iter().map(age).collect::<Option<Vec<_>>>()?.is_sorted()
-            && (!step.needs_empty_streams || streams.are_all_empty())
-            && step
-                .removed
-                .iter()
-                .chain(step.made.iter().map(|made| &made.path))
-                .all(|path| world.is_writable(path))
-            && (!step.needs_quiet || quiet(world, *process).is_some());
+        let common_age = |paths: &Vec<Vec<u8>>| {
+            let mut ages = paths.iter().map(|path| age(world, path));
+            ages.next()?.filter(|first| ages.all(|other| other == Some(*first)))
+        };
+        let holds =
+            step.by_age.iter().map(common_age).collect::<Option<Vec<_>>>()?.is_sorted_by(|a, b| a < b)
+                && (!step.needs_empty_streams || streams.are_all_empty())
+                && step
+                    .removed
+                    .iter()
+                    .chain(step.made.iter().map(|made| &made.path))
+                    .all(|path| world.is_writable(path))
+                && (!step.needs_quiet || quiet(world, *process).is_some());
         if !holds {
             return None;
         }
@@ -81,27 +85,35 @@ impl Replay {
     pub fn perform(&self, world: &World, streams: &mut Streams) -> Result<()> {
         let Step { removed, made, .. } = &self.step;
         let failed = |path: &[u8]| format!("cannot write {}", show(path));
+        let now = Tick::now().0.map(|now| now.num_nanoseconds()).ok();
+        let time = |made: &Made| match &made.time {
+            Time::Ago(0) => None,
+            Time::Ago(ago) => Some(now? - i64::from(*ago)),
+            Time::Of(path) => age(world, path),
+            Time::At(time) => Some(*time),
+        };
+        let made: Vec<_> = made.iter().map(|made| (made, time(made))).collect();
         for path in removed {
             remove(world, path).with_context(|| failed(path))?;
         }
-        for made in made {
-            self.make(world, made).with_context(|| failed(&made.path))?;
+        for (made, time) in &made {
+            self.make(world, made, *time).with_context(|| failed(&made.path))?;
         }
         // Last, since a folder's mode may forbid filling it, and filling it changes its time.
-        for made in made.iter().rev().filter(|made| matches!(made.what, What::Folder)) {
+        for (made, time) in made.iter().rev().filter(|(made, _)| matches!(made.what, What::Folder)) {
             let settle = || {
                 let (folder, name) = world.open_parent(&made.path)?;
                 if made.mode != 0o755 {
                     set_mode(&folder, name, made.mode)?;
                 }
-                set_time(&folder, name, made.time)
+                set_time(&folder, name, *time)
             };
             settle().with_context(|| failed(&made.path))?;
         }
         streams.replay(&self.printed).context("cannot pass on what it printed")
     }
 
-    fn make(&self, world: &World, made: &Made) -> Result<()> {
+    fn make(&self, world: &World, made: &Made, time: Option<i64>) -> Result<()> {
         let (folder, name) = world.open_parent(&made.path)?;
         match &made.what {
             What::Folder => match mkdirat(&folder, name, Mode::S_IRWXU) {
@@ -110,13 +122,9 @@ impl Replay {
             },
             What::Link(target) => {
                 symlinkat(target.as_slice(), &folder, name)?;
-                set_time(&folder, name, made.time)?;
+                set_time(&folder, name, time)?;
             }
             What::File(blob) => {
-                let time = match made.time {
-                    Time::Kept => Time::At(modified(&fstatat(&folder, name, AtFlags::AT_SYMLINK_NOFOLLOW)?)),
-                    time => time,
-                };
                 let flags =
                     OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
                 let open = || openat(&folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR);
@@ -138,6 +146,10 @@ impl Replay {
     }
 }
 
+fn age(world: &World, path: &[u8]) -> Option<i64> {
+    Some(modified(&world.look(path, Depth::Kind).ok()?.stat?))
+}
+
 fn remove(world: &World, path: &[u8]) -> io::Result<()> {
     let (folder, name) = world.open_parent(path)?;
     match unlinkat(&folder, name, UnlinkatFlags::NoRemoveDir) {
@@ -155,8 +167,8 @@ fn set_mode(folder: &OwnedFd, name: &[u8], mode: u32) -> io::Result<()> {
     Ok(fchmodat(folder, name, Mode::from_bits_truncate(mode), FchmodatFlags::FollowSymlink)?)
 }
 
-fn set_time(folder: &OwnedFd, name: &[u8], time: Time) -> io::Result<()> {
-    let Time::At(nanoseconds) = time else { return Ok(()) };
+fn set_time(folder: &OwnedFd, name: &[u8], time: Option<i64>) -> io::Result<()> {
+    let Some(nanoseconds) = time else { return Ok(()) };
     let time = TimeSpec::new(nanoseconds.div_euclid(1_000_000_000), nanoseconds.rem_euclid(1_000_000_000));
     Ok(utimensat(folder, name, &time, &time, UtimensatFlags::NoFollowSymlink)?)
 }

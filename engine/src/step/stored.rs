@@ -39,7 +39,8 @@ pub(super) struct Step {
     pub root: Digest,
     pub absent: Vec<Vec<u8>>,
     /// Files that the stage had written and whose times the step may have compared, oldest first.
-    pub by_age: Vec<Vec<u8>>,
+    /// Files of one age are listed together.
+    pub by_age: Vec<Vec<Vec<u8>>>,
     /// It appended to a file or locked one, so no other process may be at work.
     pub needs_quiet: bool,
     /// It asked where it was in a file to which it printed, or opened it anew.
@@ -66,11 +67,12 @@ pub(super) enum What {
     Link(Vec<u8>),
 }
 
-#[derive(Clone, Copy, Encode, Decode)]
+#[derive(Encode, Decode)]
 pub(super) enum Time {
-    Now,
-    /// As it was before the step.
-    Kept,
+    /// This many nanoseconds before now, which keeps the step's files in their order.
+    Ago(u32),
+    /// The time that this file had before the step.
+    Of(Vec<u8>),
     At(i64),
 }
 
@@ -182,7 +184,8 @@ mod tests {
             size: Some(2),
             content: Some(Digest::of(b"ab")),
         };
-        let facts = [Fact::Folder { mode: 0o755, listing: None }, file, Fact::Link(b"a".to_vec())];
+        let facts =
+            [Fact::Folder { mode: 0o755, time: None, listing: None }, file, Fact::Link(b"a".to_vec())];
         let paths = [("/build", Depth::Kind), ("/build/a", Depth::Content), ("/build/b", Depth::Kind)];
         let shape = paths
             .iter()

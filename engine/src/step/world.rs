@@ -63,8 +63,10 @@ pub(super) enum Fact {
         size: Option<u64>,
         content: Option<Digest>,
     },
+    /// It has a time only if a program chose one; others change with each file that is made in it.
     Folder {
         mode: u32,
+        time: Option<i64>,
         listing: Option<Digest>,
     },
     Link(Vec<u8>),
@@ -251,7 +253,11 @@ impl<'a> World<'a> {
                 let (time, size) = (self.chosen_time(&stat), Some(stat.st_size as u64));
                 Fact::File { mode, has_twin: stat.st_nlink > 1, time, size, content: None }
             }
-            libc::S_IFDIR => Fact::Folder { mode, listing: None },
+            libc::S_IFDIR => Fact::Folder {
+                mode,
+                time: self.chosen_time(&stat).filter(|_| stat.st_mtime != FIXED_TIME),
+                listing: None,
+            },
             libc::S_IFLNK => Fact::Link(fcntl::readlinkat(&self.root, relative(path))?.into_vec()),
             _ => Fact::Special,
         };
@@ -295,7 +301,10 @@ impl Fact {
                 size.take_if(|_| depth < Depth::Size);
                 content.take_if(|_| depth < Depth::Content);
             }
-            Self::Folder { listing, .. } => drop(listing.take_if(|_| depth < Depth::Content)),
+            Self::Folder { time, listing, .. } => {
+                time.take_if(|_| depth < Depth::Time);
+                listing.take_if(|_| depth < Depth::Content);
+            }
             _ => {}
         }
         self
@@ -312,8 +321,9 @@ impl Fact {
                 size.inspect(|size| add(b's', &size.to_le_bytes()));
                 content.inspect(|digest| add(b'c', digest.as_ref()));
             }
-            Self::Folder { mode, listing } => {
+            Self::Folder { mode, time, listing } => {
                 add(b'm', &mode.to_le_bytes());
+                time.inspect(|time| add(b't', &time.to_le_bytes()));
                 listing.inspect(|digest| add(b'c', digest.as_ref()));
             }
             Self::Link(target) => add(b'>', target),
@@ -333,7 +343,7 @@ fn fact_of(node: Option<Node>) -> Fact {
             size: Some(size),
             content: Some(digest),
         },
-        Some(Node::Folder(_)) => Fact::Folder { mode: READ_ONLY | 0o755, listing: None },
+        Some(Node::Folder(_)) => Fact::Folder { mode: READ_ONLY | 0o755, time: None, listing: None },
         Some(Node::Link(target)) => Fact::Link(target.into_os_string().into_vec()),
     }
 }

@@ -39,6 +39,12 @@ impl Process {
         thread == *self || Path::new(&format!("/proc/{}/task/{}", self.0, thread.0)).exists()
     }
 
+    /// Whether it or one of its descendants has this id in the sandbox.
+    pub fn is_or_started(&self, id: i32) -> bool {
+        self.inner_id().is_ok_and(|own| own == id.to_string())
+            || self.children().is_ok_and(|children| children.iter().any(|child| child.is_or_started(id)))
+    }
+
     pub fn is_alive(&self) -> bool {
         self.status("State").is_ok_and(|state| !state.starts_with(['Z', 'X']))
     }

@@ -112,6 +112,8 @@ pub(super) enum Call {
     },
     Lock(Place),
     Connect(Place),
+    /// To the process that has this id in the sandbox.
+    Signal(i32),
     Exit(i32),
     Harmless,
 }
@@ -206,7 +208,8 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         },
         SYS_socket | SYS_socketpair | SYS_bind => return Err(uncached!("it uses a socket")),
         SYS_tgkill if thread.inner_id()? == int(0).to_string() => Call::Harmless,
-        SYS_kill | SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
+        SYS_kill => Call::Signal(int(0)),
+        SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
             return Err(uncached!("it sends a signal"));
         }
         SYS_rt_sigaction => restart_after_children(notice),

@@ -1,24 +1,30 @@
 //! Closes a step's account: compares what it touched with what was there, and stores its files.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use engine_store::{Node, Stamp};
+use nix::sys::stat::FileStat;
 
 use super::ledger::Ledger;
+use crate::step::programs::Kind;
 use crate::step::stored::{Blob, Facts, Made, Recorded, Step, Time, What};
 use crate::step::world::{Depth, Fact, Found, modified, parent, show};
 use crate::step::{Uncached, uncached};
 
 const ABSENT: Found = Found { fact: Fact::Absent, stat: None };
 
-pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recorded, Uncached> {
+pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> Result<Recorded, Uncached> {
     ledger.confirm()?;
     let world = ledger.world;
-    let (removed, made) = changes(ledger)?;
+    let (removed, made) = changes(ledger, kind)?;
     let blob = |bytes: &Vec<u8>| Ok(Blob { digest: world.store.put_bytes(bytes)?, size: bytes.len() as u64 });
     let printed = printed.iter().map(blob).collect::<Result<_, Uncached>>()?;
-    let mut by_age: Vec<_> = ledger.aged.iter().cloned().collect();
-    by_age.sort_by_key(|path| ledger.seen.get(path).and_then(|(_, found)| found.stat.as_ref().map(modified)));
+    let mut by_age = BTreeMap::<_, Vec<_>>::new();
+    for path in &ledger.aged {
+        let age = ledger.seen.get(path).and_then(|(_, found)| found.stat.as_ref().map(modified));
+        by_age.entry(age).or_default().push(path.clone());
+    }
+    let by_age = by_age.into_values().collect();
 
     let mut facts: Facts =
         ledger.seen.drain().map(|(path, (depth, found))| (path, depth, found.fact)).collect();
@@ -40,7 +46,7 @@ pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recor
     Ok(Recorded { inputs, toolchain, step })
 }
 
-fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
+fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
     let world = ledger.world;
     let (mut removed, mut made, mut no_folders) = (Vec::new(), Vec::new(), HashSet::new());
     for (path, touch) in &ledger.touched {
@@ -78,15 +84,12 @@ fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
         };
         removed.extend((!stays).then(|| path.clone()));
         if let (Some(what), Some(stat)) = (what, now.stat) {
-            let is_as_old = before.stat.is_some_and(|old| modified(&old) == modified(&stat));
-            let time = match (world.chosen_time(&stat).filter(|_| touch.is_dated), &before.fact, &what) {
-                (Some(time), ..) => Time::At(time),
-                (None, Fact::File { content, .. }, What::File(blob))
-                    if stays && is_as_old && *content == Some(blob.digest) =>
-                {
-                    Time::Kept
+            let time = match (world.chosen_time(&stat).filter(|_| touch.is_dated), &what) {
+                (Some(time), _) => Time::At(time),
+                (None, What::File(blob)) => {
+                    dated_by(ledger, path, &stat, blob).map_or(Time::Ago(0), Time::Of)
                 }
-                _ => Time::Now,
+                _ => Time::Ago(0),
             };
             let age = (!matches!(what, What::Folder)).then(|| modified(&stat));
             made.push((age, Made { path: path.clone(), what, mode: stat.st_mode & 0o7777, time }));
@@ -94,5 +97,28 @@ fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
     }
     removed.reverse();
     made.sort_by_key(|(age, _)| *age);
+    let ages: Vec<_> = made.iter().filter_map(|(age, _)| *age).collect::<BTreeSet<_>>().into_iter().collect();
+    for (age, made) in made.iter_mut().filter(|_| kind != Kind::Compiler) {
+        if let (Some(age), Time::Ago(ago)) = (age, &mut made.time) {
+            *ago = (ages.len() - ages.partition_point(|other| other <= age)) as u32;
+        }
+    }
     Ok((removed, made.into_iter().map(|(_, made)| made).collect()))
+}
+
+/// The input whose time a file has: because it is that file, perhaps moved, or because the time was copied.
+fn dated_by(ledger: &Ledger, path: &[u8], now: &FileStat, blob: &Blob) -> Option<Vec<u8>> {
+    let is_copied = ledger.sets_times && ledger.touched[path].is_dated;
+    let sources = ledger.seen.iter().filter(|(_, (_, found))| match (&found.fact, &found.stat) {
+        (Fact::File { content, .. }, Some(old)) if modified(old) == modified(now) => {
+            is_copied || (old.st_ino == now.st_ino && *content == Some(blob.digest))
+        }
+        _ => false,
+    });
+    // Of several, the one with the same content is the likeliest.
+    let is_like =
+        |found: &Found| matches!(found.fact, Fact::File { content, .. } if content == Some(blob.digest));
+    sources
+        .max_by_key(|(source, (_, found))| (is_like(found), *source == path, *source))
+        .map(|(source, _)| source.clone())
 }

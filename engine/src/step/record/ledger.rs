@@ -20,6 +20,9 @@ pub(super) struct Ledger<'a> {
     pub touched: BTreeMap<Vec<u8>, Touch>,
     /// Files whose times the step has asked for.
     pub aged: BTreeSet<Vec<u8>>,
+    pub sets_times: bool,
+    /// CMake reads the list of processes to end a child that could not start.
+    pub may_list_processes: bool,
     has_rival: Arc<AtomicBool>,
 }
 
@@ -46,9 +49,9 @@ pub(super) struct Touch {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(world: &'a World<'a>) -> Self {
+    pub fn new(world: &'a World<'a>, may_list_processes: bool) -> Self {
         let (seen, touched, aged, has_rival) = Default::default();
-        Self { world, seen, touched, aged, has_rival }
+        Self { world, seen, touched, aged, sets_times: false, may_list_processes, has_rival }
     }
 
     /// Gives what is at `path` now. Unless the step put it there, it becomes an input.
@@ -86,6 +89,7 @@ impl<'a> Ledger<'a> {
 
     /// Notes the names in a folder, as they were before the step.
     pub fn list(&mut self, path: &[u8]) -> Result<(), Uncached> {
+        self.see(path, Depth::Size)?;
         let mut listing = self.world.list(path)?;
         let start = [path, b"/"].concat();
         for child in self
@@ -137,6 +141,7 @@ impl<'a> Ledger<'a> {
                 self.announce(path);
             }
         }
+        self.sets_times |= change == Change::Date;
         if let Some(touch) = self.touched.get_mut(path) {
             touch.is_dated |= matches!(change, Change::Date | Change::Replace);
             touch.is_replaced |= change == Change::Replace;

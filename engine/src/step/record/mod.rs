@@ -71,7 +71,7 @@ impl<'a> Recording<'a> {
         command: &Command,
         streams: Streams,
     ) -> Result<Self, Uncached> {
-        let (root, mut ledger) = (*held.process(), Ledger::new(world));
+        let (root, mut ledger) = (*held.process(), Ledger::new(world, command.kind == Kind::Configure));
         paths::resolve(&mut ledger, root, &command.folder, true)?;
         paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
         let (files, last_words) = streams.capture()?;
@@ -128,7 +128,7 @@ impl<'a> Recording<'a> {
             {
                 End::At(path, fact) => Ok(Some((path, fact))),
                 End::Nowhere => Ok(None),
-                End::Stream if self.streams.are_all_empty() => {
+                End::Stream if matches!(call, Call::Look { .. }) && self.streams.are_all_empty() => {
                     account.needs_empty_streams = true;
                     Ok(None)
                 }
@@ -147,7 +147,10 @@ impl<'a> Recording<'a> {
             Call::Rename { from, to } => (find(from.clone(), false)?, find(to.clone(), false)?),
             Call::Link { from, follow, to } => (find(to.clone(), false)?, find(from.clone(), *follow)?),
             Call::Run(at) => return paths::program(&mut account.ledger, thread, at.clone()),
-            Call::Exit(_) | Call::Harmless => return Ok(()),
+            Call::Signal(id) if !self.root.is_or_started(*id) => {
+                return Err(uncached!("it signals another process"));
+            }
+            Call::Signal(_) | Call::Exit(_) | Call::Harmless => return Ok(()),
         };
         let Some((path, fact)) = found else { return Ok(()) };
         let ledger = &mut account.ledger;
@@ -176,11 +179,19 @@ impl<'a> Recording<'a> {
                     _ => {}
                 }
             }
+            (Call::Look { stats: true, .. }, Fact::File { has_twin: true, .. })
+                if self.kind == Kind::Other && !ledger.is_own(&path) =>
+            {
+                return Err(uncached!("it looks at {}, which is a hard link", show(&path)));
+            }
             (Call::Look { stats: true, .. }, Fact::File { .. }) => {
                 ledger.see(&path, if is_cmake { Depth::Time } else { Depth::Size })?;
                 if self.kind != Kind::Compiler {
                     ledger.note_age(&path);
                 }
+            }
+            (Call::Look { stats: true, .. }, Fact::Folder { .. }) if self.kind == Kind::Other => {
+                drop(ledger.see(&path, Depth::Size)?)
             }
             (Call::List(_), Fact::Folder { .. }) => ledger.list(&path)?,
             (Call::Lock(_), _) => needs_quiet = !self.world.is_fixed(&path) && !ledger.is_own(&path),
@@ -229,7 +240,7 @@ impl<'a> Recording<'a> {
             if self.kind == Kind::Configure && cmake::asks_for_sizes(self.world, &account.cmake_code) {
                 account.ledger.add_sizes()?;
             }
-            let mut recorded = effects::conclude(&mut account.ledger, &printed)?;
+            let mut recorded = effects::conclude(&mut account.ledger, self.kind, &printed)?;
             recorded.step.needs_empty_streams = account.needs_empty_streams;
             recorded.step.needs_quiet = account.sleepers.is_some();
             if account.sleepers.is_some() && account.sleepers != self.world.init.sleepers(self.root) {

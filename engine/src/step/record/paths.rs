@@ -45,7 +45,7 @@ pub(super) fn resolve(
                 here.truncate(parent(&here).len());
                 continue;
             }
-            b"proc" if here.is_empty() => match in_proc(thread, &rest, &mut at, follow)? {
+            b"proc" if here.is_empty() => match in_proc(ledger, thread, &rest, &mut at, follow)? {
                 Some(target) if Streams::is_stand_in(&target) => return Ok(End::Stream),
                 Some(target) if target.starts_with(b"/") => target,
                 _ => return Ok(End::Nowhere),
@@ -98,10 +98,17 @@ fn next_name<'a>(path: &'a [u8], at: &mut usize) -> &'a [u8] {
 
 /// Reads on from `/proc`, and gives the target if the path leads through one of the process's links.
 /// Its other files tell of the process itself or of the machine, which no key covers.
-fn in_proc(thread: Process, path: &[u8], at: &mut usize, follow: bool) -> Result<Option<Vec<u8>>, Uncached> {
+fn in_proc(
+    ledger: &Ledger,
+    thread: Process,
+    path: &[u8],
+    at: &mut usize,
+    follow: bool,
+) -> Result<Option<Vec<u8>>, Uncached> {
     let refused = || uncached!("it looks at {}", show(path));
     let (owner, name) = (next_name(path, at), next_name(path, at));
     let link = match (owner, name) {
+        (b"", _) | (_, b"stat") if ledger.may_list_processes => return Ok(None),
         ([b'0'..=b'9', ..], _) if owner != thread.inner_id()?.as_bytes() => return Err(refused()),
         (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"exe" | b"cwd" | b"root") => show(name).into_owned(),
         (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"fd") => {
