@@ -17,27 +17,72 @@ use crate::Options;
 /// For the definition's own code. Stages that it reads may take any time.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
 
+thread_local! {
+    /// Starlark gives an attribute no evaluator, so a probe finds its context here.
+    static CURRENT: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
+}
+
 #[derive(ProvidesStaticType)]
 pub(crate) struct Context<'a> {
     pub session: &'a Session,
     pub options: &'a Options,
     /// Every stage that was defined, in order.
     pub stages: RefCell<Vec<Arc<Stage>>>,
+    /// Those of them that are probes.
+    pub probes: RefCell<Vec<Arc<Stage>>>,
     /// The user's files, by the name that Starlark knows them by.
     pub files: RefCell<HashMap<String, Origin>>,
     /// `None` while a module is being loaded.
     pub modules: RefCell<HashMap<PathBuf, Option<FrozenModule>>>,
     deadline: Cell<Instant>,
+    deferred: RefCell<Option<anyhow::Error>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(session: &'a Session, options: &'a Options) -> Self {
-        let (stages, files, modules) = Default::default();
-        Self { session, options, stages, files, modules, deadline: Cell::new(Instant::now() + TIME_LIMIT) }
+        let (stages, probes, files, modules, deferred) = Default::default();
+        Self {
+            session,
+            options,
+            stages,
+            probes,
+            files,
+            modules,
+            deferred,
+            deadline: Cell::new(Instant::now() + TIME_LIMIT),
+        }
     }
 
     pub fn of<'e>(eval: &Evaluator<'_, 'a, 'e>) -> &'a Context<'e> {
         eval.extra.and_then(|extra| extra.downcast_ref()).expect("every evaluator is given a context")
+    }
+
+    /// Does work during which [`Context::with_current`] gives this context.
+    pub fn as_current<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(*const ());
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0);
+            }
+        }
+        let _restore = Restore(CURRENT.replace(std::ptr::from_ref(self).cast()));
+        work()
+    }
+
+    pub fn with_current<T>(work: impl FnOnce(&Context) -> T) -> T {
+        // SAFETY: the pointer is set only while `as_current` borrows the context further up this
+        // thread's stack, and `work` takes any lifetime, so it cannot keep the reference.
+        let context = unsafe { CURRENT.get().cast::<Context>().as_ref() };
+        work(context.expect("values are used only while their definition is evaluated"))
+    }
+
+    /// Keeps an error from a place where Starlark takes none. It fails the file that is being evaluated.
+    pub fn defer(&self, error: anyhow::Error) {
+        self.deferred.borrow_mut().get_or_insert(error);
+    }
+
+    pub fn check_deferred(&self) -> anyhow::Result<()> {
+        self.deferred.take().map_or(Ok(()), Err)
     }
 
     /// The innermost call in a file of the user's. Relative paths start at that file.

@@ -29,10 +29,11 @@ impl Definition {
     /// Stages that the definition reads are realised on the way.
     pub fn evaluate(session: &Session, options: &Options, file: &Path) -> Result<Self> {
         let context = Context::new(session, options);
-        let module = context.load(file).map_err(|error| match error.is::<StageFailed>() {
-            true => error,
-            false => Problem::of(&error).misuse().into(),
-        })?;
+        let module =
+            context.as_current(|| context.load(file)).map_err(|error| match error.is::<StageFailed>() {
+                true => error,
+                false => Problem::of(&error).misuse().into(),
+            })?;
         let (mut targets, mut others) = (Vec::new(), Vec::new());
         for name in module.names() {
             let Ok(value) = module.get(&name) else { continue };

@@ -20,6 +20,7 @@ const MAX_HEAP: usize = 1 << 30;
 pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("shell", include_str!("../std/shell.star"), &["shell_quote", "shell_expand"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
+    ("probe", include_str!("../std/probe.star"), &["probe", "first_flags"]),
 ];
 
 pub(crate) static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {
@@ -103,7 +104,9 @@ impl Context<'_> {
                 eval.set_loader(&loader);
                 eval.set_max_heap_size(MAX_HEAP)?;
                 eval.set_check_cancelled(Box::new(|| self.is_overdue() || self.session.is_cancelled()));
-                eval.eval_module(ast, &GLOBALS).map_err(|error| diagnostics::explain(self, error))?;
+                let result = eval.eval_module(ast, &GLOBALS);
+                self.check_deferred()?;
+                result.map_err(|error| diagnostics::explain(self, error))?;
             }
             module.freeze().map_err(|error| diagnostics::explain(self, error.into()))
         })

@@ -26,6 +26,7 @@ mod sandbox;
 mod schedule;
 mod session;
 mod source;
+mod speculate;
 mod step;
 pub mod text;
 mod toolchain;

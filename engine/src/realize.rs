@@ -58,7 +58,10 @@ impl<'a> Task<'a> {
                 results::note_failure(&self.session.store, self.stage, &run.log.bytes());
                 let problem = Problem::of(&error).at(&self.stage.origin);
                 // Before the slot goes back, so that no other stage starts with it.
-                if !self.session.settings.keep_going && !problem.is_damage {
+                if !self.session.settings.keep_going
+                    && !problem.is_damage
+                    && !self.session.is_spare(self.stage)
+                {
                     self.session.cancel.set();
                 }
                 Status::Failed(problem.into())

@@ -141,13 +141,15 @@ impl<'a> Schedule<'a> {
         None
     }
 
-    fn finish(&mut self, at: usize, outcome: Outcome) {
+    fn finish(&mut self, at: usize, mut outcome: Outcome) {
         if let Status::Failed(problem) = &outcome.status {
             if problem.is_damage && !self.session.store.is_wary() {
                 self.damage = Some((**problem).clone());
                 return;
             }
-            if !self.session.settings.keep_going {
+            if self.session.is_spare(&outcome.stage) {
+                outcome.status = Status::Skipped;
+            } else if !self.session.settings.keep_going {
                 self.session.cancel.set();
             }
         }

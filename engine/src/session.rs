@@ -2,7 +2,7 @@
 //!
 //! Each source and toolchain is read once in a session, so all of its stages see the same files.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
@@ -44,6 +44,8 @@ pub struct Session {
     /// The outputs that later stages may use.
     pub(crate) outputs: Mutex<HashMap<Identity, Digest>>,
     outcomes: Mutex<Outcomes>,
+    /// The stages that are being built on a guess.
+    pub(crate) spare: Mutex<HashSet<Identity>>,
 }
 
 #[derive(Default)]
@@ -72,6 +74,7 @@ impl Session {
             toolchains,
             outputs,
             outcomes,
+            spare: Mutex::default(),
         }
     }
 
@@ -162,6 +165,14 @@ impl Session {
         self.outputs.lock().unwrap().get(&stage.identity).copied()
     }
 
+    pub(crate) fn has_outcome(&self, stage: &Stage) -> bool {
+        self.outcomes.lock().unwrap().index.contains_key(&stage.identity)
+    }
+
+    pub(crate) fn has_resolved(&self, spec: &ToolchainSpec) -> bool {
+        self.toolchains.lock().unwrap().contains_key(&Identity::of(Some(spec)))
+    }
+
     pub(crate) fn finish(&self, outcome: Outcome) {
         let identity = outcome.stage.identity;
         self.outputs.lock().unwrap().extend(outcome.output().map(|output| (identity, output)));
@@ -184,7 +195,7 @@ impl Session {
             Source(&'a Tree),
             Toolchain(Option<&'a ToolchainSpec>),
         }
-        let (mut needs, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        let (mut needs, mut seen) = (Vec::new(), HashSet::new());
         for stage in stages {
             let sources = stage.trees().map(Tree::whole).filter(|tree| tree.stage().is_none());
             let mut all: Vec<_> = sources.map(|tree| (Identity::of(tree), Need::Source(tree))).collect();
@@ -219,7 +230,7 @@ impl Session {
     }
 
     /// Does the work; if the store turns out to have lost a piece, does it again, checking every piece.
-    fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
+    pub(crate) fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         match work() {
             Err(error) if !self.store.is_wary() && Problem::of(&error).is_damage => {
                 self.emit(Event::Warning(&format!("{}; making it again", error.root_cause())));

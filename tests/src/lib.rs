@@ -7,6 +7,7 @@ mod definitions;
 mod fetching;
 mod five_stages;
 mod host_tools;
+mod probes;
 mod reuse;
 mod sandbox;
 mod sources;

@@ -2,6 +2,7 @@
 
 use starlark::environment::GlobalsBuilder;
 
+mod probes;
 mod settings;
 mod stages;
 mod toolchains;
@@ -10,6 +11,7 @@ mod trees;
 pub(crate) fn register(globals: &mut GlobalsBuilder) {
     trees::register(globals);
     stages::register(globals);
+    probes::register(globals);
     toolchains::register(globals);
     settings::register(globals);
 }
