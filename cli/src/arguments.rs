@@ -29,6 +29,9 @@ pub struct Common {
     /// Fail rather than use the network
     #[arg(long, global = true)]
     pub offline: bool,
+    /// Fail rather than change engine.lock
+    #[arg(long, global = true)]
+    pub locked: bool,
     /// Show what stages print, and more detail
     #[arg(short, long, global = true)]
     pub verbose: bool,
@@ -54,6 +57,21 @@ pub enum Command {
         #[arg(help = DEF)]
         def: Option<String>,
     },
+    /// Pin toolchains in engine.lock to the newest packages that fit
+    Lock(Lock),
+}
+
+#[derive(Args)]
+pub struct Lock {
+    /// The toolchains to update [default: all]
+    #[arg(value_name = "NAME")]
+    pub names: Vec<String>,
+    /// DIR or FILE.star [default: the nearest engine.star]
+    #[arg(long, value_name = "DEF")]
+    pub def: Option<String>,
+    /// Update nothing, but remove the toolchains that the definition does not name now
+    #[arg(long, conflicts_with_all = ["names", "locked"])]
+    pub prune: bool,
 }
 
 #[derive(Args)]

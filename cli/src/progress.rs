@@ -66,6 +66,10 @@ impl Progress {
                 state.bars.get(&stage.name).inspect(|bar| bar.set_prefix(prefix()));
             }
             Event::Progress(label, done, total) => self.bytes(state, label, done, total),
+            Event::Tools { verb, name, detail } => {
+                self.clear(state, name);
+                self.line(&format!("{verb:>9}  {name:<12} {detail}"));
+            }
             Event::Finished(outcome) => {
                 self.clear(state, &outcome.stage.name);
                 if !self.quiet || matches!(outcome.status, Status::Built(_) | Status::Failed(_)) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use engine_core::{Origin, Session, Stage};
+use engine_core::{Origin, Session, Stage, ToolchainSpec};
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
 use starlark::environment::FrozenModule;
@@ -30,6 +30,8 @@ pub(crate) struct Context<'a> {
     pub stages: RefCell<Vec<Arc<Stage>>>,
     /// Those of them that are probes.
     pub probes: RefCell<Vec<Arc<Stage>>>,
+    /// Every pinned toolchain that was defined, once.
+    pub pinned: RefCell<Vec<Arc<ToolchainSpec>>>,
     /// The user's files, by the name that Starlark knows them by.
     pub files: RefCell<HashMap<String, Origin>>,
     /// `None` while a module is being loaded.
@@ -42,6 +44,7 @@ impl<'a> Context<'a> {
     pub fn new(session: &'a Session, options: &'a Options) -> Self {
         let (stages, probes, files, modules, deferred) = Default::default();
         Self {
+            pinned: RefCell::default(),
             session,
             options,
             stages,

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Problem, Session, Stage, StageFailed, Tree, problem};
+use engine_core::{Problem, Session, Stage, StageFailed, ToolchainSpec, Tree, problem};
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
 use starlark::values::tuple::TupleRef;
@@ -20,9 +20,11 @@ pub struct Definition {
     pub stages: Vec<Arc<Stage>>,
     /// The top-level variables that hold a stage, or a list or dict of stages.
     pub targets: Vec<(String, Vec<Arc<Stage>>)>,
+    /// Every pinned toolchain that is defined, once.
+    pub pinned: Vec<Arc<ToolchainSpec>>,
     /// The other top-level variables, with their types.
     others: Vec<(String, &'static str)>,
-    file: String,
+    pub file: String,
 }
 
 impl Definition {
@@ -45,7 +47,13 @@ impl Definition {
                 _ => others.push((name.as_str().to_owned(), value.value().get_type())),
             }
         }
-        Ok(Self { stages: context.stages.take(), targets, others, file: file.display().to_string() })
+        Ok(Self {
+            stages: context.stages.take(),
+            pinned: context.pinned.take(),
+            targets,
+            others,
+            file: file.display().to_string(),
+        })
     }
 
     /// A top-level variable's stages; failing that, the stage with this name.

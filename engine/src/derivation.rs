@@ -189,6 +189,13 @@ impl Stage {
         })
     }
 
+    /// Whether the stage has a sandbox that needs the host's shell or C library.
+    pub(crate) fn needs_host(&self) -> bool {
+        let pinned: Option<Vec<_>> = self.toolchains().map(|spec| spec.pinned()).collect();
+        let has_sandbox = self.script().is_some() || !self.tools().is_empty();
+        has_sandbox && pinned.is_none_or(|all| all.iter().all(|tools| tools.conda.is_empty()))
+    }
+
     /// The stages that must be realised before this one, each once.
     pub fn dependencies(&self) -> Vec<&Arc<Self>> {
         let mut seen = HashSet::new();
@@ -223,6 +230,19 @@ impl Stage {
                         self.name
                     )
                     .hint(format!("they are defined at {} and {}", stage.origin, first.origin))
+                    .hint(format!("both would lie at /engine/{}; rename one", stage.name))
+                );
+            }
+        }
+        for spec in self.toolchains() {
+            if let Some(stage) = spec.pinned().and_then(|tools| by_name.get(tools.name.as_str())) {
+                bail!(
+                    problem!(
+                        "a stage and a toolchain named `{}` meet in the sandbox of `{}`",
+                        stage.name,
+                        self.name
+                    )
+                    .hint(format!("they are defined at {} and {}", stage.origin, spec.origin))
                     .hint(format!("both would lie at /engine/{}; rename one", stage.name))
                 );
             }

@@ -17,6 +17,12 @@ pub enum Event<'a> {
     Output(&'a Stage, &'a str),
     /// Bytes done, and of how many. The label is a stage's or a toolchain's name.
     Progress(&'a str, u64, Option<u64>),
+    /// What is being done for a pinned toolchain. This ends its `Progress` so far.
+    Tools {
+        verb: &'a str,
+        name: &'a str,
+        detail: &'a str,
+    },
     Steps(&'a Stage, StepCounts),
     Finished(&'a Outcome),
     Warning(&'a str),

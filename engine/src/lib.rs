@@ -46,5 +46,6 @@ pub use resources::parse_size;
 pub use session::{Session, Settings, StageFailed};
 pub use source::{Source, is_result_link};
 pub use toolchain::host::HostTools;
+pub use toolchain::pinned::PinnedTools;
 pub use toolchain::{ToolchainKind, ToolchainSpec};
 pub use tree::{Tree, inner_path};

@@ -16,13 +16,15 @@ use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
 use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
-use crate::{Action, Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
+use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub jobs: usize,
     pub keep_going: bool,
     pub offline: bool,
+    /// Whether `engine.lock` must stay as it is.
+    pub locked: bool,
     /// Whether a stage that the definition reads may be built.
     pub build: bool,
 }
@@ -199,9 +201,16 @@ impl Session {
         for stage in stages {
             let sources = stage.trees().map(Tree::whole).filter(|tree| tree.stage().is_none());
             let mut all: Vec<_> = sources.map(|tree| (Identity::of(tree), Need::Source(tree))).collect();
-            let base =
-                (matches!(stage.action, Action::Script(_)) || !stage.tools().is_empty()).then_some(None);
-            let toolchains = stage.toolchains().map(|spec| Some(&**spec)).chain(base);
+            // Installing keeps rayon's threads busy, so none of them may wait for it.
+            for spec in stage.toolchains().filter(|spec| spec.pinned().is_some()) {
+                self.toolchain(Some(spec))?;
+            }
+            let base = stage.needs_host().then_some(None);
+            let toolchains = stage
+                .toolchains()
+                .filter(|spec| spec.pinned().is_none())
+                .map(|spec| Some(&**spec))
+                .chain(base);
             all.extend(toolchains.map(|spec| (Identity::of(spec), Need::Toolchain(spec))));
             needs
                 .extend(all.into_iter().filter(|(identity, _)| seen.insert(*identity)).map(|(_, need)| need));

@@ -13,6 +13,7 @@ use crate::progress::Progress;
 use crate::project::Project;
 
 mod list;
+mod lock;
 mod log;
 mod realize;
 mod show;
@@ -27,6 +28,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         (Command::Show { def }, Ok(session)) => {
             show::run(&session, &Project::new(&session, set).one_stage(def)?)
         }
+        (Command::Lock(flags), Ok(session)) => lock::run(&session, Project::new(&session, set), flags),
         (Command::Log { def }, Ok(session)) => log::run(&session, Project::new(&session, set), def),
     }
 }
@@ -43,6 +45,7 @@ fn open(arguments: &Arguments) -> Result<Session> {
         jobs: common.jobs.or(config.jobs(&host)?).map_or_else(cpus, |jobs| jobs.get().into()),
         keep_going: matches!(command, Command::Realize(flags) if flags.keep_going),
         offline: common.offline,
+        locked: common.locked,
         build: !matches!(command, Command::Log { .. }),
     };
     let cancel = Arc::new(Cancel::new()?);

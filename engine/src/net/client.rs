@@ -23,6 +23,8 @@ pub(crate) struct Settings {
     pub roots: Option<PathBuf>,
     /// A PEM file with the client's own key and certificate.
     pub identity: Option<PathBuf>,
+    /// The key, if it lies in a file of its own.
+    pub identity_key: Option<PathBuf>,
     /// Servers, as `host` or `host:port`, whose certificates the user has chosen not to check.
     pub trusted_hosts: Vec<String>,
     /// How long a server may stay silent.
@@ -84,7 +86,12 @@ impl<'a> Client<'a> {
         }
         if let Some(path) = &self.settings.identity {
             let about = || format!("cannot read the client certificate {}", path.display());
-            let pem = std::fs::read(path).with_context(about)?;
+            let mut pem = std::fs::read(path).with_context(about)?;
+            if let Some(key) = &self.settings.identity_key {
+                let about = || format!("cannot read the client's key {}", key.display());
+                pem.push(b'\n');
+                pem.extend(std::fs::read(key).with_context(about)?);
+            }
             builder = builder.identity(reqwest::Identity::from_pem(&pem).with_context(about)?);
         }
         builder.build().context("cannot set up the HTTP client")

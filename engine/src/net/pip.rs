@@ -64,6 +64,7 @@ impl<'a> Pip<'a> {
             proxy: self.get("proxy"),
             roots: self.get("cert").map(|path| self.path(&path)).or(bundle.map(PathBuf::from)),
             identity: self.get("client-cert").map(|path| self.path(&path)),
+            identity_key: None,
             trusted_hosts: self.list("trusted-host").iter().map(|host| host.to_lowercase()).collect(),
             timeout: seconds
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok())

@@ -10,6 +10,7 @@ use engine_store::{Digest, FIXED_TIME, Node, Store};
 use crate::derivation::Identity;
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
+use crate::toolchain::pinned::Base;
 use crate::toolchain::{Toolchain, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Action, Stage, Tool, Tree, problem};
@@ -42,8 +43,13 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn resolve(stage: &Stage, resolver: &impl Resolver) -> Result<Self> {
-        let mut builder =
-            Builder { resolver, request: Self::default(), parts: BTreeMap::new(), paths: BTreeMap::new() };
+        let mut builder = Builder {
+            resolver,
+            request: Self::default(),
+            parts: BTreeMap::new(),
+            paths: BTreeMap::new(),
+            base: None,
+        };
         match &stage.action {
             Action::Fetch(_) => {}
             Action::Wheel { contents, tools, .. } => {
@@ -105,6 +111,8 @@ struct Builder<'a, R> {
     parts: BTreeMap<PathBuf, Vec<Digest>>,
     /// Variables that list folders.
     paths: BTreeMap<String, Vec<String>>,
+    /// Of those that pinned tools bring, the one that can run them all.
+    base: Option<Base>,
 }
 
 impl<R: Resolver> Builder<'_, R> {
@@ -127,7 +135,13 @@ impl<R: Resolver> Builder<'_, R> {
                 }
             }
         }
-        self.add_toolchain(&*self.resolver.toolchain(None)?, true);
+        let base = self.base.take();
+        self.request.roots.extend(base.as_ref().map(|base| base.utilities));
+        // There is one place for the loader. Pinned programs run with the host's, but not the other way round.
+        match base.filter(|_| !stage.needs_host()) {
+            Some(base) => self.request.roots.push(base.libraries),
+            None => self.add_toolchain(&*self.resolver.toolchain(None)?, true),
+        }
 
         self.paths
             .entry("PATH".to_owned())
@@ -169,6 +183,12 @@ impl<R: Resolver> Builder<'_, R> {
     fn add_toolchain(&mut self, toolchain: &Toolchain, is_on_path: bool) {
         if !self.request.roots.contains(&toolchain.root) {
             self.request.roots.push(toolchain.root);
+        }
+        if let Some(prefix) = &toolchain.prefix {
+            self.request.mounts.insert(prefix.at.clone().into(), prefix.tree);
+            if prefix.base.as_ref().map(|it| &it.glibc) > self.base.as_ref().map(|it| &it.glibc) {
+                self.base.clone_from(&prefix.base);
+            }
         }
         for (name, path) in toolchain.programs.iter().filter(|_| is_on_path) {
             self.add_program(name, path);

@@ -7,9 +7,11 @@ use bincode::{Decode, Encode};
 use engine_store::Digest;
 
 use self::host::HostTools;
+use self::pinned::{PinnedTools, Prefix};
 use crate::{Origin, Problem, Session};
 
 pub(crate) mod host;
+pub(crate) mod pinned;
 
 /// A toolchain as a definition names it. It is looked for only when a stage needs it.
 #[derive(Debug)]
@@ -22,12 +24,23 @@ pub struct ToolchainSpec {
 #[non_exhaustive]
 pub enum ToolchainKind {
     Host(HostTools),
+    Pinned(PinnedTools),
 }
 
 impl std::fmt::Display for ToolchainKind {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Host(tools) => write!(f, "host_tools({})", tools.programs.join(", ")),
+            Self::Pinned(tools) => write!(f, "pinned_tools({})", tools.name),
+        }
+    }
+}
+
+impl ToolchainSpec {
+    pub fn pinned(&self) -> Option<&PinnedTools> {
+        match &self.kind {
+            ToolchainKind::Pinned(tools) => Some(tools),
+            _ => None,
         }
     }
 }
@@ -49,13 +62,15 @@ pub(crate) struct Toolchain {
     pub variables: BTreeMap<String, String>,
     /// Folders to add to variables such as `PATH`, `LD_LIBRARY_PATH` and `PKG_CONFIG_PATH`.
     pub search_paths: BTreeMap<String, Vec<String>>,
+    /// Pinned packages, which lie in a folder of their own.
+    pub prefix: Option<Prefix>,
 }
 
-#[cfg(test)]
 impl Toolchain {
     /// Only files, with nothing set.
     pub fn of(root: Digest) -> Self {
-        Self { root, programs: Vec::new(), variables: BTreeMap::new(), search_paths: BTreeMap::new() }
+        let (programs, variables, search_paths) = Default::default();
+        Self { root, programs, variables, search_paths, prefix: None }
     }
 }
 
@@ -64,6 +79,10 @@ pub(crate) fn resolve(session: &Session, spec: Option<&ToolchainSpec>) -> Result
     let Some(spec) = spec else { return host::base(&session.store, &session.host) };
     let resolved = match &spec.kind {
         ToolchainKind::Host(tools) => host::resolve(&session.store, &session.host, tools),
+        // Its faults include the network's, which are no misuse.
+        ToolchainKind::Pinned(tools) => {
+            return pinned::resolve(session, tools).map_err(|it| Problem::of(&it).at(&spec.origin).into());
+        }
     };
     resolved.map_err(|error| Problem::of(&error).at(&spec.origin).misuse().into())
 }

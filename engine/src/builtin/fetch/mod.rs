@@ -6,7 +6,7 @@ mod git;
 mod git_process;
 mod index;
 mod remote;
-mod unpack;
+pub(crate) mod unpack;
 
 use std::fs;
 

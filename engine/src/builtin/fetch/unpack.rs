@@ -25,6 +25,25 @@ pub(super) fn unpack(
     cancel: &Cancel,
     log: &dyn Fn(&str),
 ) -> Result<()> {
+    let (kept, dropped) = extract(archive, out, strip, cancel)?;
+    if kept == 0 {
+        ensure!(strip > 0, "the archive is empty");
+        let example = dropped.map(|name| format!(": it has names such as `{name}`")).unwrap_or_default();
+        bail!(problem!("strip = {strip} leaves nothing of the archive{example}").hint("lower `strip`"));
+    }
+    if let Some(name) = dropped {
+        log(&format!("strip = {strip} leaves out files with no more components than that, such as `{name}`"));
+    }
+    Ok(())
+}
+
+/// Gives the number of entries that were kept, and the name of a file that `strip` left out.
+pub(crate) fn extract(
+    archive: &Path,
+    out: &Path,
+    strip: usize,
+    cancel: &Cancel,
+) -> Result<(usize, Option<String>)> {
     let mut folder = Folder::new(out, strip, cancel);
     let (mut kept, mut dropped) = (0, None);
     let mut add = |name: &[u8], entry: Entry| {
@@ -54,15 +73,7 @@ pub(super) fn unpack(
         }
         _ => untar(file, &mut add),
     }?;
-    if kept == 0 {
-        ensure!(strip > 0, "the archive is empty");
-        let example = dropped.map(|name| format!(": it has names such as `{name}`")).unwrap_or_default();
-        bail!(problem!("strip = {strip} leaves nothing of the archive{example}").hint("lower `strip`"));
-    }
-    if let Some(name) = dropped {
-        log(&format!("strip = {strip} leaves out files with no more components than that, such as `{name}`"));
-    }
-    Ok(())
+    Ok((kept, dropped))
 }
 
 /// Old tar has no magic number, so this checks the first header's sum.

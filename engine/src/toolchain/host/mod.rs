@@ -45,7 +45,7 @@ pub struct HostTools {
 }
 
 /// The version changes with the type, and also whenever discovery learns to find other files.
-const DISCOVERIES: Table<Discovery> = Table::new("host-tools-1");
+const DISCOVERIES: Table<Discovery> = Table::new("host-tools-2");
 
 /// How often discovery starts over because files changed under it.
 const ATTEMPTS: usize = 3;
@@ -164,7 +164,7 @@ fn remembered(
         }
         let root = store.overlay(&layers)?;
         let search_paths = found.search_paths(host)?;
-        let toolchain = Toolchain { root, programs, variables: Default::default(), search_paths };
+        let toolchain = Toolchain { programs, search_paths, ..Toolchain::of(root) };
         if found.is_settled() {
             let key = if found.used_shim { here } else { anywhere };
             let known = Discovery {

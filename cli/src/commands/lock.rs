@@ -1,0 +1,42 @@
+//! `engine lock`.
+
+use anyhow::{Result, bail};
+use engine_core::{Event, Session, problem};
+
+use crate::arguments::Lock;
+use crate::project::Project;
+
+pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> {
+    let (definition, name) = project.open(flags.def.as_deref())?;
+    if name != "default" {
+        bail!(problem!("`--def` names a folder or a .star file, not `{name}`").misuse());
+    }
+    project.options.check_all_known()?;
+    let defined = || definition.pinned.iter().filter_map(|spec| Some((&spec.pinned()?.name, &**spec)));
+    let names: Vec<_> = defined().map(|(name, _)| name.as_str()).collect();
+    if let Some(unknown) = flags.names.iter().find(|name| !names.contains(&name.as_str())) {
+        let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        let problem = problem!("the definition has no pinned toolchain `{unknown}`").suggest(unknown, &names);
+        bail!(problem.hint(format!("with the present options it has: {known}")).misuse());
+    }
+    if flags.prune {
+        for name in session.unused_pins(&definition.file, &names, true)? {
+            session.emit(Event::Tools { verb: "removed", name: &name, detail: "from engine.lock" });
+        }
+        return Ok(());
+    }
+
+    let chosen = defined().filter(|(name, _)| flags.names.is_empty() || flags.names.contains(name));
+    session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>())?;
+    // Another option, SDK or definition in this folder may need them, and a lost pin cannot be had again.
+    let unused = session.unused_pins(&definition.file, &names, false)?;
+    if flags.names.is_empty() && !unused.is_empty() {
+        session.emit(Event::Warning(&format!(
+            "engine.lock also pins {}, which this run did not meet; `engine lock --prune` removes such toolchains",
+            unused.join(", ")
+        )));
+    } else if names.is_empty() {
+        session.emit(Event::Warning("the definition has no pinned_tools, so there is nothing to lock"));
+    }
+    Ok(())
+}

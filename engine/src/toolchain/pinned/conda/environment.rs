@@ -1,0 +1,105 @@
+//! Installing unpacked packages for one prefix. Only files that name the prefix are read or written.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use engine_store::{Digest, Node, Store};
+
+use super::layout::assemble;
+use super::package::{Placeholder, Unpacked};
+use super::relocate;
+use crate::problem;
+
+pub(super) fn compose(store: &Store, prefix: &str, packages: &[Unpacked]) -> Result<Digest> {
+    let python = packages.iter().find(|package| package.name == "python");
+    let mut leaves = Vec::new();
+    for package in packages {
+        let mut files = files(store, prefix, package, |_| true)?;
+        if package.is_noarch_python {
+            let Some(python) = python else {
+                let problem = problem!("the conda package `{}` needs Python", package.name);
+                bail!(problem.hint("add `python` to `conda`").misuse());
+            };
+            adapt_to_python(store, prefix, package, python, &mut files)?;
+        }
+        leaves.extend(files);
+    }
+    leaves.extend(plain_names(&leaves));
+    assemble(store, leaves)
+}
+
+/// The files of a package that `admit` accepts, with the prefix written into them.
+pub(super) fn files(
+    store: &Store,
+    prefix: &str,
+    package: &Unpacked,
+    admit: impl Fn(&Path) -> bool,
+) -> Result<Vec<(PathBuf, Node)>> {
+    let placeholders: HashMap<_, _> =
+        package.placeholders.iter().filter(|it| !it.text.is_empty()).map(|it| (&*it.file, it)).collect();
+    let mut leaves = store.leaves(package.files)?;
+    leaves.retain(|(path, _)| admit(path));
+    for (path, node) in &mut leaves {
+        let (Some(Placeholder { text, is_binary, .. }), Node::File { digest, executable, .. }) =
+            (placeholders.get(&**path), &*node)
+        else {
+            continue;
+        };
+        let bytes = store.read(*digest)?;
+        let bytes = match is_binary {
+            false => relocate::in_text(&bytes, text, prefix),
+            true => relocate::in_binary(bytes, text, prefix).ok_or_else(|| {
+                let room = text.len();
+                problem!(
+                    "the conda package `{}` has room for a path of {room} bytes, not {prefix}",
+                    package.name
+                )
+                .hint("give the toolchain a shorter name")
+                .misuse()
+            })?,
+        };
+        *node = store.put_file(&bytes, *executable)?;
+    }
+    Ok(leaves)
+}
+
+fn adapt_to_python(
+    store: &Store,
+    prefix: &str,
+    package: &Unpacked,
+    python: &Unpacked,
+    files: &mut Vec<(PathBuf, Node)>,
+) -> Result<()> {
+    let series = python.version.split('.').take(2).collect::<Vec<_>>().join(".");
+    let modules = python.site_packages.clone().unwrap_or(format!("lib/python{series}/site-packages"));
+    for (path, _) in files.iter_mut() {
+        for (from, to) in [("site-packages", &*modules), ("python-scripts", "bin")] {
+            if let Ok(rest) = path.strip_prefix(from) {
+                *path = Path::new(to).join(rest);
+            }
+        }
+    }
+    for [command, module, function] in &package.entry_points {
+        let object = function.split('.').next().unwrap_or(function);
+        let script = format!(
+            "#!{prefix}/bin/python{series}\nimport sys\nfrom {module} import {object}\n\n\
+             if __name__ == \"__main__\":\n    sys.exit({function}())\n"
+        );
+        files.insert(0, (Path::new("bin").join(command), store.put_file(script.as_bytes(), true)?));
+    }
+    Ok(())
+}
+
+/// Links such as `cc` and `ar` for a compiler whose programs all start with the name of their target.
+/// Python brings such a linker too, which without a compiler must not hide the host's.
+fn plain_names(leaves: &[(PathBuf, Node)]) -> Vec<(PathBuf, Node)> {
+    let names: Vec<_> = leaves.iter().filter_map(|(path, _)| path.to_str()?.strip_prefix("bin/")).collect();
+    let target = format!("{}-conda-linux-gnu-", std::env::consts::ARCH.replace("powerpc64", "powerpc64le"));
+    if !names.contains(&&*format!("{target}gcc")) {
+        return Vec::new();
+    }
+    let link =
+        |name: &&str| Some((Path::new("bin").join(name.strip_prefix(&target)?), Node::Link(name.into())));
+    names.iter().filter_map(link).collect()
+}

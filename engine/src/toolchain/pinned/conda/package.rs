@@ -1,0 +1,189 @@
+//! Downloading packages, and unpacking each into the store once, whichever toolchains use it.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bincode::{Decode, Encode};
+use engine_store::{Digest, Store, Table};
+use rattler_conda_types::package::{FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson};
+use sha2::{Digest as _, Sha256};
+
+use super::channel::{Channel, Mirror};
+use crate::builtin::fetch::unpack::extract;
+use crate::net::retry::Fault;
+use crate::toolchain::pinned::lock::Package;
+use crate::{Event, Session, problem};
+
+/// By the archive's sha256.
+const UNPACKED: Table<Unpacked> = Table::new("conda-package-1");
+
+const DOWNLOADS_AT_ONCE: usize = 8;
+
+/// A package's files as its archive has them, and what it says of installing them.
+#[derive(Clone, Encode, Decode)]
+pub(super) struct Unpacked {
+    pub name: String,
+    pub version: String,
+    pub files: Digest,
+    pub placeholders: Vec<Placeholder>,
+    /// Whether it serves any Python, and so does not know the folder for modules.
+    pub is_noarch_python: bool,
+    /// Python itself may name that folder.
+    pub site_packages: Option<String>,
+    /// Each command, with its module and function.
+    pub entry_points: Vec<[String; 3]>,
+}
+
+/// Text in a file that stands for the folder in which the package is installed.
+#[derive(Clone, Encode, Decode)]
+pub(super) struct Placeholder {
+    pub file: PathBuf,
+    pub text: String,
+    pub is_binary: bool,
+}
+
+/// The packages, in their order. `label` is the toolchain's name.
+pub(super) fn obtain(session: &Session, label: &str, packages: &[&Package]) -> Result<Vec<Unpacked>> {
+    let store = &session.store;
+    let mut seen = HashSet::new();
+    let missing: Vec<_> =
+        packages.iter().filter(|it| seen.insert(&it.sha256) && known(store, it).is_none()).collect();
+    if !missing.is_empty() {
+        let detail = format!("{} conda packages", missing.len());
+        let channel = Channel::open(session)?;
+        if !session.settings.offline {
+            session.emit(Event::Tools { verb: "fetching", name: label, detail: &detail });
+        }
+        let fetcher = Fetcher { session, label, channel, bytes: Mutex::new(0) };
+        let (queue, failure) = (Mutex::new(missing.iter()), Mutex::new(None));
+        let next = || queue.lock().unwrap().next().filter(|_| failure.lock().unwrap().is_none());
+        std::thread::scope(|scope| {
+            for _ in 0..DOWNLOADS_AT_ONCE.min(missing.len()) {
+                scope.spawn(|| {
+                    while let Some(package) = next() {
+                        if let Err(error) = fetcher.fetch(package) {
+                            failure.lock().unwrap().get_or_insert(error);
+                        }
+                    }
+                });
+            }
+        });
+        failure.into_inner().unwrap().map_or(Ok(()), Err)?;
+        session.emit(Event::Tools { verb: "fetched", name: label, detail: &detail });
+    }
+    let get =
+        |it: &&Package| store.get(&UNPACKED, key(it)).with_context(|| format!("the store lost {}", it.file));
+    packages.iter().map(get).collect()
+}
+
+fn key(package: &Package) -> Digest {
+    Digest::of_fields("conda package", [&package.sha256])
+}
+
+fn known(store: &Store, package: &Package) -> Option<Unpacked> {
+    store.get(&UNPACKED, key(package)).filter(|known| !store.is_wary() || store.holds_tree(known.files))
+}
+
+struct Fetcher<'a> {
+    session: &'a Session,
+    label: &'a str,
+    channel: Channel<'a>,
+    /// Downloaded so far, of all packages.
+    bytes: Mutex<u64>,
+}
+
+impl Fetcher<'_> {
+    fn fetch(&self, package: &Package) -> Result<()> {
+        let Session { store, cancel, .. } = self.session;
+        let _claim = loop {
+            match store.try_claim(key(package))? {
+                Some(claim) => break claim,
+                None => cancel.sleep(Duration::from_millis(50))?,
+            }
+        };
+        if known(store, package).is_some() {
+            return Ok(());
+        }
+        let work = store.scratch()?;
+        let archive = work.path().join("archive");
+        self.channel.fetch(&package.file, |mirror| self.download(mirror, package, &archive))?;
+        let unpacked = unpack(self.session, package, &archive, work.path())
+            .with_context(|| format!("cannot unpack {}", package.file))?;
+        Ok(store.set(&UNPACKED, key(package), &unpacked)?)
+    }
+
+    fn download(&self, mirror: &Mirror, package: &Package, to: &Path) -> Result<(), Fault> {
+        let mut file = File::create(to).with_context(|| format!("cannot write {}", to.display()))?;
+        let mut hasher = Sha256::new();
+        mirror.copy(&package.file, &mut file, |chunk, _| {
+            hasher.update(chunk);
+            let mut bytes = self.bytes.lock().unwrap();
+            *bytes += chunk.len() as u64;
+            self.session.emit(Event::Progress(self.label, *bytes, None));
+        })?;
+        match format!("{:x}", hasher.finalize()) {
+            real if real == package.sha256 => Ok(()),
+            real => Err(Fault::Lasting(
+                problem!("its sha256 is {real}, but engine.lock says {}", package.sha256)
+                    .hint("the server has another file than the one that was pinned; try another mirror"),
+            )),
+        }
+    }
+}
+
+fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> Result<Unpacked> {
+    let into = |archive: &Path, name: &str| -> Result<PathBuf> {
+        let folder = work.join(name);
+        fs::create_dir(&folder)?;
+        extract(archive, &folder, 0, &session.cancel)?;
+        Ok(folder)
+    };
+    let outer = into(archive, "outer")?;
+    let (files, about) = if package.file.ends_with(".conda") {
+        let part = |kind: &str| {
+            let mut parts =
+                fs::read_dir(&outer)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_file()));
+            let part = parts.find(|it| it.file_name().to_string_lossy().starts_with(&format!("{kind}-")));
+            into(&part.with_context(|| format!("it has no `{kind}` part"))?.path(), kind)
+        };
+        (part("pkg")?, part("info")?)
+    } else {
+        (outer.clone(), outer)
+    };
+
+    let index = IndexJson::from_package_directory(&about).context("cannot read info/index.json")?;
+    let paths = PathsJson::from_package_directory_with_deprecated_fallback(&about)
+        .context("cannot read its list of files")?;
+    let placeholders = paths.paths.into_iter().filter_map(|entry| {
+        let found = entry.prefix_placeholder?;
+        let is_binary = found.file_mode == FileMode::Binary;
+        Some(Placeholder { file: entry.relative_path, text: found.placeholder, is_binary })
+    });
+    let mut entry_points = Vec::new();
+    if index.noarch.is_python()
+        && about.join(LinkJson::package_path()).exists()
+        && let NoArchLinks::Python(links) =
+            LinkJson::from_package_directory(&about).context("cannot read info/link.json")?.noarch
+    {
+        entry_points.extend(links.entry_points.into_iter().map(|it| [it.command, it.module, it.function]));
+    }
+    if files.join(format!("bin/.{}-post-link.sh", package.name)).exists() {
+        let warning =
+            format!("the conda package `{}` has a post-link script, which is not run", package.name);
+        session.emit(Event::Warning(&warning));
+    }
+    let _ = engine_store::remove_all(&files.join("info"));
+    Ok(Unpacked {
+        name: index.name.as_normalized().to_owned(),
+        version: index.version.to_string(),
+        files: session.store.adopt(&files)?,
+        placeholders: placeholders.collect(),
+        is_noarch_python: index.noarch.is_python(),
+        site_packages: index.python_site_packages_path,
+        entry_points,
+    })
+}

@@ -1,0 +1,178 @@
+//! Choosing versions that work together. The answer depends on the channel, and not on this machine.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use rattler_conda_types::{
+    GenericVirtualPackage, MatchSpec, PackageName, ParseMatchSpecOptions, RepoDataRecord, Version,
+};
+use rattler_solve::{CancellationToken, SolveError, SolverImpl, SolverTask, resolvo};
+
+use super::base::{UTILITIES, sysroot_name};
+use super::condarc::CHANNEL;
+use super::listing::Listing;
+use crate::toolchain::pinned::PinnedTools;
+use crate::toolchain::pinned::lock::Package;
+use crate::{Problem, Session, problem};
+
+/// The versions of conda-forge's sysroot that can run tools. The first that will do is taken.
+const GLIBC: [&str; 3] = ["2.28", "2.34", "2.39"];
+const LINUX: &str = "4.18";
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+const MOST_LINES: usize = 30;
+
+pub(in super::super) struct Solution {
+    pub packages: Vec<Package>,
+    /// Solved apart, so that the utilities neither restrict a toolchain's libraries nor add headers to it.
+    pub base: Vec<Package>,
+}
+
+pub(in super::super) fn parse(text: &str) -> Result<MatchSpec> {
+    let bad = |why: &dyn std::fmt::Display| problem!("`{text}` is not a conda package: {why}");
+    let plain = text.strip_prefix(CHANNEL).and_then(|rest| rest.strip_prefix("::")).unwrap_or(text);
+    let spec = MatchSpec::from_str(plain, ParseMatchSpecOptions::lenient())
+        .map_err(|error| bad(&error).hint("write a name, as `cmake`, `gxx=13` or `python>=3.11,<3.13`"))?;
+    if spec.channel.is_some() || spec.url.is_some() {
+        bail!(bad(&"it names a channel or a file").hint(format!("pinned tools come from {CHANNEL} alone")));
+    }
+    Ok(spec)
+}
+
+/// Keeps the packages in `kept` where it can. It takes a listing that was fetched after `since`.
+pub(in super::super) fn solve(
+    session: &Session,
+    tools: &PinnedTools,
+    kept: &Solution,
+    since: SystemTime,
+) -> Result<Solution> {
+    let began = SystemTime::now();
+    let listing = Listing::load(session, &tools.name, since)?;
+    match solve_with(session, &listing, tools, kept) {
+        // What is asked for may have been published since.
+        Err(_) if listing.is_older_than(began) && !session.settings.offline && !session.is_cancelled() => {
+            solve_with(session, &Listing::load(session, &tools.name, began)?, tools, kept)
+        }
+        outcome => outcome,
+    }
+}
+
+fn solve_with(
+    session: &Session,
+    listing: &Listing,
+    tools: &PinnedTools,
+    kept: &Solution,
+) -> Result<Solution> {
+    let sysroot = sysroot_name()?;
+    let own = Task::new(session, listing, format!("the conda packages of `{}`", tools.name), &tools.conda)?;
+    let mut attempts = GLIBC.iter().map(|glibc| Ok((*glibc, own.run(glibc, &kept.packages)?)));
+    let first: Result<_> = attempts.next().expect("there is a version");
+    let (glibc, packages) = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+
+    // What is compiled against a newer sysroot must run too.
+    let mut versions = vec![glibc];
+    versions.extend(packages.iter().filter(|it| it.name == sysroot).map(|it| it.version.as_str()));
+    let glibc = versions.into_iter().max_by_key(|it| it.parse::<Version>().ok()).unwrap_or(glibc);
+    let mut wanted: Vec<_> = UTILITIES.iter().map(|name| (*name).to_owned()).collect();
+    wanted.extend(["libstdcxx".to_owned(), format!("{sysroot}={glibc}")]);
+    let about = "the shell and utilities that come with conda packages".to_owned();
+    let mut base = Task::new(session, listing, about, &wanted)?.run(glibc, &kept.base)?;
+    // The sysroot needs these only to compile.
+    base.retain(|it| !it.name.starts_with("kernel-headers_") && it.name != "tzdata");
+    Ok(Solution { packages, base })
+}
+
+struct Task<'a> {
+    session: &'a Session,
+    about: String,
+    specs: Vec<MatchSpec>,
+    candidates: Vec<RepoDataRecord>,
+}
+
+impl<'a> Task<'a> {
+    fn new(session: &'a Session, listing: &Listing, about: String, wanted: &[String]) -> Result<Self> {
+        let specs = wanted.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
+        let names: Vec<_> =
+            specs.iter().filter_map(|spec| Some(spec.name.as_exact()?.as_normalized().to_owned())).collect();
+        if let Some(name) = names.iter().find(|name| !listing.has(name)) {
+            let mut known: Vec<_> = listing.names().filter(|it| it.len().abs_diff(name.len()) < 4).collect();
+            known.sort();
+            let platform = super::platform()?;
+            let problem = problem!("cannot pin {about}: {CHANNEL} has no package `{name}` for {platform}");
+            bail!(problem.suggest(name, known).misuse());
+        }
+        Ok(Self { session, about, specs, candidates: listing.candidates(names)? })
+    }
+
+    fn run(&self, glibc: &str, kept: &[Package]) -> Result<Vec<Package>> {
+        self.session.cancel.check()?;
+        let is_kept = |record: &&RepoDataRecord| {
+            let name = record.package_record.name.as_normalized();
+            kept.iter().any(|it| it.name == name && *it == package(record))
+        };
+        let token = CancellationToken::new();
+        let task = SolverTask {
+            specs: self.specs.clone(),
+            locked_packages: self.candidates.iter().filter(is_kept).collect(),
+            virtual_packages: machine(glibc)?,
+            timeout: Some(TIME_LIMIT),
+            cancellation_token: Some(token.clone()),
+            ..SolverTask::from_iter([&self.candidates])
+        };
+        let outcome = std::thread::scope(|scope| {
+            let (solving, ended) = std::sync::mpsc::channel::<()>();
+            let cancel = &self.session.cancel;
+            scope.spawn(move || {
+                while ended.recv_timeout(Duration::from_millis(50))
+                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
+                {
+                    if cancel.is_set() {
+                        token.cancel();
+                    }
+                }
+            });
+            let _solving = solving;
+            resolvo::Solver.solve(task)
+        });
+        self.session.cancel.check()?;
+        Ok(outcome.map_err(|error| self.explain(&error))?.records.iter().map(package).collect())
+    }
+
+    fn explain(&self, error: &SolveError) -> Problem {
+        let mut problem = problem!("cannot pin {}: no versions fit together", self.about);
+        match error {
+            SolveError::Unsolvable(reasons) => {
+                let lines = reasons.iter().flat_map(|reason| reason.lines()).take(MOST_LINES);
+                problem.excerpt = lines.map(|line| line.chars().take(200).collect()).collect();
+            }
+            SolveError::Cancelled => problem.message += &format!(" within {} s", TIME_LIMIT.as_secs()),
+            other => problem.message = format!("cannot pin {}: {other}", self.about),
+        }
+        problem.hint("change the versions in `conda`, or split the packages between two toolchains").misuse()
+    }
+}
+
+/// The machine that packages are chosen for. It has no GPU, since a build needs none.
+fn machine(glibc: &str) -> Result<Vec<GenericVirtualPackage>> {
+    let processor = std::env::consts::ARCH.replace("powerpc64", "ppc64le");
+    let all = [
+        ("__unix", "0", "0"),
+        ("__linux", LINUX, "0"),
+        ("__glibc", glibc, "0"),
+        ("__archspec", "1", &processor),
+    ];
+    let package = |(name, version, build): (&str, &str, &str)| {
+        let name = PackageName::new_unchecked(name);
+        Ok(GenericVirtualPackage { name, version: version.parse()?, build_string: build.parse()? })
+    };
+    all.into_iter().map(package).collect()
+}
+
+fn package(record: &RepoDataRecord) -> Package {
+    let about = &record.package_record;
+    Package {
+        name: about.name.as_normalized().to_owned(),
+        version: about.version.to_string(),
+        file: format!("{}/{}", about.subdir, record.identifier),
+        sha256: about.sha256.iter().flat_map(|hash| hash.iter()).map(|byte| format!("{byte:02x}")).collect(),
+    }
+}

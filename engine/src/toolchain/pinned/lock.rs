@@ -1,0 +1,302 @@
+//! `engine.lock`: for each toolchain and platform, what was asked for and the packages that were chosen.
+//!
+//! It is TOML with one package on a line, in sorted order, so that a diff reads as a list of updates.
+//! It holds no address, so it serves everyone whatever their mirror. Each entry has a checksum, since
+//! a lost line or a merge of two solutions would otherwise install packages that do not work together.
+
+use std::collections::BTreeMap;
+use std::fmt::Write as _;
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{ErrorKind, Write as _};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use engine_store::Digest;
+use serde::Deserialize;
+
+use super::PinnedTools;
+use super::conda::platform;
+use crate::{Problem, Session, problem, text};
+
+const VERSION: i64 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Package {
+    pub name: String,
+    pub version: String,
+    /// A conda package's starts with its folder in the channel.
+    pub file: String,
+    pub sha256: String,
+}
+
+/// One toolchain on one platform.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub(super) struct Entry {
+    wanted_conda: Vec<String>,
+    wanted_pypi: Vec<String>,
+    checksum: String,
+    pub conda: Vec<Package>,
+    pub pypi: Vec<Package>,
+    /// The conda packages of the shell, the utilities and the C library.
+    pub base: Vec<Package>,
+}
+
+impl Entry {
+    pub fn new(tools: &PinnedTools) -> Self {
+        Self { wanted_conda: tools.conda.clone(), wanted_pypi: tools.pypi.clone(), ..Self::default() }
+    }
+
+    pub fn sealed(mut self) -> Self {
+        [&mut self.conda, &mut self.pypi, &mut self.base].into_iter().for_each(|list| list.sort());
+        self.checksum = self.checksum();
+        self
+    }
+
+    pub fn fits(&self, tools: &PinnedTools) -> bool {
+        self.wanted_conda == tools.conda && self.wanted_pypi == tools.pypi
+    }
+
+    pub fn packages(&self) -> impl Iterator<Item = &Package> {
+        self.lists().into_iter().flat_map(|(_, list)| list)
+    }
+
+    pub fn digest(&self) -> Digest {
+        let wanted = [&self.wanted_conda, &self.wanted_pypi].map(|list| Digest::of_fields("wanted", list));
+        let lists = self.lists().map(|(name, list)| {
+            Digest::of_fields(name, list.iter().flat_map(|it| [&it.name, &it.version, &it.file, &it.sha256]))
+        });
+        Digest::of_fields("lock entry", wanted.into_iter().chain(lists))
+    }
+
+    /// What differs, for people to read.
+    pub fn changes(&self, before: &Self) -> Vec<String> {
+        let mut changes = Vec::new();
+        for ((_, now), (_, before)) in self.lists().into_iter().zip(before.lists()) {
+            for Package { name, version, .. } in now.iter().filter(|it| !before.contains(it)) {
+                changes.push(match before.iter().find(|old| old.name == *name) {
+                    Some(old) if old.version == *version => format!("{name} {version} (another build)"),
+                    Some(old) => format!("{name} {} -> {version}", old.version),
+                    None => format!("+{name} {version}"),
+                });
+            }
+            let gone = before.iter().filter(|old| now.iter().all(|it| it.name != old.name));
+            changes.extend(gone.map(|old| format!("-{}", old.name)));
+        }
+        changes
+    }
+
+    fn lists(&self) -> [(&'static str, &Vec<Package>); 3] {
+        [("conda", &self.conda), ("pypi", &self.pypi), ("base", &self.base)]
+    }
+
+    fn checksum(&self) -> String {
+        self.digest().to_string()[..16].to_owned()
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Lock {
+    #[serde(rename = "version")]
+    _version: i64,
+    /// By name, then by platform.
+    #[serde(default)]
+    tools: BTreeMap<String, BTreeMap<String, Entry>>,
+}
+
+impl Lock {
+    pub fn get(&self, tools: &PinnedTools) -> Result<Option<&Entry>> {
+        let (platform, name) = (platform()?, &tools.name);
+        match self.tools.get(name).and_then(|entries| entries.get(platform)) {
+            Some(entry) if entry.checksum != entry.checksum() => bail!(
+                problem!(
+                    "the packages or sha256 hashes of `{name}` in {} do not match their checksum",
+                    tools.lock.display()
+                )
+                .hint("the entry was edited by hand or merged from two versions")
+                .hint(format!("restore the file, or pin the toolchain afresh with `engine lock {name}`"))
+                .misuse()
+            ),
+            entry => Ok(entry),
+        }
+    }
+
+    pub fn set(&mut self, tools: &PinnedTools, entry: Entry) -> Result<()> {
+        self.tools.entry(tools.name.clone()).or_default().insert(platform()?.to_owned(), entry);
+        Ok(())
+    }
+
+    /// The utilities that some toolchain has already. Sharing them saves downloads.
+    pub fn base(&self) -> Result<Vec<Package>> {
+        let platform = platform()?;
+        let mut entries = self.tools.values().filter_map(|entries| entries.get(platform));
+        Ok(entries.find(|entry| !entry.base.is_empty()).map(|entry| entry.base.clone()).unwrap_or_default())
+    }
+
+    /// Removes this platform's entries for all other toolchains, and gives their names.
+    pub fn retain(&mut self, used: &[&str]) -> Result<Vec<String>> {
+        let platform = platform()?;
+        let unused = self.tools.iter_mut().filter(|(name, _)| !used.contains(&name.as_str()));
+        Ok(unused.filter_map(|(name, entries)| entries.remove(platform).map(|_| name.clone())).collect())
+    }
+
+    fn render(&self) -> String {
+        let quote = |text: &str| serde_json::Value::from(text).to_string();
+        let key = |name: &str| match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            true if !name.is_empty() => name.to_owned(),
+            _ => quote(name),
+        };
+        let mut out = format!(
+            "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {VERSION}\n"
+        );
+        for (name, entries) in &self.tools {
+            for (platform, entry) in entries {
+                let _ = writeln!(out, "\n[tools.{}.{}]", key(name), key(platform));
+                for (kind, wanted) in [("conda", &entry.wanted_conda), ("pypi", &entry.wanted_pypi)] {
+                    if !wanted.is_empty() {
+                        let wanted: Vec<_> = wanted.iter().map(|text| quote(text)).collect();
+                        let _ = writeln!(out, "wanted-{kind} = [{}]", wanted.join(", "));
+                    }
+                }
+                let _ = writeln!(out, "checksum = {}", quote(&entry.checksum));
+                for (kind, packages) in entry.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
+                    let _ = writeln!(out, "{kind} = [");
+                    for it in packages {
+                        let [name, version, file, sha256] =
+                            [&it.name, &it.version, &it.file, &it.sha256].map(|text| quote(text));
+                        let _ = writeln!(
+                            out,
+                            "  {{ name = {name}, version = {version}, file = {file}, sha256 = {sha256} }},"
+                        );
+                    }
+                    out += "]\n";
+                }
+            }
+        }
+        out
+    }
+}
+
+pub(super) struct LockFile<'a> {
+    session: &'a Session,
+    path: PathBuf,
+    shown: PathBuf,
+}
+
+impl<'a> LockFile<'a> {
+    pub fn new(session: &'a Session, path: &Path) -> Self {
+        Self { session, path: session.host.folder.join(path), shown: path.to_owned() }
+    }
+
+    /// A file that is missing has none.
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        match fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            read => {
+                Ok(read.map_err(|error| problem!("cannot read {}: {error}", self.shown.display()).misuse())?)
+            }
+        }
+    }
+
+    pub fn read(&self) -> Result<Lock> {
+        self.parse(&self.bytes()?)
+    }
+
+    pub fn parse(&self, bytes: &[u8]) -> Result<Lock> {
+        let shown = self.shown.display();
+        let text = text::decode(bytes, &self.shown).map_err(|error| Problem::of(&error).misuse())?;
+        if text.trim().is_empty() {
+            return Ok(Lock::default());
+        }
+        if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+            bail!(
+                problem!("{shown}:{} holds a merge conflict", index + 1)
+                    .hint("take either side, as with `git checkout --theirs engine.lock`")
+                    .hint("the next run then pins what that side lacks")
+                    .misuse()
+            );
+        }
+        let damaged = |error: toml::de::Error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            problem!("{shown}:{line} is damaged: {}", error.message())
+                .hint("restore the file, or delete it to pin every toolchain afresh")
+                .misuse()
+        };
+        #[derive(Deserialize)]
+        struct Head {
+            version: i64,
+        }
+        let Head { version } = toml::from_str(&text).map_err(damaged)?;
+        if version != VERSION {
+            bail!(
+                problem!("{shown} has version {version}, and this engine reads version {VERSION}")
+                    .hint("use a newer engine, or delete the file to pin every toolchain afresh")
+                    .misuse()
+            );
+        }
+        Ok(toml::from_str(&text).map_err(damaged)?)
+    }
+
+    /// Keeps other writers away until it is dropped. It locks the folder, since the file gets replaced.
+    pub fn guard(&self) -> Result<Option<File>> {
+        let Some(folder) = self.target().parent().and_then(|folder| File::open(folder).ok()) else {
+            return Ok(None);
+        };
+        loop {
+            match folder.try_lock() {
+                Ok(()) => return Ok(Some(folder)),
+                Err(TryLockError::WouldBlock) => self.session.cancel.sleep(Duration::from_millis(50))?,
+                // As on NFS. Of two writers one may then lose its entry, which its next run writes again.
+                Err(TryLockError::Error(_)) => return Ok(None),
+            }
+        }
+    }
+
+    pub fn write(&self, lock: &Lock) -> Result<()> {
+        let (text, target) = (lock.render(), self.target());
+        if text::decode(&self.bytes()?, &self.shown).is_ok_and(|old| old == text) {
+            return Ok(());
+        }
+        let replace = || -> Result<()> {
+            let folder = target.parent().context("it is in no folder")?;
+            let mode = target.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let mut new =
+                tempfile::Builder::new().prefix(".engine.lock").permissions(mode).tempfile_in(folder)?;
+            new.write_all(text.as_bytes())?;
+            new.as_file().sync_all()?;
+            new.persist(&target)?;
+            Ok(())
+        };
+        Ok(replace().map_err(|error| {
+            problem!("cannot write {}: {error}", self.shown.display())
+                .hint("run `engine lock` where the project is writable, and commit the file")
+        })?)
+    }
+
+    /// Why `--locked` refuses.
+    pub fn misfit(&self, tools: &PinnedTools, found: Option<&Entry>) -> Problem {
+        let (shown, name) = (self.shown.display(), &tools.name);
+        let fault = match found {
+            Some(entry) => format!(
+                "{shown} pins `{name}` for {:?}, but the definition asks for {:?}",
+                [&entry.wanted_conda[..], &entry.wanted_pypi].concat(),
+                [&tools.conda[..], &tools.pypi].concat()
+            ),
+            None if !self.path.exists() => format!("there is no {shown} to pin `{name}`"),
+            None => format!("{shown} does not pin `{name}` for {}", platform().unwrap_or_default()),
+        };
+        problem!("{fault}, and --locked forbids changing that")
+            .hint("run once without --locked, and commit engine.lock")
+            .misuse()
+    }
+
+    /// A lock file that is a link stays one.
+    fn target(&self) -> PathBuf {
+        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+}

@@ -1,0 +1,233 @@
+//! `pinned_tools`: packages that `engine.lock` names by hash, installed once into the store.
+//!
+//! A run that finds nothing new reads the lock file's bytes and one record, and parses neither.
+
+mod conda;
+mod lock;
+mod prefix;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use bincode::{Decode, Encode};
+use engine_store::{Digest, Store, Table};
+
+use self::lock::{Entry, LockFile};
+use super::{Toolchain, ToolchainSpec};
+use crate::derivation::check_name;
+use crate::sandbox::layout::STAGES;
+use crate::{Event, Origin, Problem, Session, problem};
+
+/// The version changes with the type, and also whenever the same packages would give other files.
+const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-1");
+
+/// How old a channel's list of packages may be, except for `engine lock`.
+const LISTING_AGE: Duration = Duration::from_secs(30 * 60);
+
+/// What `pinned_tools` asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct PinnedTools {
+    pub name: String,
+    /// Sorted, as is `pypi`: their order means nothing.
+    pub(crate) conda: Vec<String>,
+    pub(crate) pypi: Vec<String>,
+    /// The lock file, from the current folder.
+    lock: PathBuf,
+}
+
+/// The installed packages of a toolchain.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(crate) struct Prefix {
+    /// Where the tree is mounted.
+    pub at: String,
+    pub tree: Digest,
+    /// Comes with conda packages.
+    pub base: Option<Base>,
+}
+
+/// What takes the place of the host's base toolchain. Both trees are laid over `/`.
+#[derive(Clone, Debug, Encode, Decode)]
+pub(crate) struct Base {
+    pub utilities: Digest,
+    /// The loader and the libraries that every program expects of a system.
+    pub libraries: Digest,
+    /// The version of glibc among them.
+    pub glibc: Vec<u32>,
+}
+
+impl PinnedTools {
+    pub fn new(name: &str, conda: Vec<String>, pypi: Vec<String>, origin: &Origin) -> Result<Self> {
+        check_name(name)?;
+        let tidy = |list: Vec<String>| -> Vec<String> {
+            let words = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+            list.iter().map(words).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        };
+        let (conda, pypi) = (tidy(conda), tidy(pypi));
+        if conda.is_empty() && pypi.is_empty() {
+            bail!(problem!("the toolchain `{name}` has no package").hint("list some in `conda` or `pypi`"));
+        }
+        if conda.iter().chain(&pypi).any(|text| text.contains("://")) {
+            bail!(
+                problem!("the toolchain `{name}` names a package by its address")
+                    .hint("give its name and version; mirrors belong in your conda and pip settings")
+            );
+        }
+        conda.iter().try_for_each(|text| conda::parse(text).map(drop))?;
+        Ok(Self { name: name.to_owned(), conda, pypi, lock: lock_beside(&origin.root) })
+    }
+
+    fn prefix(&self) -> String {
+        format!("{STAGES}/{}", self.name)
+    }
+
+    /// The key of this toolchain's record, given what pins it.
+    fn key(&self, pins: Digest) -> Result<Digest> {
+        let names = Digest::of_fields("names", [&self.name, conda::platform()?]);
+        let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
+        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins]))
+    }
+}
+
+fn lock_beside(definition: &str) -> PathBuf {
+    Path::new(definition).with_file_name("engine.lock")
+}
+
+/// This waits for threads that use rayon's pool, so it must not run on that pool.
+pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchain> {
+    let store = &session.store;
+    let file = LockFile::new(session, &tools.lock);
+    let bytes = file.bytes()?;
+    let by_file = tools.key(Digest::of(&bytes))?;
+    if let Some(toolchain) = installed(store, by_file) {
+        return Ok(toolchain);
+    }
+    let found = file.parse(&bytes)?.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
+    let entry = match &found {
+        Some(entry) => entry.clone(),
+        None => complete(session, &file, tools)?,
+    };
+    let by_entry = tools.key(entry.digest())?;
+    let toolchain = match installed(store, by_entry) {
+        Some(toolchain) => toolchain,
+        None => {
+            let toolchain = install(session, tools, &entry)?;
+            store.set(&INSTALLED, by_entry, &toolchain)?;
+            toolchain
+        }
+    };
+    if found.is_some() {
+        store.set(&INSTALLED, by_file, &toolchain)?;
+    }
+    Ok(toolchain)
+}
+
+fn installed(store: &Store, key: Digest) -> Option<Toolchain> {
+    let toolchain = store.get(&INSTALLED, key)?;
+    let prefix = toolchain.prefix.as_ref()?;
+    let base = prefix.base.iter().flat_map(|base| [base.utilities, base.libraries]);
+    let is_whole =
+        !store.is_wary() || base.chain([toolchain.root, prefix.tree]).all(|tree| store.holds_tree(tree));
+    is_whole.then_some(toolchain)
+}
+
+fn install(session: &Session, tools: &PinnedTools, entry: &Entry) -> Result<Toolchain> {
+    let store = &session.store;
+    let at = tools.prefix();
+    let (tree, base) = match entry.conda.is_empty() {
+        true => (store.put_tree(Default::default())?, None),
+        false => conda::install(session, &tools.name, &at, entry).map(|(tree, base)| (tree, Some(base)))?,
+    };
+    prefix::toolchain(store, Prefix { at, tree, base })
+}
+
+/// Makes the lock file fit the toolchain, and changes as few pins as that allows.
+fn complete(session: &Session, file: &LockFile, tools: &PinnedTools) -> Result<Entry> {
+    let _guard = file.guard()?;
+    let mut lock = file.read()?;
+    let before = lock.get(tools)?;
+    match before {
+        // Another process was first.
+        Some(entry) if entry.fits(tools) => return Ok(entry.clone()),
+        _ if session.settings.locked => bail!(file.misfit(tools, before)),
+        _ => {}
+    }
+    let since = SystemTime::now() - LISTING_AGE;
+    let entry = pin(session, tools, before, &lock.base()?, since)?;
+    announce(session, tools, before, &entry);
+    lock.set(tools, entry.clone())?;
+    file.write(&lock)?;
+    Ok(entry)
+}
+
+/// Chooses packages. It prefers those in `keep`, and in `base` for the utilities.
+fn pin(
+    session: &Session,
+    tools: &PinnedTools,
+    keep: Option<&Entry>,
+    base: &[lock::Package],
+    since: SystemTime,
+) -> Result<Entry> {
+    let mut entry = Entry::new(tools);
+    if !tools.conda.is_empty() {
+        let base = keep.map(|entry| &entry.base[..]).filter(|own| !own.is_empty()).unwrap_or(base);
+        let kept = conda::Solution {
+            packages: keep.map(|entry| entry.conda.clone()).unwrap_or_default(),
+            base: base.to_vec(),
+        };
+        let solution = conda::solve(session, tools, &kept, since)?;
+        (entry.conda, entry.base) = (solution.packages, solution.base);
+    }
+    if !tools.pypi.is_empty() {
+        bail!(problem!("this engine cannot pin `pypi` packages").hint("take them from `conda`").misuse());
+    }
+    Ok(entry.sealed())
+}
+
+fn announce(session: &Session, tools: &PinnedTools, before: Option<&Entry>, now: &Entry) {
+    let detail = match before.map(|before| now.changes(before)) {
+        None => format!("{} packages in {}", now.packages().count(), tools.lock.display()),
+        Some(changes) if changes.is_empty() => "no package changed".to_owned(),
+        Some(changes) => changes.join(", "),
+    };
+    session.emit(Event::Tools { verb: "pinned", name: &tools.name, detail: &detail });
+}
+
+impl Session {
+    /// Pins these toolchains afresh, to the newest packages that fit. With `--locked`, only checks
+    /// that the lock file fits them.
+    pub fn lock(&self, toolchains: &[&ToolchainSpec]) -> Result<()> {
+        let (since, mut base) = (SystemTime::now(), Vec::new());
+        for spec in toolchains {
+            let Some(tools) = spec.pinned() else { continue };
+            let file = LockFile::new(self, &tools.lock);
+            let mut renew = || {
+                if self.settings.locked {
+                    return complete(self, &file, tools).map(drop);
+                }
+                let _guard = file.guard()?;
+                let mut lock = file.read()?;
+                let entry = self.healing(|| pin(self, tools, None, &base, since))?;
+                announce(self, tools, lock.get(tools).ok().flatten(), &entry);
+                base.clone_from(&entry.base);
+                lock.set(tools, entry)?;
+                file.write(&lock)
+            };
+            renew().map_err(|error| Problem::of(&error).at(&spec.origin))?;
+        }
+        Ok(())
+    }
+
+    /// The toolchains that the lock file beside `definition` holds for this platform, other than those
+    /// in `used`. With `remove`, they are taken out of it.
+    pub fn unused_pins(&self, definition: &str, used: &[&str], remove: bool) -> Result<Vec<String>> {
+        let file = LockFile::new(self, &lock_beside(definition));
+        let _guard = file.guard()?;
+        let mut lock = file.read()?;
+        let unused = lock.retain(used)?;
+        if remove && !unused.is_empty() {
+            file.write(&lock)?;
+        }
+        Ok(unused)
+    }
+}
