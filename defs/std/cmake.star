@@ -4,7 +4,8 @@
 _BUILD = """\
 if command -v ninja > /dev/null; then generator=Ninja tool=ninja; else generator='Unix Makefiles' tool=make; fi
 cmake -S {directory} -B /tmp/cmake -G "$generator" --no-warn-unused-cli {defines}
-"$tool" -C /tmp/cmake -j"$JOBS" {targets}
+case ${{MAKEFLAGS-}} in *--jobserver-*) jobs= ;; *) jobs=-j$JOBS ;; esac
+"$tool" -C /tmp/cmake $jobs {targets}
 """
 
 _INSTALL = """\

@@ -18,6 +18,7 @@ mod host;
 mod key;
 mod net;
 mod problem;
+mod processor;
 mod realize;
 mod request;
 mod resources;

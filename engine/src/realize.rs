@@ -30,7 +30,8 @@ impl<'a> Task<'a> {
 
     /// The outcome, if the store has it.
     pub fn reuse(&self, dry: bool) -> Option<Outcome> {
-        let output = results::lookup(&self.session.store, self.key)?;
+        let (output, is_native) = results::lookup(&self.session.store, self.key)?;
+        self.warn_if(is_native);
         if !dry {
             results::note_use(&self.session.store, self.stage, self.key);
         }
@@ -82,8 +83,25 @@ impl<'a> Task<'a> {
             return Ok(outcome.status);
         }
         let output: Digest = execute::execute(run)?;
-        results::record(&self.session.store, self.stage, &self.ingredients, output, &run.log.bytes())?;
+        results::record(
+            &self.session.store,
+            self.stage,
+            &self.ingredients,
+            output,
+            run.is_native(),
+            &run.log.bytes(),
+        )?;
+        self.warn_if(run.is_native());
         Ok(Status::Built(output))
+    }
+
+    fn warn_if(&self, is_native: bool) {
+        if is_native {
+            self.session.emit(Event::Warning(&format!(
+                "stage `{}` uses `-march=native` or a flag like it, so its output may not run on another CPU, and is reused only on this model",
+                self.stage.name
+            )));
+        }
     }
 
     fn claim(&self, run: &Run) -> Result<Claim> {

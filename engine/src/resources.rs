@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::{Condvar, Mutex, OnceLock};
 
 use anyhow::{Result, bail};
 
@@ -24,10 +25,58 @@ pub fn parse_size(text: &str) -> Result<u64> {
     }
 }
 
-/// `$JOBS` for a stage. It is never less than 1.
-pub(crate) fn jobs_for(budget: usize, memory_per_job: Option<u64>) -> usize {
-    let fitting = memory_per_job.and_then(|each| Some(available_memory()? / each));
-    fitting.map_or(budget, |fitting| budget.min(fitting as usize)).max(1)
+/// The memory that the stages of a run share.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// What was available when a stage first asked.
+    total: OnceLock<u64>,
+    reserved: Mutex<u64>,
+    returned: Condvar,
+    earlier_kills: OnceLock<Option<u64>>,
+}
+
+/// Memory for a stage's jobs. It goes back when this is dropped.
+pub(crate) struct Reservation<'a> {
+    pub jobs: usize,
+    bytes: u64,
+    from: &'a Memory,
+}
+
+impl Memory {
+    /// For as many of `jobs` as fit, and for one at least. If other stages leave no room, it waits for them.
+    pub fn reserve(&self, jobs: usize, each: u64) -> Reservation<'_> {
+        let total = *self.total.get_or_init(|| available_memory().unwrap_or(u64::MAX));
+        let fitting = |reserved: u64| total.saturating_sub(reserved) / each;
+        let is_full = |reserved: &mut u64| *reserved > 0 && fitting(*reserved) == 0;
+        let mut reserved = self.returned.wait_while(self.reserved.lock().unwrap(), is_full).unwrap();
+        let jobs = fitting(*reserved).clamp(1, jobs as u64);
+        *reserved += jobs * each;
+        Reservation { jobs: jobs as usize, bytes: jobs * each, from: self }
+    }
+
+    /// Call this before a stage starts.
+    pub fn watch(&self) {
+        self.earlier_kills.get_or_init(kills);
+    }
+
+    /// Whether the kernel has killed any process for memory since the first stage started.
+    pub fn has_run_out(&self) -> bool {
+        self.earlier_kills.get().is_some_and(|earlier| kills() > *earlier)
+    }
+}
+
+impl Drop for Reservation<'_> {
+    fn drop(&mut self) {
+        *self.from.reserved.lock().unwrap() -= self.bytes;
+        self.from.returned.notify_all();
+    }
+}
+
+fn kills() -> Option<u64> {
+    fs::read_to_string("/proc/vmstat")
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
 }
 
 /// The least of what the machine has free and what each control group around this process allows.

@@ -8,7 +8,7 @@ use bincode::{Decode, Encode};
 use engine_store::{Digest, Store, Table};
 
 use crate::key::Ingredients;
-use crate::{Key, Session, Stage};
+use crate::{Key, Session, Stage, processor};
 
 /// By key. It is written last, after the output's blobs and trees.
 const RESULTS: Table<Record> = Table::new("result-1");
@@ -33,9 +33,21 @@ struct Latest {
 /// The paths of `result` links, by their hash. An output is in use while such a link points at it.
 const LINKS: Table<Vec<u8>> = Table::new("link-1");
 
-pub(crate) fn lookup(store: &Store, key: Key) -> Option<Digest> {
-    let output = store.get(&RESULTS, key.0)?.output;
-    (!store.is_wary() || store.holds_tree(output)).then_some(output)
+/// The output, and whether it is tuned to this machine's processor.
+pub(crate) fn lookup(store: &Store, key: Key) -> Option<(Digest, bool)> {
+    let (Record { output, .. }, is_native) = find(store, key)?;
+    (!store.is_wary() || store.holds_tree(output)).then_some((output, is_native))
+}
+
+fn find(store: &Store, key: Key) -> Option<(Record, bool)> {
+    [false, true]
+        .into_iter()
+        .find_map(|is_native| Some((store.get(&RESULTS, shelf(key, is_native))?, is_native)))
+}
+
+/// That a stage depends on the processor is known only once it has run, so its key cannot say so.
+fn shelf(key: Key, is_native: bool) -> Digest {
+    if is_native { Digest::of_fields("native result", [key.0, *processor::IDENTITY]) } else { key.0 }
 }
 
 pub(crate) fn record(
@@ -43,12 +55,13 @@ pub(crate) fn record(
     stage: &Stage,
     ingredients: &Ingredients,
     output: Digest,
+    is_native: bool,
     log: &[u8],
 ) -> Result<()> {
     let key = ingredients.key();
     store.set(
         &RESULTS,
-        key.0,
+        shelf(key, is_native),
         &Record { output, log: store.put_bytes(log)?, ingredients: ingredients.clone() },
     )?;
     note_use(store, stage, key);
@@ -68,7 +81,7 @@ pub(crate) fn note_failure(store: &Store, stage: &Stage, log: &[u8]) {
 }
 
 pub(crate) fn last_ingredients(store: &Store, stage: &Stage) -> Option<Ingredients> {
-    Some(store.get(&RESULTS, store.get(&LATEST, place(stage))?.success?.0)?.ingredients)
+    Some(find(store, store.get(&LATEST, place(stage))?.success?)?.0.ingredients)
 }
 
 fn place(stage: &Stage) -> Digest {
@@ -88,7 +101,7 @@ impl Session {
     /// The log of the stage's latest failure; else of the run that gave its present result; else of its latest run.
     pub fn log(&self, stage: &Arc<Stage>) -> Option<Vec<u8>> {
         let latest = self.store.get(&LATEST, place(stage)).unwrap_or_default();
-        let of = |key: Key| Some(self.store.get(&RESULTS, key.0)?.log);
+        let of = |key: Key| Some(find(&self.store, key)?.0.log);
         let present = || of(self.ingredients(stage).ok()??.0);
         self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).ok()
     }

@@ -10,6 +10,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::Result;
@@ -59,6 +60,7 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
             while let Some(at) = schedule.ready.pop_front() {
                 queue.extend(schedule.examine(at).map(|task| (at, task)));
             }
+            session.runnable.store(running + queue.len(), Ordering::Relaxed);
             // One more than may run: it sets up its sandbox while it waits for a slot.
             if running <= session.settings.jobs
                 && schedule.damage.is_none()
@@ -70,7 +72,7 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
                     workers += 1;
                     scope.spawn(work);
                 }
-                let slot = (running == 1).then(|| session.budget.try_take()).flatten();
+                let slot = (running == 1).then(|| session.budget().ok()?.try_take()).flatten();
                 let _ = orders.send((at, task, slot));
             } else if running > 0
                 && let Ok((at, outcome)) = finished.recv()

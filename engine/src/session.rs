@@ -4,6 +4,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail};
@@ -14,6 +15,7 @@ use crate::budget::Budget;
 use crate::derivation::Identity;
 use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
+use crate::resources::Memory;
 use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
@@ -35,11 +37,15 @@ pub struct Settings {
 pub struct StageFailed;
 
 pub struct Session {
+    /// Made when a stage first runs. It lies in the store, so it is dropped first.
+    budget: Mutex<Option<Arc<Budget>>>,
     pub(crate) store: Store,
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) cancel: Arc<Cancel>,
-    pub(crate) budget: Arc<Budget>,
+    pub(crate) memory: Memory,
+    /// How many stages are running or could be.
+    pub(crate) runnable: AtomicUsize,
     events: Box<dyn Fn(Event) + Send + Sync>,
     contents: Mutex<HashMap<Identity, Content>>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
@@ -66,7 +72,9 @@ impl Session {
     ) -> Self {
         let (contents, toolchains, outputs, outcomes) = Default::default();
         Self {
-            budget: Arc::new(Budget::new(settings.jobs)),
+            budget: Mutex::default(),
+            memory: Memory::default(),
+            runnable: AtomicUsize::new(0),
             store,
             host,
             settings,
@@ -161,6 +169,14 @@ impl Session {
     /// Every stage that this session has dealt with, once, each after those that it depends on.
     pub fn outcomes(&self) -> Vec<Outcome> {
         self.outcomes.lock().unwrap().in_order.clone()
+    }
+
+    pub(crate) fn budget(&self) -> Result<Arc<Budget>> {
+        let mut budget = self.budget.lock().unwrap();
+        Ok(match &*budget {
+            Some(budget) => budget.clone(),
+            None => budget.insert(Budget::new(&self.store, self.settings.jobs)?).clone(),
+        })
     }
 
     pub(crate) fn output(&self, stage: &Stage) -> Option<Digest> {

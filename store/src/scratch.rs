@@ -55,10 +55,13 @@ impl Store {
         Ok(Scratch(path))
     }
 
-    /// Removes a large folder while the caller goes on.
-    pub fn discard(&self, folder: Scratch) {
+    /// Starts to remove a large folder of a [`Scratch`], while the caller goes on.
+    pub fn discard(&self, folder: &Path) {
+        let Some(aside) = self.temporary_name().ok().filter(|aside| fs::rename(folder, aside).is_ok()) else {
+            return;
+        };
         if let (Some(workspace), Ok(removal)) =
-            (self.workspace.get(), std::thread::Builder::new().spawn(|| drop(folder)))
+            (self.workspace.get(), std::thread::Builder::new().spawn(|| drop(Scratch(aside))))
         {
             let mut removals = workspace.removals.0.lock().unwrap();
             removals.retain(|removal| !removal.is_finished());

@@ -9,6 +9,11 @@ use crate::{Problem, Stage, problem};
 const SHOWN_LINES: usize = 20;
 const SEARCHED_LINES: usize = 400;
 
+/// How compilers, shells and make report a child that got `SIGKILL`.
+const KILLED: &str = r"\bKilled\b(?: signal|$|  )|signal 9\b|Error 137$";
+const OUT_OF_MEMORY: &str =
+    r"(?i)out of memory|memory exhausted|std::bad_alloc|^MemoryError|Cannot allocate memory";
+
 /// A pattern in a log, and a hint in which `$1` stands for what the pattern's group matched.
 const HINTS: &[(&str, &str)] = &[
     (
@@ -64,7 +69,7 @@ const HINTS: &[(&str, &str)] = &[
     (r"\$'[^']*\\r'|\^M: bad interpreter", "a script has Windows line ends; save it with LF"),
 ];
 
-pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8]) -> Problem {
+pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8], memory_ran_out: bool) -> Problem {
     let name = &stage.name;
     let mut problem = match exit {
         Exit::Status(status) => {
@@ -78,6 +83,21 @@ pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8]) -> Problem {
     let text = String::from_utf8_lossy(log);
     let mut lines: Vec<&str> = text.trim_end().lines().rev().take(SEARCHED_LINES).collect();
     lines.reverse();
+    let says = |pattern: &str| {
+        let pattern = Regex::new(pattern).expect("the patterns are valid");
+        lines.iter().any(|line| pattern.is_match(line))
+    };
+    let was_killed = exit == Exit::Status(128 + libc::SIGKILL) || says(KILLED);
+    if was_killed || says(OUT_OF_MEMORY) {
+        problem.message += match (was_killed, memory_ran_out) {
+            (true, true) => ": the kernel killed a process of it for lack of memory",
+            (true, false) => ": a process of it was killed, most likely for lack of memory",
+            (false, _) => ": it ran out of memory",
+        };
+        problem = problem.hint(
+            "set or raise its `memory_per_job`, as in \"4G\", so that fewer jobs run at once; or lower `-j`",
+        );
+    }
     for (pattern, hint) in HINTS {
         let pattern = Regex::new(pattern).expect("the patterns are valid");
         if let Some(found) = lines.iter().rev().find_map(|line| pattern.captures(line)) {

@@ -1,6 +1,7 @@
 //! Runs a resolved stage on this machine, and stores its output.
 
 use std::fs;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,11 @@ use self::log::Log;
 use crate::budget::Slot;
 use crate::builtin::Job;
 use crate::request::Request;
-use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts};
+use crate::sandbox::layout::INPUTS;
+use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
+mod jobs;
 mod log;
 mod root;
 mod script;
@@ -29,13 +32,24 @@ pub(crate) struct Run<'a> {
     /// Moved on by the time spent waiting for a slot.
     clock: Mutex<Instant>,
     announced: Once,
+    is_native: AtomicBool,
 }
 
 impl<'a> Run<'a> {
     pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot>) -> Self {
         let (log, steps) = Default::default();
         let (slot, clock) = (Mutex::new(slot), Mutex::new(Instant::now()));
-        Self { session, stage, request, log, steps, slot, clock, announced: Once::new() }
+        Self {
+            session,
+            stage,
+            request,
+            log,
+            steps,
+            slot,
+            clock,
+            announced: Once::new(),
+            is_native: false.into(),
+        }
     }
 
     /// Returns when the job budget lets this stage work.
@@ -43,7 +57,7 @@ impl<'a> Run<'a> {
         let mut slot = self.slot.lock().unwrap();
         if slot.is_none() {
             let asked = Instant::now();
-            *slot = Some(self.session.budget.take(&self.session.cancel)?);
+            *slot = Some(self.session.budget()?.take(&self.session.cancel)?);
             *self.clock.lock().unwrap() += asked.elapsed();
         }
         self.announced.call_once(|| self.session.emit(Event::Started(self.stage)));
@@ -53,6 +67,28 @@ impl<'a> Run<'a> {
     /// Lets another stage work.
     pub fn rest(&self) {
         self.slot.lock().unwrap().take();
+    }
+
+    /// Whether the output may be tuned to this machine's processor.
+    pub fn is_native(&self) -> bool {
+        self.is_native.load(Ordering::Relaxed)
+    }
+
+    pub fn note_native(&self, is_native: bool) {
+        self.is_native.fetch_or(is_native, Ordering::Relaxed);
+    }
+
+    /// For a stage whose commands engine does not see: any mention of such a flag counts.
+    pub fn search_for_native(&self) -> Result<()> {
+        let Some(script) = self.stage.script() else { return Ok(()) };
+        let mut texts = script.env.values().chain([&script.script]);
+        self.note_native(texts.any(|text| processor::is_asked_for(text.as_bytes())));
+        let inputs =
+            self.request.mounts.iter().filter(|(at, _)| at.starts_with(INPUTS)).map(|(_, tree)| tree);
+        for tree in self.request.build.iter().chain(inputs) {
+            self.note_native(processor::is_asked_for_in(&self.session.store, *tree)?);
+        }
+        Ok(())
     }
 
     pub fn time(&self) -> Duration {

@@ -1,6 +1,5 @@
 //! Runs a stage's script in a sandbox.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,11 +8,11 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node};
 
-use super::{Run, diagnose, root};
-use crate::sandbox::layout::{BUILD, HOME, SCRIPT, STAGES};
+use super::{Run, diagnose, jobs, root};
+use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, SCRIPT, STAGES};
 use crate::sandbox::{Exit, Mount, Sandbox};
 use crate::step::{self, Layout};
-use crate::{Script, problem, resources};
+use crate::{Script, problem};
 
 pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     let Run { session, stage, request, .. } = *run;
@@ -62,8 +61,15 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         }
     }
 
-    let jobs = resources::jobs_for(session.settings.jobs, script.memory_per_job);
-    let unkeyed = BTreeMap::from([("JOBS".to_owned(), jobs.to_string())]);
+    let jobs = jobs::plan(run, script, root)?;
+    if jobs.has_jobserver {
+        mounts.push(Mount {
+            from: session.budget()?.path().to_owned(),
+            at: JOBSERVER.into(),
+            writable: false,
+        });
+    }
+    let unkeyed = jobs.variables.clone();
     let mut variables = request.variables.clone();
     variables.extend(unkeyed.clone());
     if script.network {
@@ -77,6 +83,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     let sandbox = Sandbox { root: root_folder, mounts, files, variables, network: script.network };
     let started = sandbox.start()?;
     run.work()?;
+    session.memory.watch();
     let exit = match &script.steps {
         Some(named) => {
             let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
@@ -84,13 +91,16 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
             let layout = Layout { root, mounts: request.mounts.clone(), writable, unkeyed, began };
             step::supervise(run, &started, layout, named, script.timeout)?
         }
-        None => started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?,
+        None => {
+            run.search_for_native()?;
+            started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?
+        }
     };
     if run.log.ends_within_a_line() {
         run.print(b"\n");
     }
     if exit != Exit::Status(0) {
-        bail!(diagnose::failure(stage, exit, &run.log.bytes()));
+        bail!(diagnose::failure(stage, exit, &run.log.bytes(), session.memory.has_run_out()));
     }
 
     if stage.script().is_some() {
@@ -98,11 +108,10 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     }
 
     let folder = work.path().join("out");
-    let adopted = store.adopt(&folder);
     if request.build.is_some() {
-        store.discard(work);
+        ["build", "tmp"].into_iter().for_each(|name| store.discard(&work.path().join(name)));
     }
-    let output = adopted.map_err(|error| {
+    let output = store.adopt(&folder).map_err(|error| {
         let mut problem = crate::Problem::of(&error.into());
         let message = problem.message.replace(&*folder.to_string_lossy(), "$out");
         problem.message = format!("cannot store the output of stage `{}`: {message}", stage.name);

@@ -10,6 +10,7 @@ pub(crate) const STAGES: &str = "/engine";
 pub(crate) const INPUTS: &str = "/inputs";
 pub(crate) const SCRIPT: &str = "/inputs/.script";
 pub(crate) const OVERRIDES: &str = "/inputs/.bin";
+pub(crate) const JOBSERVER: &str = "/inputs/.jobs";
 pub(crate) const HOME: &str = "/home/engine-build";
 pub(crate) const USER: &str = "builder";
 /// The user's and the group's number. As root, `tar` would try to keep foreign owners.

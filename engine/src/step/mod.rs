@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 
 use self::command::Command;
+use self::gate::Ticket;
 use self::kernel::Image;
 use self::programs::{Kind, Program};
 use self::record::Recording;
@@ -23,6 +24,7 @@ use crate::sandbox::{Exit, Started};
 use crate::{Event, StepCounts};
 
 mod command;
+mod gate;
 mod kernel;
 mod programs;
 mod record;
@@ -82,6 +84,7 @@ pub(crate) fn supervise(
         Ok(both) => both,
         Err(cause) => {
             warn_of_no_steps(run, &cause);
+            run.search_for_native()?;
             return sandbox.run(timeout, cancel, &print);
         }
     };
@@ -106,7 +109,7 @@ fn warn_of_no_steps(run: &Run, cause: &anyhow::Error) {
 
 impl Steps<'_> {
     /// Takes one step from its start to its end, doing the least work that is sound.
-    fn take(&self, held: Held, program: &Program, image: Image) {
+    fn take(&self, held: Held, program: &Program, image: Image, ticket: Option<Ticket>) {
         let (label, tick) = (program.label(&image), replay::Tick::now());
         let not_kept = |why: Uncached| {
             let note = format!("{}: the step `{label}` is not kept: {why}", self.run.stage.name);
@@ -124,6 +127,7 @@ impl Steps<'_> {
         let key = command.key(&streams);
         if let Some(replay) = replay::find(&self.world, key, held.process(), &streams) {
             self.count(|counts| counts.reused += 1);
+            self.run.note_native(replay.is_native());
             // A build tool does not write a file just before the step that the file depends on.
             if command.kind != Kind::Compiler || (program.through_shell.is_none() && !command.is_under_make())
             {
@@ -135,7 +139,12 @@ impl Steps<'_> {
             };
         }
         self.count(|counts| counts.run += 1);
-        let recorded = Recording::start(&self.world, held, &command, streams).and_then(Recording::follow);
+        let recorded = Recording::start(&self.world, held, &command, streams).and_then(|recording| {
+            let (recorded, is_native) = recording.follow();
+            self.run.note_native(is_native);
+            recorded
+        });
+        drop(ticket);
         if let Err(why) = recorded.and_then(|step| Ok(stored::keep(self.world.store, key, step)?)) {
             not_kept(why);
         }

@@ -2,7 +2,7 @@
 
 use super::kernel::Image;
 use super::world::{base_name, show};
-use crate::sandbox::layout::OVERRIDES;
+use crate::sandbox::layout::{JOBSERVER, OVERRIDES};
 
 /// Under any prefix that ends in `-`, and any version suffix.
 const COMPILERS: &[&str] = &[
@@ -144,6 +144,14 @@ pub(super) fn is_compiler(name: &str) -> bool {
     is_among(name, COMPILERS)
 }
 
+/// Whether it is a build tool that takes no slots from engine's jobserver.
+pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
+    let has_jobserver = |text: &Vec<u8>| text.starts_with(b"MAKEFLAGS=") && show(text).contains(JOBSERVER);
+    let sets_jobs = |argument: &Vec<u8>| argument.starts_with(b"-j") || argument.starts_with(b"--jobs");
+    BUILD_TOOLS.contains(&&*show(base_name(&image.file)))
+        && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
+}
+
 /// Whether the program traces others, which it cannot do while engine does.
 pub(super) fn is_debugger(file: &[u8]) -> bool {
     is_among(&show(base_name(file)), &["gdb", "lldb", "strace", "ltrace", "rr", "proot"])
@@ -194,6 +202,8 @@ mod tests {
         {
             assert_eq!(kind(line), Some(Kind::Other), "{line}");
         }
+        assert_eq!(kind("/bin/sh -c /usr/bin/cc"), Some(Kind::Compiler));
+        assert_eq!(kind("/bin/sh -c /usr/bin/cc;/usr/bin/cc"), None);
         assert_eq!(kind("cmake -S . -B build"), Some(Kind::Configure));
         for line in
             ["tar", "make", "ninja", "cmake -E copy a b", "cmake --build .", "sh -c gen.py", "cat gen.py"]

@@ -20,6 +20,7 @@ use super::record::quiet;
 use super::stored::{self, Blob, Made, Step, Time, What};
 use super::streams::Streams;
 use super::world::{Depth, World, modified, show};
+use crate::processor;
 
 /// Files beyond this total are read twice: once to check them, and once to write them.
 const MOST_IN_MEMORY: u64 = 64 << 20;
@@ -58,6 +59,7 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
         };
         let holds =
             step.by_age.iter().map(common_age).collect::<Option<Vec<_>>>()?.is_sorted_by(|a, b| a < b)
+                && step.processor.is_none_or(|it| it == *processor::IDENTITY)
                 && (!step.needs_empty_streams || streams.are_all_empty())
                 && step
                     .removed
@@ -82,6 +84,10 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
 }
 
 impl Replay {
+    pub fn is_native(&self) -> bool {
+        self.step.processor.is_some()
+    }
+
     pub fn perform(&self, world: &World, streams: &mut Streams) -> Result<()> {
         let Step { removed, made, .. } = &self.step;
         let failed = |path: &[u8]| format!("cannot write {}", show(path));

@@ -45,6 +45,8 @@ pub(super) struct Step {
     pub needs_quiet: bool,
     /// It asked where it was in a file to which it printed, or opened it anew.
     pub needs_empty_streams: bool,
+    /// The processor, if a compiler was told to tune its code to it.
+    pub processor: Option<Digest>,
     /// Children before their folders.
     pub removed: Vec<Vec<u8>>,
     /// Folders first, parents before children; then the rest, oldest first.

@@ -5,16 +5,19 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread::Scope;
 
 use anyhow::{Context, Result};
 
+use super::gate::{Gate, Ticket};
 use super::kernel::{Image, Listener, Process, Stop, Tracee, wait_for_any};
 use super::programs::{self, Program};
 use super::streams::LastWords;
 use super::{Steps, record, warn_of_no_steps};
 use crate::elf::Elf;
+use crate::processor;
 use crate::sandbox::Started;
 
 /// The sandbox's first process ignores this signal, but it stops for it, which wakes its tracer.
@@ -26,12 +29,16 @@ pub(super) struct Tracer<'a> {
     orders: (Sender<(Tracee, Order)>, Receiver<(Tracee, Order)>),
     /// Steps that are followed to their end.
     ending: HashMap<Tracee, LastWords>,
+    /// The running build tools, and those of their commands that have been let through.
+    gates: HashMap<Process, Arc<Gate>>,
+    tickets: HashMap<Tracee, Ticket>,
     status: Option<i32>,
 }
 
 enum Order {
     Release,
     Finish,
+    Admit(Ticket),
     Confine { files: Vec<(i32, File)>, last_words: Option<LastWords>, reply: Sender<Listener> },
 }
 
@@ -80,7 +87,15 @@ impl<'a> Tracer<'a> {
         let init = Tracee::seize(sandbox.pid()).context(
             "ptrace is refused; a debugger may be attached to engine, or the machine may forbid it",
         )?;
-        Ok(Self { sandbox, init, orders: mpsc::channel(), ending: HashMap::new(), status: None })
+        Ok(Self {
+            sandbox,
+            init,
+            orders: mpsc::channel(),
+            ending: HashMap::new(),
+            gates: HashMap::new(),
+            tickets: HashMap::new(),
+            status: None,
+        })
     }
 
     /// Gives the script's exit status, when no process is left.
@@ -93,15 +108,19 @@ impl<'a> Tracer<'a> {
             let (tracee, stop) = wait_for_any()?;
             match stop {
                 Stop::Ended(status) if tracee == self.init => return Ok(*self.status.insert(status)),
-                Stop::Ended(_) => drop(self.ending.remove(&tracee)),
-                Stop::Starting if !self.ending.contains_key(&tracee) => self.examine(tracee, scope, steps),
+                Stop::Ended(_) => drop((
+                    self.ending.remove(&tracee),
+                    self.gates.remove(&tracee.0),
+                    self.tickets.remove(&tracee),
+                )),
+                Stop::Starting if !self.ending.contains_key(&tracee) => self.admit(tracee, scope, steps),
                 Stop::Ending => {
                     self.ending.get(&tracee).inspect(|words| words.flush());
                     tracee.resume(stop);
                 }
                 Stop::Signal(WAKE) if tracee == self.init => {
                     while let Ok((tracee, order)) = self.orders.1.try_recv() {
-                        match self.obey(tracee, order, steps) {
+                        match self.obey(tracee, order, scope, steps) {
                             Err(error)
                                 if tracee.0.is_alive() && error.raw_os_error() != Some(libc::ESRCH) =>
                             {
@@ -117,22 +136,54 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    fn examine<'scope>(&self, tracee: Tracee, scope: &'scope Scope<'scope, '_>, steps: &'scope Steps) {
-        let Ok(image) = tracee.image() else { return tracee.resume(Stop::Starting) };
-        match Program::recognise(&image.file, &image.arguments, steps.named) {
-            Some(program) => {
-                let held = Held { tracee, sandbox: steps.sandbox, orders: Some(self.orders.0.clone()) };
-                // With no thread to be had, `held` is dropped and the program simply runs.
-                let _ = std::thread::Builder::new()
-                    .spawn_scoped(scope, move || steps.take(held, &program, image));
-            }
-            None if needs_ptrace(steps, tracee.0, &image) => tracee.release(),
-            None => tracee.resume(Stop::Starting),
+    /// A build tool's command goes on only when the job budget allows.
+    fn admit<'scope>(&mut self, tracee: Tracee, scope: &'scope Scope<'scope, '_>, steps: &'scope Steps) {
+        let may_wait = !self.gates.is_empty() && !self.tickets.contains_key(&tracee);
+        if let Some(gate) = may_wait.then(|| self.gates.get(&tracee.0.parent()?).cloned()).flatten() {
+            let Some(ticket) = gate.try_pass() else {
+                let mut held = self.hold(tracee, steps);
+                return spawn(scope, move || held.send(Order::Admit(gate.pass())));
+            };
+            self.tickets.insert(tracee, ticket);
         }
+        self.examine(tracee, scope, steps);
     }
 
-    fn obey(&mut self, tracee: Tracee, order: Order, steps: &Steps) -> io::Result<()> {
+    fn examine<'scope>(&mut self, tracee: Tracee, scope: &'scope Scope<'scope, '_>, steps: &'scope Steps) {
+        let Ok(image) = tracee.image() else { return tracee.resume(Stop::Starting) };
+        steps.run.note_native(image.arguments.iter().any(|argument| processor::is_asked_for(argument)));
+        if let Some(program) = Program::recognise(&image.file, &image.arguments, steps.named) {
+            let (held, ticket) = (self.hold(tracee, steps), self.tickets.remove(&tracee));
+            return spawn(scope, move || steps.take(held, &program, image, ticket));
+        }
+        if needs_ptrace(steps, tracee.0, &image) {
+            self.tickets.remove(&tracee);
+            return tracee.release();
+        }
+        if programs::runs_jobs_on_its_own(&image) {
+            let gate = steps.run.session.budget().ok().and_then(|budget| Gate::new(&budget).ok());
+            self.gates.extend(gate.map(|gate| (tracee.0, gate)));
+        }
+        tracee.resume(Stop::Starting);
+    }
+
+    fn hold<'s>(&self, tracee: Tracee, steps: &'s Steps) -> Held<'s> {
+        Held { tracee, sandbox: steps.sandbox, orders: Some(self.orders.0.clone()) }
+    }
+
+    fn obey<'scope>(
+        &mut self,
+        tracee: Tracee,
+        order: Order,
+        scope: &'scope Scope<'scope, '_>,
+        steps: &'scope Steps,
+    ) -> io::Result<()> {
         match order {
+            Order::Admit(ticket) if tracee.0.is_alive() => {
+                self.tickets.insert(tracee, ticket);
+                self.examine(tracee, scope, steps);
+            }
+            Order::Admit(_) => {}
             Order::Release => tracee.release(),
             Order::Finish => tracee.succeed()?,
             Order::Confine { files, last_words, reply } => {
@@ -166,6 +217,11 @@ impl Drop for Tracer<'_> {
             }
         }
     }
+}
+
+/// With no thread to be had, the [`Held`] in `work` is dropped and its program simply runs.
+fn spawn<'scope>(scope: &'scope Scope<'scope, '_>, work: impl FnOnce() + Send + 'scope) {
+    let _ = std::thread::Builder::new().spawn_scoped(scope, work);
 }
 
 /// A process has one tracer at most, and a leak sanitizer traces its own threads when it ends.

@@ -46,6 +46,9 @@ fn all_that_a_step_learns_counts() {
         ("test -e d/2; echo $? > o", "mkdir d; touch d/$v; ./gen"),
         ("test -e l; echo $? > o", "ln -s 2 l; touch $v; ./gen"),
         ("test 1 -nt 2; echo $? > o", "touch $v; sleep 0.02; touch $((3 - v)); ./gen"),
+        ("test a -nt b; echo $? > o", "touch b; sleep 0.02; touch a; ((v == 1)) || touch -r b a; ./gen"),
+        ("mv 1 f; test f -nt 2; echo $? > o", "touch $v; sleep 0.02; touch $((3 - v)); ./gen"),
+        ("stat -c %Y d > o", "mkdir d; touch -d @$v d; ./gen"),
         ("rmdir d; echo $? > o", "mkdir d; ((v == 1)) || touch d/f; ./gen"),
         ("echo $WORD > o", "WORD=$v ./gen"),
         ("umask > o", "umask 0${v}2; ./gen"),
@@ -112,4 +115,16 @@ fn a_python_script_depends_on_its_modules_and_on_what_it_lists() {
         trial.expect(1, 0);
     }
     assert_eq!(trial.expect(0, 1).text("o"), "b [('x', 2), ('y', 0)]");
+}
+
+#[test]
+fn a_replay_keeps_files_in_their_order_of_age() {
+    #[rustfmt::skip]
+    check(&Trial::new(), &[], &[
+        ("mv a c", "echo $v > a; sleep 0.02; touch b; sleep 0.02; ./gen; [ b -nt c ]"),
+        ("cp -p a c", "echo $v > a; sleep 0.02; ./gen; [ ! c -nt a ]; [ ! a -nt c ] || exit 1"),
+        ("cp version a; sleep 0.02; touch b", "./gen; [ b -nt a ]"),
+        ("sleep 0.02; cp version a", "touch b; ./gen; [ a -nt b ]"),
+        ("sleep 9 & kill $!; wait; cp version a", "./gen"),
+    ]);
 }

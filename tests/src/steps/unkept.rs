@@ -22,7 +22,7 @@ fn scripts_that_reach_beyond_files() {
     #[rustfmt::skip]
     let cases = [
         ("echo tried; exit 3", "./gen > $out/o || echo $? >> $out/o", "exited with status 3"),
-        ("echo last words; kill -9 $$", "./gen > $out/o || echo $? >> $out/o", "signal"),
+        ("echo last words; kill -9 $$", "./gen > $out/o || echo $? >> $out/o", "killed"),
         ("echo last words; ulimit -f 0; echo > f", "./gen | cat > $out/o || echo $? >> $out/o", "killed"),
         (
             "(until [ -e go ]; do sleep 0.01; done; echo late > t; mv t $out/o) &",

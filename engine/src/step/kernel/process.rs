@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
@@ -33,6 +33,10 @@ impl Process {
     /// The id by which the process knows itself.
     pub fn inner_id(&self) -> io::Result<String> {
         Ok(self.status("NStgid")?.rsplit('\t').next().unwrap_or_default().to_owned())
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        Some(Self(Pid::from_raw(self.status("PPid").ok()?.parse().ok()?)))
     }
 
     pub fn has_thread(&self, thread: Self) -> bool {
@@ -127,11 +131,16 @@ impl Process {
         if count == bytes.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
-    fn file(&self, name: &str) -> io::Result<String> {
-        // `/proc` gives no size, and reading it in small pieces makes it write the text each time.
+    /// One of its files in `/proc`.
+    pub fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(BLOCK);
-        io::Read::read_to_end(&mut File::open(format!("/proc/{}/{name}", self.0))?, &mut bytes)?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        // Through `take`, which does not ask for the size that `/proc` cannot give.
+        File::open(format!("/proc/{}/{name}", self.0))?.take(u64::MAX).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    fn file(&self, name: &str) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
     }
 
     fn numbers(&self, folder: &str) -> io::Result<Vec<i32>> {

@@ -35,7 +35,7 @@ fn may_ask(code: &[u8]) -> bool {
         arguments.get(word).is_some_and(|next| b"\"$[#;".contains(next))
     };
     calls("file").any(|arguments| arguments.starts_with(b"SIZE") || is_hidden(arguments))
-        || (calls("cmake_language").next().is_some() && memchr::memmem::find(code, b"SIZE ").is_some())
+        || (calls("cmake_language").next().is_some() && memchr::memmem::find(code, b"SIZE").is_some())
 }
 
 #[cfg(test)]

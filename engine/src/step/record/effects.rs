@@ -38,6 +38,7 @@ pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> 
         absent,
         by_age,
         needs_quiet: false,
+        processor: None,
         needs_empty_streams: false,
         removed,
         made,

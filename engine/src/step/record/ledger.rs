@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use engine_store::Stamp;
+use engine_store::{FIXED_TIME, Stamp};
 
 use crate::step::world::{Depth, Fact, Found, World, digest_of, parent, show};
 use crate::step::{Uncached, uncached};
@@ -74,6 +74,10 @@ impl<'a> Ledger<'a> {
             self.seen.insert(path.to_vec(), (depth, found.clone()));
             return Ok(found.fact);
         };
+        // Most look-ups pass through the same few folders, which are checked again at the end.
+        if depth == Depth::Kind && matches!(before.fact, Fact::Folder { .. }) {
+            return Ok(before.fact.clone());
+        }
         // Reading it again would show no more than its stamp does, until the step ends.
         let is_deeper = depth > *known;
         let now = self.world.look(path, if is_deeper { depth } else { Depth::Size })?;
@@ -171,12 +175,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn note_age(&mut self, path: &[u8]) {
-        if !self.touched.contains_key(path)
-            && self
-                .seen
-                .get(path)
-                .is_some_and(|(_, found)| matches!(found.fact, Fact::File { time: None, .. }))
-        {
+        if self.seen.get(path).is_some_and(|(_, found)| matches!(found.fact, Fact::File { time: None, .. })) {
             self.aged.insert(path.to_vec());
         }
     }
@@ -214,6 +213,11 @@ impl<'a> Ledger<'a> {
 
     pub fn is_own(&self, path: &[u8]) -> bool {
         self.touched.get(path).is_some_and(|touch| touch.is_new)
+    }
+
+    pub fn is_dated_by_hand(&self, path: &[u8]) -> bool {
+        let stat = self.seen.get(path).and_then(|(_, found)| found.stat);
+        stat.is_some_and(|stat| stat.st_mtime != FIXED_TIME && self.world.chosen_time(&stat).is_some())
     }
 
     pub fn is_shared(&self, path: &[u8]) -> bool {

@@ -22,6 +22,7 @@ use super::streams::Streams;
 use super::tracer::Held;
 use super::world::{Depth, Fact, World, show};
 use super::{Uncached, uncached};
+use crate::processor;
 
 mod calls;
 mod cmake;
@@ -37,6 +38,9 @@ pub(super) struct Recording<'a> {
     listener: Listener,
     streams: Streams,
     state: State<'a>,
+    /// Processes that have asked for a new program, whose arguments are yet to be read.
+    starting: Vec<Process>,
+    is_native: bool,
 }
 
 enum State<'a> {
@@ -64,6 +68,28 @@ pub(super) fn quiet(world: &World, step: Process) -> Option<BTreeMap<i32, String
     })
 }
 
+/// Looks at a program's arguments and variables, and at the response files among them.
+fn is_native(world: &World, process: Process) -> bool {
+    let [arguments, variables] = ["cmdline", "environ"].map(|name| process.bytes(name).unwrap_or_default());
+    let read = |name: &[u8]| {
+        let End::At(path, _) = paths::resolve(
+            &mut Ledger::new(world, false),
+            process,
+            &Place::absolute(b"/proc/self/cwd", name).0,
+            true,
+        )
+        .ok()?
+        else {
+            return None;
+        };
+        world.read(&path, 16 << 20).ok()
+    };
+    let mut files = arguments.split(|byte| *byte == 0).filter_map(|word| read(word.strip_prefix(b"@")?));
+    processor::is_asked_for(&arguments)
+        || processor::is_asked_for(&variables)
+        || files.any(|text| processor::is_asked_for(&text))
+}
+
 impl<'a> Recording<'a> {
     pub fn start(
         world: &'a World<'a>,
@@ -79,11 +105,21 @@ impl<'a> Recording<'a> {
         let listener =
             held.confine(files, last_words).ok_or(uncached!("its system calls cannot be followed"))?;
         let account = Account { ledger, sleepers: None, needs_empty_streams: false, cmake_code: Vec::new() };
-        Ok(Self { world, kind: command.kind, root, listener, streams, state: State::Running(account.into()) })
+        Ok(Self {
+            world,
+            kind: command.kind,
+            root,
+            listener,
+            streams,
+            state: State::Running(account.into()),
+            starting: vec![root],
+            is_native: false,
+        })
     }
 
-    /// Returns when the step and all that it started have ended.
-    pub fn follow(mut self) -> Result<Recorded, Uncached> {
+    /// Returns when the step and all that it started have ended. It also says whether any of them
+    /// was told to tune code to this processor.
+    pub fn follow(mut self) -> (Result<Recorded, Uncached>, bool) {
         while self.streams.wait_beside(&self.listener).contains(PollFlags::POLLIN) {
             if let Some(notice) = self.listener.receive() {
                 self.hear(&notice);
@@ -91,15 +127,23 @@ impl<'a> Recording<'a> {
             }
         }
         self.streams.flush();
-        match self.state {
+        let recorded = match self.state {
             State::Running(_) => Err(uncached!("it was killed")),
-            State::Ended(recorded) => Ok(*recorded),
+            State::Ended(mut recorded) => {
+                recorded.step.processor = self.is_native.then(|| *processor::IDENTITY);
+                Ok(*recorded)
+            }
             State::Spoilt(why) => Err(why),
-        }
+        };
+        (recorded, self.is_native)
     }
 
     fn hear(&mut self, notice: &Notice) {
         let call = calls::decode(notice);
+        if let Some(at) = self.starting.iter().position(|process| *process == notice.thread) {
+            self.is_native |= is_native(self.world, self.starting.swap_remove(at));
+        }
+        self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
         let state = std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())));
         self.state = match (state, call) {
             (state, Ok(Call::Exit(status))) if self.root.has_thread(notice.thread) => self.end(state, status),
@@ -156,6 +200,11 @@ impl<'a> Recording<'a> {
         let ledger = &mut account.ledger;
         let mut needs_quiet = false;
         match (call, fact) {
+            (Call::Look { stats: true, .. }, Fact::Link(_))
+                if self.kind == Kind::Other && ledger.is_dated_by_hand(&path) =>
+            {
+                return Err(uncached!("it looks at {}, a link whose time was set", show(&path)));
+            }
             (Call::Open { flags, .. }, fact) => {
                 let writes = flags & libc::O_ACCMODE != libc::O_RDONLY || flags & libc::O_TRUNC != 0;
                 match fact {

@@ -1,0 +1,63 @@
+//! How a stage is told how many jobs it may run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::atomic::Ordering;
+
+use anyhow::Result;
+use engine_store::{Digest, Node};
+
+use super::Run;
+use crate::Script;
+use crate::resources::Reservation;
+use crate::sandbox::layout::JOBSERVER;
+
+pub(super) struct Jobs<'a> {
+    /// None of them is in the key.
+    pub variables: BTreeMap<String, String>,
+    pub has_jobserver: bool,
+    _memory: Option<Reservation<'a>>,
+}
+
+pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Result<Jobs<'a>> {
+    let Run { session, request, .. } = *run;
+    let all = session.settings.jobs;
+    // While a stage is traced, each command of its make or ninja waits for a slot, whatever their `-j`.
+    let rivals = if script.steps.is_some() { 1 } else { session.runnable.load(Ordering::Relaxed).max(1) };
+    let mut count = all.div_ceil(rivals);
+    let memory = script.memory_per_job.map(|each| {
+        // The stage that holds the memory may be waiting for a slot.
+        run.rest();
+        session.memory.reserve(count, each)
+    });
+    count = memory.as_ref().map_or(count, |memory| memory.jobs);
+    let mut tools =
+        ["make", "gmake", "ninja"].iter().filter_map(|name| request.programs.get(*name)).peekable();
+    let has_jobserver = memory.as_ref().is_none_or(|memory| memory.jobs == all)
+        && !request.variables.contains_key("MAKEFLAGS")
+        && tools.peek().is_some()
+        && tools.all(|path| takes_a_named_pipe(run, root, path.as_ref()));
+    let mut variables = BTreeMap::from(["JOBS", "MAX_JOBS"].map(|name| (name.to_owned(), count.to_string())));
+    match has_jobserver {
+        true => {
+            variables.insert("MAKEFLAGS".to_owned(), format!(" -j{all} --jobserver-auth=fifo:{JOBSERVER}"))
+        }
+        // CMake passes this on as `-j`, which would turn a jobserver off.
+        false => variables.insert("CMAKE_BUILD_PARALLEL_LEVEL".to_owned(), count.to_string()),
+    };
+    variables.retain(|name, _| !request.variables.contains_key(name));
+    Ok(Jobs { variables, has_jobserver, _memory: memory })
+}
+
+/// An older make aborts on such a jobserver. Only programs that take one hold its prefix.
+fn takes_a_named_pipe(run: &Run, root: Digest, program: &Path) -> bool {
+    let store = &run.session.store;
+    let mount = run.request.mounts.iter().find(|(at, _)| program.starts_with(at));
+    let (at, tree) = mount.map_or((Path::new("/"), root), |(at, tree)| (at, *tree));
+    match store.find(tree, program.strip_prefix(at).unwrap_or(program), Some(at)) {
+        Ok(Some(Node::File { digest, .. })) => {
+            store.read(digest).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"fifo:").is_some())
+        }
+        _ => false,
+    }
+}
