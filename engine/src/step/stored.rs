@@ -195,6 +195,9 @@ mod tests {
             .map(|((path, depth), fact)| ((*path).into(), *depth, fact.kind()))
             .collect();
         assert_eq!(facts[0].encode(), b"dm\xed\x01\0\0");
-        assert_eq!(second_key(Digest::of(b""), &shape, &facts).to_string(), "GOLDEN");
+        assert_eq!(
+            second_key(Digest::of(b""), &shape, &facts).to_string(),
+            "5a0b6575bba985c24d198ce176039a5ca1505050c6c7068d4ee5d366c37cbcec"
+        );
     }
 }

@@ -35,3 +35,16 @@ fn configuring_is_reused_until_something_that_it_saw_changes() {
     trial.write("s/b.c", "int b = 10;");
     trial.expect(4, 1);
 }
+
+#[test]
+fn a_program_that_cmake_cannot_start_does_not_keep_it_from_being_reused() {
+    let trial = Trial::new();
+    let lists = "cmake_minimum_required(VERSION 3.18)
+        project(app NONE)
+        execute_process(COMMAND git describe)
+        install(FILES CMakeLists.txt DESTINATION .)";
+    trial.write("s/CMakeLists.txt", lists);
+    trial.stage("cmake", &["cmake", "ninja"], "");
+    trial.expect(1, 0);
+    trial.expect(0, 1);
+}

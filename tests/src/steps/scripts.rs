@@ -86,7 +86,6 @@ fn all_that_a_step_prints_is_replayed() {
         ("cat f; echo error >&2", "echo $v > f; ./gen > o 2> e"),
         ("echo a; cat f >&2; echo c", "echo $v > f; { echo before; ./gen; echo after; } > o 2>&1"),
         ("cat f; echo appended", "echo $v > f; echo old > o; ./gen >> o"),
-        ("cat f > /dev/stdout", "echo $v > f; ./gen > o"),
         ("cat f > /dev/stdout; echo b > /dev/stderr", "echo $v > f; ./gen 2>&1 | cat > o"),
         ("seq 100000; cat f", "echo $v > f; ./gen | sha256sum > o"),
     ]);

@@ -22,6 +22,7 @@ fn scripts_that_reach_beyond_files() {
     #[rustfmt::skip]
     let cases = [
         ("echo tried; exit 3", "./gen > $out/o || echo $? >> $out/o", "exited with status 3"),
+        ("echo b > /dev/stdout", "{ ./gen; echo c; } > $out/o", "to which it prints"),
         ("echo last words; kill -9 $$", "./gen > $out/o || echo $? >> $out/o", "killed"),
         ("echo last words; ulimit -f 0; echo > f", "./gen | cat > $out/o || echo $? >> $out/o", "killed"),
         (

@@ -34,8 +34,9 @@ fn may_ask(code: &[u8]) -> bool {
             .count();
         arguments.get(word).is_some_and(|next| b"\"$[#;".contains(next))
     };
+    let words = || code.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
     calls("file").any(|arguments| arguments.starts_with(b"SIZE") || is_hidden(arguments))
-        || (calls("cmake_language").next().is_some() && memchr::memmem::find(code, b"SIZE").is_some())
+        || (calls("cmake_language").next().is_some() && words().any(|word| word == b"SIZE"))
 }
 
 #[cfg(test)]

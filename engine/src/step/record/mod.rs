@@ -257,7 +257,13 @@ impl<'a> Recording<'a> {
                 ledger.touch(&path, if times { Change::Date } else { Change::Write })?
             }
             (Call::Remove(_), _) => ledger.touch(&path, Change::Replace)?,
-            (Call::Rename { .. }, _) => other.map_or(Ok(()), |(to, _)| ledger.rename(&path, &to))?,
+            (Call::Rename { .. }, _) => {
+                other.map_or(Ok(()), |(to, _)| ledger.rename(&path, &to))?;
+                // It may go on to ask for the file's age under the new name.
+                if self.kind != Kind::Compiler {
+                    ledger.note_age(&path);
+                }
+            }
             _ => {}
         }
         if ledger.identity(&path).is_some_and(|file| self.streams.prints_to(file)) {
