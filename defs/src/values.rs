@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allocative::Allocative;
 use anyhow::Result;
-use engine_core::{Problem, Tool, ToolchainSpec, Tree, problem};
+use engine_core::{Problem, Tool, ToolchainKind, ToolchainSpec, Tree, problem};
 use starlark::starlark_simple_value;
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
@@ -42,7 +42,15 @@ pub(crate) struct ToolchainValue(#[allocative(skip)] pub Arc<ToolchainSpec>);
 starlark_simple_value!(ToolchainValue);
 
 #[starlark_value(type = "toolchain")]
-impl<'v> StarlarkValue<'v> for ToolchainValue {}
+impl<'v> StarlarkValue<'v> for ToolchainValue {
+    fn get_attr(&self, attribute: &str, heap: Heap<'v>) -> Option<Value<'v>> {
+        match (&self.0.kind, attribute) {
+            (ToolchainKind::Sdk(place), "name") => Some(heap.alloc(place.name.as_str())),
+            (ToolchainKind::Sdk(place), "path") => Some(heap.alloc(place.path.as_str())),
+            _ => None,
+        }
+    }
+}
 
 impl fmt::Display for ToolchainValue {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {

@@ -31,6 +31,15 @@ impl Host {
         self.variables.iter().map(|(name, value)| (name.as_os_str(), value.as_os_str()))
     }
 
+    /// A path as a user writes it, made absolute: `~` is their home, and a relative one starts at `base`.
+    pub fn path(&self, base: &Path, text: impl AsRef<Path>) -> PathBuf {
+        let whole = match (text.as_ref().strip_prefix("~"), self.variable("HOME")) {
+            (Ok(rest), Some(home)) => self.folder.join(home).join(rest),
+            _ => base.join(text),
+        };
+        whole.components().collect()
+    }
+
     /// The folders of `PATH`, made absolute.
     pub(crate) fn search_path(&self) -> Vec<PathBuf> {
         let path = self.variable("PATH").unwrap_or(OsStr::new("/usr/local/bin:/usr/bin:/bin"));

@@ -48,5 +48,6 @@ pub use session::{Session, Settings, StageFailed};
 pub use source::{Source, is_result_link};
 pub use toolchain::host::HostTools;
 pub use toolchain::pinned::PinnedTools;
+pub use toolchain::sdk::{SdkPlace, SdkSearch};
 pub use toolchain::{ToolchainKind, ToolchainSpec};
 pub use tree::{Tree, inner_path};

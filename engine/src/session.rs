@@ -16,6 +16,7 @@ use crate::derivation::Identity;
 use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
 use crate::resources::Memory;
+use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
@@ -49,6 +50,7 @@ pub struct Session {
     events: Box<dyn Fn(Event) + Send + Sync>,
     contents: Mutex<HashMap<Identity, Content>>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
+    sdks: Mutex<HashMap<Identity, Arc<Sdk>>>,
     /// The outputs that later stages may use.
     pub(crate) outputs: Mutex<HashMap<Identity, Digest>>,
     outcomes: Mutex<Outcomes>,
@@ -82,6 +84,7 @@ impl Session {
             events: Box::new(events),
             contents,
             toolchains,
+            sdks: Mutex::default(),
             outputs,
             outcomes,
             spare: Mutex::default(),
@@ -262,6 +265,7 @@ impl Session {
                 self.store.grow_wary();
                 self.contents.lock().unwrap().clear();
                 self.toolchains.lock().unwrap().clear();
+                self.sdks.lock().unwrap().clear();
                 self.outputs.lock().unwrap().clear();
                 work()
             }
@@ -291,6 +295,12 @@ impl Resolver for Session {
                     .map_err(|error| Problem::of(&error).at(&source.origin).misuse().into())
             }),
         }
+    }
+
+    fn sdk(&self, place: &SdkPlace) -> Result<Arc<Sdk>> {
+        remember(&self.sdks, Identity::of(place), || {
+            Sdk::resolve(&self.store, &self.host, place).map(Arc::new)
+        })
     }
 
     fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>> {

@@ -12,6 +12,7 @@ mod probes;
 mod processor;
 mod reuse;
 mod sandbox;
+mod sdk;
 mod sources;
 mod steps;
 mod support;

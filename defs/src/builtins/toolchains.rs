@@ -1,51 +1,60 @@
-//! `host_tools` and `pinned_tools`.
+//! `host_tools`, `sdk` and `pinned_tools`.
 
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::bail;
-use engine_core::{HostTools, PinnedTools, ToolchainKind, ToolchainSpec, problem};
+use engine_core::{HostTools, PinnedTools, SdkSearch, ToolchainKind, ToolchainSpec, problem};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
 use starlark::values::Value;
+use starlark::values::none::NoneOr;
 use starlark::values::tuple::UnpackTuple;
 
 use crate::context::{Context, folder_of};
-use crate::values::{ToolchainValue, list, string};
-
-fn absolute(base: &Path, path: &str) -> PathBuf {
-    base.join(path).components().collect()
-}
+use crate::values::{ToolchainValue, dict, list, string};
 
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
+    fn sdk<'v>(
+        name: String,
+        env: Option<Value<'v>>,
+        search: Option<Value<'v>>,
+        #[starlark(default = NoneOr::None)] setup: NoneOr<String>,
+        #[starlark(default = true)] required: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneOr<ToolchainValue>> {
+        let (host, origin) = (Context::of(eval).session.host(), Context::of(eval).origin(eval));
+        // An empty path is an option that was not set.
+        let paths = list("search", search, string)?.into_iter().filter(|path| !path.is_empty());
+        let search = paths.map(|path| host.path(folder_of(&origin), path)).collect();
+        let wanted =
+            SdkSearch { name, env: list("env", env, string)?, search, setup: setup.into_option(), required };
+        let spec = wanted.find(host)?.map(|place| ToolchainSpec { kind: ToolchainKind::Sdk(place), origin });
+        Ok(NoneOr::from_option(spec.map(|spec| ToolchainValue(Arc::new(spec)))))
+    }
+
     fn host_tools<'v>(
         #[starlark(args)] programs: UnpackTuple<Value<'v>>,
         #[starlark(require = named)] libraries: Option<Value<'v>>,
         #[starlark(require = named)] paths: Option<Value<'v>>,
+        #[starlark(require = named)] commands: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<ToolchainValue> {
         let origin = Context::of(eval).origin(eval);
         let base = folder_of(&origin);
-        let mut names = Vec::new();
+        let host = Context::of(eval).session.host();
+        let mut tools = HostTools::default();
+        for (variable, text) in dict("commands", commands, string)? {
+            tools.add_command(host, base, &variable, &text)?;
+        }
         for program in programs.items {
-            for name in list("programs", Some(program), string)? {
-                if name.is_empty() {
-                    bail!(problem!("a program's name is empty"));
-                }
-                names.push(if name.contains('/') {
-                    absolute(base, &name).display().to_string()
-                } else {
-                    name
-                });
+            for text in list("programs", Some(program), string)? {
+                tools.add_program(host, base, &text)?;
             }
         }
-        let tools = HostTools {
-            programs: names,
-            libraries: list("libraries", libraries, string)?,
-            paths: list("paths", paths, string)?.iter().map(|path| absolute(base, path)).collect(),
-        };
+        tools.libraries = list("libraries", libraries, string)?;
+        tools.paths = list("paths", paths, string)?.iter().map(|path| host.path(base, path)).collect();
         Ok(ToolchainValue(Arc::new(ToolchainSpec { kind: ToolchainKind::Host(tools), origin })))
     }
 

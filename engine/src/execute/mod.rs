@@ -20,6 +20,7 @@ mod jobs;
 mod log;
 mod root;
 mod script;
+mod sdks;
 
 /// One run of a stage.
 pub(crate) struct Run<'a> {

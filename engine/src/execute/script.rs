@@ -2,14 +2,15 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node};
 
+use super::sdks::Sdks;
 use super::{Run, diagnose, jobs, root};
-use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, SCRIPT, STAGES};
+use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, STAGES};
 use crate::sandbox::{Exit, Mount, Sandbox};
 use crate::step::{self, Layout};
 use crate::{Script, problem};
@@ -77,25 +78,36 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
             variables.entry(name).or_insert(value);
         }
     }
+    let sdks = Sdks::of(run);
+    let (covers, root) = (sdks.mounts(root, work.path())?, sdks.over(root)?);
     let mut files = root::overrides(store, request, root)?;
-    files.push((PathBuf::from(SCRIPT), script.script.clone()));
+    files.extend(sdks.scripts(&script.script));
 
-    let sandbox = Sandbox { root: root_folder, mounts, files, variables, network: script.network };
-    let started = sandbox.start()?;
+    let sandbox = Sandbox { root: root_folder, mounts, covers, files, variables, network: script.network };
+    let started = sandbox.start().or_else(|error| sdks.confirm().and(Err(error)))?;
     run.work()?;
     session.memory.watch();
     let exit = match &script.steps {
         Some(named) => {
             let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
             let writable = writable.chain(["/dev/shm".into()]).collect();
-            let layout = Layout { root, mounts: request.mounts.clone(), writable, unkeyed, began };
-            step::supervise(run, &started, layout, named, script.timeout)?
+            let layout = Layout {
+                root,
+                mounts: sdks.trees()?,
+                pending: sdks.pending.clone(),
+                writable,
+                unkeyed,
+                began,
+            };
+            step::supervise(run, &started, layout, named, script.timeout)
         }
         None => {
             run.search_for_native()?;
-            started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))?
+            started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))
         }
     };
+    sdks.confirm()?;
+    let exit = exit?;
     if run.log.ends_within_a_line() {
         run.print(b"\n");
     }

@@ -11,7 +11,8 @@ use crate::derivation::Identity;
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
 use crate::toolchain::pinned::Base;
-use crate::toolchain::{Toolchain, ToolchainSpec};
+use crate::toolchain::sdk::{Sdk, SdkPlace};
+use crate::toolchain::{Toolchain, ToolchainKind, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Action, Stage, Tool, Tree, problem};
 
@@ -22,6 +23,7 @@ pub(crate) const SANDBOX_VERSION: u32 = 1;
 pub(crate) trait Resolver {
     fn store(&self) -> &Store;
     fn content(&self, tree: &Tree) -> Result<Content>;
+    fn sdk(&self, place: &SdkPlace) -> Result<Arc<Sdk>>;
     /// `None` asks for the utilities that every stage has.
     fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>>;
 }
@@ -34,6 +36,8 @@ pub(crate) struct Request {
     pub mounts: BTreeMap<PathBuf, Digest>,
     /// Laid over `/`; earlier ones win.
     pub roots: Vec<Digest>,
+    /// Mounted from the host, over the roots.
+    pub sdks: Vec<Arc<Sdk>>,
     /// The path of each program that the tools offer.
     pub programs: BTreeMap<String, String>,
     pub variables: BTreeMap<String, String>,
@@ -100,6 +104,10 @@ impl Request {
             .zip(&self.contents)
             .for_each(|(rank, tree)| all.add(Kind::Tree, format!("contents {rank}"), tree));
         (1..).zip(&self.roots).for_each(|(rank, root)| all.add(Kind::Toolchain, rank.to_string(), root));
+        for sdk in &self.sdks {
+            all.add(Kind::Toolchain, format!("sdk {}", sdk.name), sdk.content);
+            sdk.setup.iter().for_each(|script| all.add(Kind::Setting, "setup", script));
+        }
         all
     }
 }
@@ -125,7 +133,13 @@ impl<R: Resolver> Builder<'_, R> {
             let is_on_path = rank < stage.tools().len();
             match tool {
                 Tool::Toolchain(spec) => {
-                    self.add_toolchain(&*self.resolver.toolchain(Some(spec))?, is_on_path)
+                    self.add_toolchain(&*self.resolver.toolchain(Some(spec))?, is_on_path);
+                    if let ToolchainKind::Sdk(place) = &spec.kind {
+                        let sdk = self.resolver.sdk(place)?;
+                        if !self.request.sdks.iter().any(|known| Arc::ptr_eq(known, &sdk)) {
+                            self.request.sdks.push(sdk);
+                        }
+                    }
                 }
                 Tool::Tree(tree) => {
                     let path = self.mount(tree, &format!(".tool{}", rank + 1), &neighbours)?;

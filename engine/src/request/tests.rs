@@ -51,7 +51,7 @@ impl World<'_> {
     fn key(&self, adjust: impl Fn(&mut Script)) -> Key {
         let stage = |name: &str, script| Stage::new(name, Origin::default(), Action::Script(script)).unwrap();
         let output = |name: &str, runtime| Tree::Output(stage(name, Script { runtime, ..Script::default() }));
-        let host = HostTools { programs: Vec::new(), libraries: Vec::new(), paths: Vec::new() };
+        let host = HostTools::default();
         let toolchain =
             Arc::new(ToolchainSpec { kind: ToolchainKind::Host(host), origin: Origin::default() });
         let mut script = Script {
@@ -86,6 +86,10 @@ impl Resolver for World<'_> {
             _ => Part::ToolContent,
         };
         self.tree_of(part).map(Content::folder)
+    }
+
+    fn sdk(&self, place: &SdkPlace) -> Result<Arc<Sdk>> {
+        bail!("these stages have no SDK, such as {}", place.name)
     }
 
     fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>> {

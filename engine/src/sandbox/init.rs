@@ -195,6 +195,7 @@ fn perform(call: &Call) -> isize {
                 error if error == -libc::EEXIST as isize => 0,
                 result => result,
             },
+            Call::Link { path, target } => call!(SYS_symlinkat, target.as_ptr(), AT_FDCWD, path.as_ptr()),
             Call::Mount { from, at, kind, flags, options } => {
                 call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }

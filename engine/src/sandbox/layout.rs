@@ -9,6 +9,8 @@ pub(crate) const STAGES: &str = "/engine";
 /// Holds other trees under their variable's name. No such name starts with a dot.
 pub(crate) const INPUTS: &str = "/inputs";
 pub(crate) const SCRIPT: &str = "/inputs/.script";
+/// Sources the SDKs' set-up scripts.
+pub(crate) const SETUP: &str = "/inputs/.setup";
 pub(crate) const OVERRIDES: &str = "/inputs/.bin";
 pub(crate) const JOBSERVER: &str = "/inputs/.jobs";
 pub(crate) const HOME: &str = "/home/engine-build";

@@ -26,6 +26,8 @@ pub(crate) struct Sandbox {
     /// The folder that becomes `/`. It holds the mount points of [`layout::skeleton`].
     pub root: PathBuf,
     pub mounts: Vec<Mount>,
+    /// Made after `mounts`, on paths that exist by then.
+    pub covers: Vec<Mount>,
     /// Scripts to create under `/inputs`.
     pub files: Vec<(PathBuf, String)>,
     pub variables: BTreeMap<String, String>,

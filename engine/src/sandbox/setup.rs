@@ -27,6 +27,10 @@ pub(super) enum Call {
         bytes: Vec<u8>,
     },
     Folder(CString),
+    Link {
+        path: CString,
+        target: CString,
+    },
     Mount {
         from: CString,
         at: CString,
@@ -47,7 +51,7 @@ pub(super) enum Call {
 impl Call {
     pub fn describe(&self) -> String {
         match self {
-            Self::Write { path, .. } | Self::Folder(path) | Self::Date(path) => {
+            Self::Write { path, .. } | Self::Link { path, .. } | Self::Folder(path) | Self::Date(path) => {
                 format!("write {}", path.to_string_lossy())
             }
             Self::Mount { at, .. } => format!("mount {}", at.to_string_lossy()),
@@ -95,6 +99,11 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
     let mut made = BTreeSet::new();
     for mount in &sandbox.mounts {
         let at = inside(&mount.at);
+        // A mount would follow the link, on the host.
+        if let Ok(target) = mount.from.read_link() {
+            calls.0.push(Call::Link { path: c_path(at)?, target: c_path(target)? });
+            continue;
+        }
         let mut folders: Vec<_> = at.ancestors().skip(usize::from(!mount.from.is_dir())).collect();
         folders.retain(|folder| folder.iter().count() > 1 && made.insert(*folder));
         for folder in folders.into_iter().rev() {
@@ -104,6 +113,9 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
             calls.write(at, "")?;
         }
         calls.bind(&mount.from, at, mount.writable)?;
+    }
+    for cover in &sandbox.covers {
+        calls.bind(&cover.from, inside(&cover.at), cover.writable)?;
     }
     for holder in holders {
         calls.0.push(Call::Date(c_path(holder)?));

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow};
 use self::command::Command;
 use self::gate::Ticket;
 use self::kernel::Image;
+pub(crate) use self::pending::Pending;
 use self::programs::{Kind, Program};
 use self::record::Recording;
 use self::streams::Streams;
@@ -26,6 +27,7 @@ use crate::{Event, StepCounts};
 mod command;
 mod gate;
 mod kernel;
+mod pending;
 mod programs;
 mod record;
 mod replay;
@@ -145,7 +147,9 @@ impl Steps<'_> {
             recorded
         });
         drop(ticket);
-        if let Err(why) = recorded.and_then(|step| Ok(stored::keep(self.world.store, key, step)?)) {
+        if let Err(why) =
+            recorded.and_then(|step| Ok(self.world.layout.pending.keep(self.world.store, key, step)?))
+        {
             not_kept(why);
         }
     }

@@ -38,6 +38,7 @@ pub(crate) struct Layout {
     pub writable: Vec<PathBuf>,
     /// The variables that no key covers, with the values that engine gave them.
     pub unkeyed: BTreeMap<String, String>,
+    pub pending: std::sync::Arc<super::Pending>,
     /// A moment before the sandbox was made.
     pub began: SystemTime,
 }
@@ -114,7 +115,9 @@ impl<'a> World<'a> {
     }
 
     pub fn is_writable(&self, path: &[u8]) -> bool {
-        self.layout.writable.iter().any(|top| below(path, top).is_some())
+        // An SDK may be mounted under `/tmp`.
+        let holds = |top: &PathBuf| below(path, top).is_some();
+        self.layout.writable.iter().any(holds) && !self.layout.mounts.keys().any(holds)
     }
 
     /// Whether it lies in a tree, and so cannot change.

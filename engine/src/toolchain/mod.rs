@@ -8,10 +8,13 @@ use engine_store::Digest;
 
 use self::host::HostTools;
 use self::pinned::{PinnedTools, Prefix};
+use self::sdk::SdkPlace;
+use crate::request::Resolver;
 use crate::{Origin, Problem, Session};
 
 pub(crate) mod host;
 pub(crate) mod pinned;
+pub(crate) mod sdk;
 
 /// A toolchain as a definition names it. It is looked for only when a stage needs it.
 #[derive(Debug)]
@@ -25,12 +28,14 @@ pub struct ToolchainSpec {
 pub enum ToolchainKind {
     Host(HostTools),
     Pinned(PinnedTools),
+    Sdk(SdkPlace),
 }
 
 impl std::fmt::Display for ToolchainKind {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Host(tools) => write!(f, "host_tools({})", tools.programs.join(", ")),
+            Self::Sdk(place) => write!(f, "sdk({} at {})", place.name, place.path),
             Self::Pinned(tools) => write!(f, "pinned_tools({})", tools.name),
         }
     }
@@ -83,6 +88,7 @@ pub(crate) fn resolve(session: &Session, spec: Option<&ToolchainSpec>) -> Result
         ToolchainKind::Pinned(tools) => {
             return pinned::resolve(session, tools).map_err(|it| Problem::of(&it).at(&spec.origin).into());
         }
+        ToolchainKind::Sdk(place) => session.sdk(place).map(|sdk| sdk.toolchain.clone()),
     };
     resolved.map_err(|error| Problem::of(&error).at(&spec.origin).misuse().into())
 }

@@ -1,5 +1,6 @@
 //! `host_tools`, with the host's real compilers and interpreters.
 
+mod choices;
 mod compilers;
 mod programs;
 mod python;

@@ -248,6 +248,13 @@ pub(super) fn ask(command: &mut Command) -> Result<String> {
 }
 
 impl Found {
+    /// Forgets the paths that the sandbox gets in another way.
+    pub fn leave_out(&mut self, is_given: &dyn Fn(&Path) -> bool) {
+        self.taken.retain(|path, _| !is_given(path.as_ref()));
+        self.whole.retain(|path| !is_given(path));
+        self.watch.leave_out(is_given);
+    }
+
     pub fn selection(&self) -> Selection {
         let mut selection = Selection::NOTHING;
         self.whole.iter().for_each(|folder| selection.add_whole(folder));

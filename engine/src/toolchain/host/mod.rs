@@ -6,12 +6,14 @@
 mod base;
 mod bytecode;
 mod closure;
+mod command;
 mod compiler;
 mod headers;
 mod library;
 mod linker;
 mod loader;
 mod locate;
+mod mounted;
 mod packages;
 mod program;
 mod python;
@@ -29,12 +31,13 @@ use engine_store::{Digest, Import, Node, Selection, Store, Table};
 use rayon::prelude::*;
 
 use self::closure::Closure;
+pub(crate) use self::mounted::{Mounted, needs_of};
 use self::watch::Watch;
 use super::Toolchain;
 use crate::{Host, problem};
 
 /// What `host_tools` asks for.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct HostTools {
     /// Names to look for on `PATH`, or absolute paths.
     pub programs: Vec<String>,
@@ -42,6 +45,7 @@ pub struct HostTools {
     pub libraries: Vec<String>,
     /// Absolute.
     pub paths: Vec<PathBuf>,
+    commands: Vec<command::Command>,
 }
 
 /// The version changes with the type, and also whenever discovery learns to find other files.
@@ -74,7 +78,7 @@ pub(crate) fn resolve(store: &Store, host: &Host, tools: &HostTools) -> Result<T
     if !tools.libraries.is_empty() {
         variables.extend(library::VARIABLES);
     }
-    remembered(store, host, request, &variables, |closure| {
+    let mut toolchain = remembered(store, host, request, &variables, |closure| {
         let programs: Vec<_> =
             tools.programs.par_iter().map(|name| program::add_requested(closure, name)).collect();
         // Gathered in order, so that of two errors the same one is shown on every run.
@@ -82,7 +86,9 @@ pub(crate) fn resolve(store: &Store, host: &Host, tools: &HostTools) -> Result<T
         tools.libraries.iter().try_for_each(|name| library::add_requested(closure, name))?;
         tools.paths.iter().try_for_each(|path| add_path(closure, path))?;
         Ok(programs)
-    })
+    })?;
+    toolchain.variables = tools.variables(&toolchain.programs);
+    Ok(toolchain)
 }
 
 /// What every stage has: a shell, the usual utilities, and the libraries that most programs need.

@@ -51,6 +51,14 @@ impl Watch {
         exists
     }
 
+    pub fn leave_out(&mut self, is_given: &dyn Fn(&Path) -> bool) {
+        // A path with `..` may only pass through, on its way to the host's own files.
+        self.0.retain(|(path, _), _| {
+            let path = Path::new(OsStr::from_bytes(path));
+            !path.ancestors().find_map(|outer| outer.canonicalize().ok()).is_some_and(|real| is_given(&real))
+        });
+    }
+
     pub fn holds(&self) -> bool {
         self.0
             .iter()
