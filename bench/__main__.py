@@ -1,6 +1,7 @@
 """Runs the chosen workloads on the chosen peers. The table goes to stdout, and progress to stderr."""
 
 import argparse
+import dataclasses
 import os
 import platform
 import subprocess
@@ -92,7 +93,10 @@ def main() -> int:
         help=f"workloads ({', '.join(workload_names)}) and peers ({', '.join(peer_names)})",
     )
     parser.add_argument("--stages", type=count, default=300, help="the size of `many` (default: 300)")
-    parser.add_argument("--files", type=count, default=50_000, help="the size of `tree` (default: 50000)")
+    parser.add_argument(
+        "--files", type=count, default=50_000, help="the size of `tree` and `sdk` (default: 50000)"
+    )
+    parser.add_argument("--rounds", type=count, metavar="N", help="time each row at most N times")
     parser.add_argument("--folder", type=Path, help="where to build (default: a temporary folder)")
     arguments = parser.parse_args()
     only = set(arguments.only)
@@ -101,10 +105,16 @@ def main() -> int:
             f"--only takes {', '.join(workload_names + peer_names)}, not {', '.join(sorted(unknown))}"
         )
 
+    if "cuda" in only:
+        only.add("chain")
+
     def chosen(name: str, among: list[str]) -> bool:
         return name in only or only.isdisjoint(among)
 
     work = [it for it in workloads(arguments.stages, arguments.files) if chosen(it.name, workload_names)]
+    if most := arguments.rounds:
+        for it in work:
+            it.scenarios = [dataclasses.replace(row, rounds=min(row.rounds, most)) for row in it.scenarios]
     peers, versions, notes = [], [], []
     for peer in (it for it in peers_of(work).values() if it.name == "engine" or chosen(it.name, peer_names)):
         try:

@@ -26,7 +26,7 @@ class Row:
         ratio = None if peer == "engine" else self.ratio(peer)
         return f"{time}, {figures.megabytes:.0f} MB" + (f" (**{ratio:.2f}×**)" if ratio else "")
 
-    def targets(self) -> str:
+    def targets(self, rows: list["Row"]) -> str:
         judged: list[tuple[str, bool | None]] = []
         for peer, least in self.scenario.faster_than.items():
             ratio = self.ratio(peer)
@@ -35,6 +35,12 @@ class Row:
             ratio = self.ratio(peer)
             target = f"at most {times:g}× {peer}'s time" + (f" (is {1 / ratio:.2f}×)" if ratio else "")
             judged.append((target, None if ratio is None else 1 / ratio <= times))
+        for label, times in self.scenario.under_times_row.items():
+            ours = self.figures.get("engine")
+            other = next((row.figures.get("engine") for row in rows if row.scenario.label == label), None)
+            ratio = ours.seconds / other.seconds if ours and other else None
+            target = f"under {times:g}× “{label}”" + (f" (is {ratio:.2f}×)" if ratio else "")
+            judged.append((target, None if ratio is None else ratio < times))
         if most := self.scenario.within_megabytes:
             ours = self.figures.get("engine")
             judged.append((f"within {most} MB", None if ours is None else ours.megabytes <= most))
@@ -44,7 +50,7 @@ class Row:
 
 def table(rows: list[Row], peers: list[str]) -> str:
     lines = [["workload", *peers, "target"]]
-    lines += [[row.scenario.label, *map(row.cell, peers), row.targets()] for row in rows]
+    lines += [[row.scenario.label, *map(row.cell, peers), row.targets(rows)] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

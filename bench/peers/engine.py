@@ -23,6 +23,11 @@ class Engine(Peer):
         return [os.environ["ENGINE"], "realize", "--json", "--no-link", f"-j{JOBS}"]
 
 
+class EngineOffline(Engine):
+    def command(self) -> list[str]:
+        return [*super().command(), "--offline", "--locked"]
+
+
 class EngineOnGraph(Engine, GraphPeer):
     def define(self, graph: Graph) -> None:
         lines = []

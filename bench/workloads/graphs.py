@@ -38,13 +38,14 @@ class Chain(GraphWorkload):
     """Five stages in a row, each of which adds to what the last wrote."""
 
     name = "chain"
+    label = "five stages, no-op"
 
     def __init__(self) -> None:
         extend = "read text < {input}; echo $text.%d > {output}"
         stages = [Stage("s0", extend % 0, source="seed.txt")]
         stages += [Stage(f"s{n}", extend % n, after=f"s{n - 1}") for n in range(1, 5)]
         self.graph = Graph(stages, ["s4"], {"seed.txt": "seed\n"})
-        self.scenarios = [Scenario("five stages, no-op", 30, faster_than={"nix": 2})]
+        self.scenarios = [Scenario(self.label, 30, faster_than={"nix": 2})]
 
     def answers(self) -> list[str]:
         return ["seed.0.1.2.3.4"]
