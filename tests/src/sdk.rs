@@ -79,8 +79,8 @@ fn content_counts_and_times_do_not() {
     assert_eq!(project.realize(&[]).built(), NOTHING);
 
     project.sh("cd vendor/8.0; touch -r table ../old; printf two > table; touch -r ../old table");
-    let reason = builds(&project, "two").field("reason")["t"].to_string();
-    assert!(reason.contains("/vendor/8.0/table changed"), "{reason}");
+    project.engine(&["realize"]).expect(0).saying(&["/vendor/8.0/table changed"]);
+    assert_eq!(project.read("result/said"), "two");
     for change in ["chmod +x table", "ln -s table link", "ln -sf bin link", "mv link other", "mkdir empty"] {
         project.sh(&format!("cd vendor/8.0; {change}"));
         builds(&project, "two");
