@@ -82,7 +82,8 @@ impl<'a> Run<'a> {
     /// For a stage whose commands engine does not see: any mention of such a flag counts.
     pub fn search_for_native(&self) -> Result<()> {
         let Some(script) = self.stage.script() else { return Ok(()) };
-        let mut texts = script.env.values().chain([&script.script]);
+        // A toolchain sets variables too, such as `CC`.
+        let mut texts = self.request.variables.values().chain([&script.script]);
         self.note_native(texts.any(|text| processor::is_asked_for(text.as_bytes())));
         let inputs =
             self.request.mounts.iter().filter(|(at, _)| at.starts_with(INPUTS)).map(|(_, tree)| tree);

@@ -91,3 +91,14 @@ fn cmake_uses_the_chosen_compilers_and_finds_a_library() {
     project.realize(&[]);
     assert_eq!(project.sh("result/bin/a; result/bin/b"), "gcc 9\nclang 4");
 }
+
+#[test]
+fn a_command_that_tunes_for_this_processor_is_noticed_without_steps() {
+    let project = Project::defined(
+        r#"
+        cc = host_tools(commands = {"CC": "cc -march=native"})
+        default = derivation(name = "t", tools = [cc], steps = False, script = "$CC -c -xc /dev/null -o $out/o")
+        "#,
+    );
+    project.engine(&["realize"]).expect(0).saying(&["warning", "another CPU"]);
+}
