@@ -8,6 +8,7 @@ mod fetching;
 mod five_stages;
 mod host_tools;
 mod jobs;
+mod pinned;
 mod probes;
 mod processor;
 mod reuse;

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use engine_store::{Digest, Node, Store};
 
+use crate::net::CERTIFICATES;
 use crate::request::Request;
 use crate::sandbox::layout::{self, BUILD, HOME, INPUTS, OVERRIDES, STAGES};
 use crate::{Host, problem, text};
 
-/// Where distributions keep the TLS roots.
-const CERTIFICATES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
 pub(super) fn compose(store: &Store, request: &Request, network: Option<&Host>) -> Result<Digest> {

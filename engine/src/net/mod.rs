@@ -9,3 +9,7 @@ mod transfer;
 
 pub(crate) use client::{Client, Settings};
 pub(crate) use transfer::offline;
+
+/// Where distributions keep the TLS roots.
+pub(crate) const CERTIFICATES: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];

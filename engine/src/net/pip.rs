@@ -2,13 +2,15 @@
 //! "Configuration" in pip's manual.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::Result;
 use url::Url;
 
-use super::Settings;
+use super::{CERTIFICATES, Settings};
 use crate::{Host, problem, text};
 
 /// Values by section and name.
@@ -16,8 +18,10 @@ type Values = BTreeMap<(String, String), String>;
 
 /// The settings that `pip install` would run with.
 pub(crate) struct Pip<'a> {
-    host: &'a Host,
+    pub(crate) host: &'a Host,
     files: Values,
+    /// The main index, where the user has set none. The host's pip is asked if this is `None`.
+    default: Option<Url>,
 }
 
 impl<'a> Pip<'a> {
@@ -26,7 +30,43 @@ impl<'a> Pip<'a> {
         for path in config_files(host).iter().filter(|path| path.is_file()) {
             files.extend(parse(&text::read(path)?, path)?);
         }
-        Ok(Self { host, files })
+        Ok(Self { host, files, default: None })
+    }
+
+    /// Where the user has set no index, takes the default of this pip, since the host may have none.
+    pub(crate) fn defaulting_to(mut self, pip: Command) -> Self {
+        let is_set = self.is_without_index() || self.main_index().is_some();
+        self.default = if is_set { None } else { default_of(pip) };
+        self
+    }
+
+    /// Variables that make any pip look and connect as the user's does. The settings that choose
+    /// packages or install them are left out: what is pinned must follow from the definition.
+    pub(crate) fn variables(&self) -> Result<Vec<(String, OsString)>> {
+        let joined = |urls: Vec<Url>| urls.iter().map(Url::as_str).collect::<Vec<_>>().join(" ").into();
+        let mut all: Vec<(&str, OsString)> = vec![
+            ("config-file", "/dev/null".into()),
+            ("find-links", joined(self.find_links()?)),
+            ("extra-index-url", joined(self.addresses("extra-index-url")?)),
+        ];
+        if let Some(address) = self.main_index() {
+            all.push(("index-url", self.address("index-url", &address)?.as_str().into()));
+        }
+        let plain =
+            ["no-index", "proxy", "trusted-host", "timeout", "default-timeout", "retries", "no-cache-dir"];
+        all.extend(plain.into_iter().filter_map(|name| Some((name, self.get(name)?.into()))));
+        let connection = self.connection();
+        let roots = self.host.variable("SSL_CERT_FILE").map(|path| self.host.folder.join(path));
+        // A pip that is not the distribution's may know only the roots that it was released with.
+        let roots = roots.or_else(|| CERTIFICATES.iter().map(PathBuf::from).find(|path| path.is_file()));
+        let paths = [
+            ("cert", connection.roots.map(|path| self.host.folder.join(path)).or(roots)),
+            ("client-cert", connection.identity),
+            ("cache-dir", self.get("cache-dir").map(|path| self.path(&path))),
+        ];
+        all.extend(paths.into_iter().filter_map(|(name, path)| Some((name, path?.into()))));
+        all.retain(|(_, value)| !value.is_empty());
+        Ok(all.into_iter().map(|(name, value)| (variable_for(name), value)).collect())
     }
 
     /// Folders and pages that list files of any project.
@@ -36,13 +76,12 @@ impl<'a> Pip<'a> {
 
     /// The main index, then the extra ones.
     pub(crate) fn indexes(&self) -> Result<Vec<Url>> {
-        let is_yes = |value: String| ["1", "y", "yes", "t", "true", "on"].contains(&&*value.to_lowercase());
-        if self.get("no-index").is_some_and(is_yes) {
+        if self.is_without_index() {
             return Ok(Vec::new());
         }
-        let main = match self.get("index-url").or_else(|| self.get("pypi-url")) {
+        let main = match self.main_index() {
             Some(address) => Some(self.address("index-url", &address)?),
-            None => default_index(self.host),
+            None => self.default.clone().or_else(|| default_index(self.host)),
         };
         let indexes: Vec<_> = main.into_iter().chain(self.addresses("extra-index-url")?).collect();
         if indexes.is_empty() && self.get("find-links").is_none() {
@@ -72,8 +111,17 @@ impl<'a> Pip<'a> {
         }
     }
 
+    fn is_without_index(&self) -> bool {
+        let is_yes = |value: String| ["1", "y", "yes", "t", "true", "on"].contains(&&*value.to_lowercase());
+        self.get("no-index").is_some_and(is_yes)
+    }
+
+    fn main_index(&self) -> Option<String> {
+        self.get("index-url").or_else(|| self.get("pypi-url"))
+    }
+
     fn get(&self, name: &str) -> Option<String> {
-        let variable = self.host.variable(&format!("PIP_{}", name.to_uppercase().replace('-', "_")));
+        let variable = self.host.variable(&variable_for(name));
         let section = |section: &str| {
             self.files.get(&(section.to_owned(), name.to_owned())).filter(|value| !value.is_empty()).cloned()
         };
@@ -108,6 +156,10 @@ impl<'a> Pip<'a> {
             _ => self.host.folder.join(path),
         }
     }
+}
+
+fn variable_for(setting: &str) -> String {
+    format!("PIP_{}", setting.to_uppercase().replace('-', "_"))
 }
 
 /// Later files win.
@@ -166,12 +218,15 @@ fn default_index(host: &Host) -> Option<Url> {
     let pips: [&[&str]; 3] = [&["python3", "-m", "pip"], &["pip3"], &["pip"]];
     pips.iter().find_map(|pip| {
         let mut command = host.command(pip[0]);
-        // `python3 -m` would run a `pip.py` of the current folder.
-        command.args(&pip[1..]).args(["download", "--help"]).current_dir("/");
-        default_in_help(&String::from_utf8_lossy(
-            &command.env("COLUMNS", "1000").env("NO_COLOR", "1").output().ok()?.stdout,
-        ))
+        command.args(&pip[1..]);
+        default_of(command)
     })
+}
+
+fn default_of(mut pip: Command) -> Option<Url> {
+    // `python3 -m` would run a `pip.py` of the current folder.
+    pip.args(["download", "--help"]).current_dir("/").env("COLUMNS", "1000").env("NO_COLOR", "1");
+    default_in_help(&String::from_utf8_lossy(&pip.output().ok()?.stdout))
 }
 
 fn default_in_help(help: &str) -> Option<Url> {
@@ -190,7 +245,7 @@ mod tests {
                     extra-index-url =\n    https://example.org/c\n    # off\n    ~/d\n  proxy = one\n  timeout = 1.5\n";
         let variables = [("PIP_PROXY", "two"), ("HOME", "/home/me"), ("PIP_FIND_LINKS", "wheels")];
         let host = Host::new(variables.map(|(name, value)| (name.into(), value.into())), "/project".into());
-        let pip = Pip { host: &host, files: parse(text, "pip.conf".as_ref()).unwrap() };
+        let pip = Pip { host: &host, files: parse(text, "pip.conf".as_ref()).unwrap(), default: None };
         let indexes: Vec<String> = pip.indexes().unwrap().into_iter().map(String::from).collect();
         assert_eq!(indexes, ["https://example.org/b", "https://example.org/c", "file:///home/me/d"]);
         assert_eq!(pip.find_links().unwrap()[0].as_str(), "file:///project/wheels");

@@ -10,7 +10,7 @@ use engine_store::{Digest, FIXED_TIME, Node, Store};
 use crate::derivation::Identity;
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
-use crate::toolchain::pinned::Base;
+use crate::toolchain::pinned::{Base, pypi};
 use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{Toolchain, ToolchainKind, ToolchainSpec};
 use crate::tree::Content;
@@ -149,6 +149,12 @@ impl<R: Resolver> Builder<'_, R> {
                 }
             }
         }
+        let own = stage.tools().iter().filter_map(|tool| match tool {
+            Tool::Toolchain(spec) => Some(self.resolver.toolchain(Some(spec))),
+            Tool::Tree(_) => None,
+        });
+        pypi::check_together(&own.collect::<Result<Vec<_>>>()?, self.request.programs.get("python3"))
+            .with_context(|| format!("stage `{}`", stage.name))?;
         let base = self.base.take();
         self.request.roots.extend(base.as_ref().map(|base| base.utilities));
         // There is one place for the loader. Pinned programs run with the host's, but not the other way round.

@@ -4,7 +4,7 @@ mod archives;
 mod git;
 mod http;
 mod pypi;
-mod servers;
+pub mod servers;
 
 use sha2::{Digest, Sha256};
 
@@ -13,17 +13,17 @@ use crate::support::{Done, Project, wait_for};
 const CONTENT: &str = "the content";
 
 /// `ann:sesame`, as a server receives it.
-const LOGIN: &str = "Basic YW5uOnNlc2FtZQ==";
+pub const LOGIN: &str = "Basic YW5uOnNlc2FtZQ==";
 
 /// A project that the machine's own proxies, logins and pip settings do not reach.
-fn project() -> Project {
+pub fn project() -> Project {
     let is_setting = |name: &String| name.starts_with("PIP_") || name.to_lowercase().ends_with("_proxy");
     let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_setting);
     let project = names.fold(Project::new(), |project, name| project.with_variable(&name, ""));
     project.with_variable("PIP_CONFIG_FILE", "/dev/null").with_variable("NETRC", "netrc")
 }
 
-fn sha256(bytes: impl AsRef<[u8]>) -> String {
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 

@@ -6,11 +6,10 @@ use serde::Deserialize;
 use url::Url;
 
 use super::download::Wanted;
-use crate::builtin::Job;
 use crate::net::pip::Pip;
 use crate::net::retry::{Fault, first_of};
 use crate::net::{Client, address};
-use crate::problem;
+use crate::{Cancel, problem};
 
 const ACCEPT: &str =
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
@@ -18,7 +17,7 @@ const LARGEST_PAGE: usize = 256 << 20;
 const SDIST_ENDINGS: [&str; 6] = [".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz", ".tar"];
 
 /// The normalised name of the project that an sdist or wheel belongs to.
-pub(super) fn project_of(file: &str) -> Option<String> {
+pub(crate) fn project_of(file: &str) -> Option<String> {
     if file.len() > 255 || !file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+!".contains(&byte))
     {
         return None;
@@ -35,24 +34,50 @@ pub(super) fn project_of(file: &str) -> Option<String> {
     Some(name.parse::<pep508_rs::PackageName>().ok().filter(|_| !name.is_empty())?.to_string())
 }
 
-pub(super) fn get(job: &Job, project: &str, wanted: &Wanted) -> Result<()> {
-    let pip = Pip::load(job.host)?;
-    let mut pages = pip.find_links()?;
-    for mut index in pip.indexes()? {
-        index.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
-        pages.push(index);
+/// All the places where the user's pip looks for packages.
+pub(crate) struct Index<'a> {
+    find_links: Vec<Url>,
+    indexes: Vec<Url>,
+    client: Client<'a>,
+    cancel: &'a Cancel,
+}
+
+impl<'a> Index<'a> {
+    pub(crate) fn new(pip: &Pip<'a>, cancel: &'a Cancel, offline: bool) -> Result<Self> {
+        let (find_links, indexes) = (pip.find_links()?, pip.indexes()?);
+        if find_links.is_empty() && indexes.is_empty() {
+            let hint = "unset `no-index`, or name a folder that holds the files in PIP_FIND_LINKS";
+            bail!(problem!("pip is set to use no index").hint(hint).misuse());
+        }
+        let client = Client::new(pip.host, cancel, offline, pip.connection());
+        Ok(Self { find_links, indexes, client, cancel })
     }
-    if pages.is_empty() {
-        let problem = problem!("cannot fetch {}: pip is set to use no index", wanted.name);
-        bail!(
-            problem.hint("unset `no-index`, or name a folder that holds the file in PIP_FIND_LINKS").misuse()
-        );
+
+    /// Downloads a project's file, and gives its sha256.
+    pub(crate) fn get(&self, project: &str, wanted: &Wanted) -> Result<String> {
+        first_of(wanted.name, &self.pages(project), self.cancel, wanted.log, |page| {
+            wanted.get(&self.client, &locate(&self.client, page, wanted.name)?)
+        })
     }
-    let pages: Vec<_> = pages.into_iter().map(|page| (address::shown(&page), page)).collect();
-    let client = Client::new(job.host, job.cancel, job.offline, pip.connection());
-    first_of(wanted.name, &pages, job.cancel, job.log, |page| {
-        wanted.get(job, &client, &locate(&client, page, wanted.name)?)
-    })
+
+    /// For each place, its address and the names of the project's files there. Each is asked once.
+    pub(crate) fn listings(&self, project: &str) -> Vec<(String, Result<Vec<String>, Fault>)> {
+        let names = |links: Vec<Url>| {
+            let names = links.iter().filter_map(address::file_name);
+            names.filter(|name| project_of(name).as_deref() == Some(project)).collect()
+        };
+        let list = |(shown, page)| (shown, links(&self.client, &page).map(names));
+        self.pages(project).into_iter().map(list).collect()
+    }
+
+    fn pages(&self, project: &str) -> Vec<(String, Url)> {
+        let mut pages = self.find_links.clone();
+        for mut index in self.indexes.iter().cloned() {
+            index.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
+            pages.push(index);
+        }
+        pages.into_iter().map(|page| (address::shown(&page), page)).collect()
+    }
 }
 
 fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {

@@ -13,10 +13,12 @@ use std::fs;
 use anyhow::{Context, Result, bail};
 use url::Url;
 
-use self::download::Wanted;
+pub(crate) use self::download::{Expected, Wanted};
+pub(crate) use self::index::{Index, project_of};
 use self::remote::Remote;
 use super::Job;
 use crate::net::address;
+use crate::net::pip::Pip;
 use crate::problem;
 
 /// Goes up whenever the same download would give another tree.
@@ -110,11 +112,14 @@ impl Fetch {
         match &self.0 {
             Kind::Git { remote, commit, submodules } => git::export(job, remote, commit, *submodules),
             Kind::File { from, name, sha256, unpack, strip } => {
-                let wanted = Wanted { name, sha256, path: job.scratch.join("download") };
+                let (sha256, path) = (Expected::ByDefinition(sha256), job.scratch.join("download"));
+                let wanted = Wanted { name, sha256, path, log: job.log, progress: job.progress };
                 match from {
                     Source::Mirrors(mirrors) => wanted.get_from_mirrors(job, mirrors)?,
-                    Source::Index { project } => index::get(job, project, &wanted)?,
-                }
+                    Source::Index { project } => {
+                        Index::new(&Pip::load(job.host)?, job.cancel, job.offline)?.get(project, &wanted)?
+                    }
+                };
                 if *unpack {
                     unpack::unpack(&wanted.path, job.out, *strip, job.cancel, job.log)
                         .with_context(|| format!("cannot unpack {name}"))

@@ -57,7 +57,8 @@ impl Entry {
     }
 
     pub fn fits(&self, tools: &PinnedTools) -> bool {
-        self.wanted_conda == tools.conda && self.wanted_pypi == tools.pypi
+        let runs_here = |package| tools.host_python.as_ref().is_none_or(|python| python.takes(package));
+        self.wanted_conda == tools.conda && self.wanted_pypi == tools.pypi && self.pypi.iter().all(runs_here)
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &Package> {
@@ -103,15 +104,15 @@ impl Entry {
 pub(super) struct Lock {
     #[serde(rename = "version")]
     _version: i64,
-    /// By name, then by platform.
+    /// By name, then by platform, which for the host's Python ends in its version.
     #[serde(default)]
     tools: BTreeMap<String, BTreeMap<String, Entry>>,
 }
 
 impl Lock {
     pub fn get(&self, tools: &PinnedTools) -> Result<Option<&Entry>> {
-        let (platform, name) = (platform()?, &tools.name);
-        match self.tools.get(name).and_then(|entries| entries.get(platform)) {
+        let (platform, name) = (tools.target()?, &tools.name);
+        match self.tools.get(name).and_then(|entries| entries.get(&platform)) {
             Some(entry) if entry.checksum != entry.checksum() => bail!(
                 problem!(
                     "the packages or sha256 hashes of `{name}` in {} do not match their checksum",
@@ -126,8 +127,19 @@ impl Lock {
     }
 
     pub fn set(&mut self, tools: &PinnedTools, entry: Entry) -> Result<()> {
-        self.tools.entry(tools.name.clone()).or_default().insert(platform()?.to_owned(), entry);
+        let (platform, entries) = (platform()?, self.tools.entry(tools.name.clone()).or_default());
+        // Entries for other Pythons stay, unless the toolchain has gained or lost its conda packages.
+        entries.retain(|target, old| {
+            !target.starts_with(platform) || old.conda.is_empty() == entry.conda.is_empty()
+        });
+        entries.insert(tools.target()?, entry);
         Ok(())
+    }
+
+    /// An entry whose versions a new Python of the host should keep to.
+    pub fn for_another_python(&self, tools: &PinnedTools) -> Option<&Entry> {
+        let mut entries = self.tools.get(&tools.name).filter(|_| tools.conda.is_empty())?.values();
+        entries.rfind(|entry| entry.checksum == entry.checksum())
     }
 
     /// The utilities that some toolchain has already. Sharing them saves downloads.
@@ -141,7 +153,11 @@ impl Lock {
     pub fn retain(&mut self, used: &[&str]) -> Result<Vec<String>> {
         let platform = platform()?;
         let unused = self.tools.iter_mut().filter(|(name, _)| !used.contains(&name.as_str()));
-        Ok(unused.filter_map(|(name, entries)| entries.remove(platform).map(|_| name.clone())).collect())
+        let remove = |(name, entries): (&String, &mut BTreeMap<String, Entry>)| {
+            (entries.extract_if(.., |target, _| target.starts_with(platform)).count() > 0)
+                .then(|| name.clone())
+        };
+        Ok(unused.filter_map(remove).collect())
     }
 
     fn render(&self) -> String {
@@ -282,13 +298,16 @@ impl<'a> LockFile<'a> {
     pub fn misfit(&self, tools: &PinnedTools, found: Option<&Entry>) -> Problem {
         let (shown, name) = (self.shown.display(), &tools.name);
         let fault = match found {
+            Some(entry) if entry.wanted_conda == tools.conda && entry.wanted_pypi == tools.pypi => {
+                format!("{shown} pins wheels for `{name}` that need a newer glibc than this machine's")
+            }
             Some(entry) => format!(
                 "{shown} pins `{name}` for {:?}, but the definition asks for {:?}",
                 [&entry.wanted_conda[..], &entry.wanted_pypi].concat(),
                 [&tools.conda[..], &tools.pypi].concat()
             ),
             None if !self.path.exists() => format!("there is no {shown} to pin `{name}`"),
-            None => format!("{shown} does not pin `{name}` for {}", platform().unwrap_or_default()),
+            None => format!("{shown} does not pin `{name}` for {}", tools.target().unwrap_or_default()),
         };
         problem!("{fault}, and --locked forbids changing that")
             .hint("run once without --locked, and commit engine.lock")

@@ -5,8 +5,10 @@
 mod conda;
 mod lock;
 mod prefix;
+pub(crate) mod pypi;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -14,6 +16,7 @@ use bincode::{Decode, Encode};
 use engine_store::{Digest, Store, Table};
 
 use self::lock::{Entry, LockFile};
+use self::pypi::Python;
 use super::{Toolchain, ToolchainSpec};
 use crate::derivation::check_name;
 use crate::sandbox::layout::STAGES;
@@ -34,6 +37,8 @@ pub struct PinnedTools {
     pub(crate) pypi: Vec<String>,
     /// The lock file, from the current folder.
     lock: PathBuf,
+    /// What `pypi` is for if there is no conda package. It is looked for when the toolchain is needed.
+    host_python: Option<Arc<Python>>,
 }
 
 /// The installed packages of a toolchain.
@@ -63,18 +68,34 @@ impl PinnedTools {
             let words = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
             list.iter().map(words).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
         };
-        let (conda, pypi) = (tidy(conda), tidy(pypi));
+        let (mut conda, pypi) = (tidy(conda), tidy(pypi));
         if conda.is_empty() && pypi.is_empty() {
             bail!(problem!("the toolchain `{name}` has no package").hint("list some in `conda` or `pypi`"));
         }
-        if conda.iter().chain(&pypi).any(|text| text.contains("://")) {
+        if conda.iter().any(|text| text.contains("://")) {
             bail!(
                 problem!("the toolchain `{name}` names a package by its address")
-                    .hint("give its name and version; mirrors belong in your conda and pip settings")
+                    .hint("give its name and version; mirrors belong in your conda settings")
             );
         }
-        conda.iter().try_for_each(|text| conda::parse(text).map(drop))?;
-        Ok(Self { name: name.to_owned(), conda, pypi, lock: lock_beside(&origin.root) })
+        pypi.iter().try_for_each(|text| pypi::check(text))?;
+        let specs = conda.iter().map(|text| conda::parse(text)).collect::<Result<Vec<_>>>()?;
+        let mut names = specs.iter().filter_map(|spec| spec.name.as_exact());
+        if !pypi.is_empty() && !conda.is_empty() && !names.any(|name| name.as_normalized() == "python") {
+            conda = tidy([conda, vec!["python".to_owned()]].concat());
+        }
+        Ok(Self { name: name.to_owned(), conda, pypi, lock: lock_beside(&origin.root), host_python: None })
+    }
+
+    fn on_this_machine(&self, session: &Session) -> Result<Self> {
+        let python = self.conda.is_empty().then(|| Python::of_host(session)).transpose()?;
+        Ok(Self { host_python: python.map(Arc::new), ..self.clone() })
+    }
+
+    /// Which of the toolchain's entries in the lock file serves this machine.
+    fn target(&self) -> Result<String> {
+        let python = self.host_python.as_ref().map(|python| format!("-{}", python.name()));
+        Ok(format!("{}{}", conda::platform()?, python.unwrap_or_default()))
     }
 
     fn prefix(&self) -> String {
@@ -85,7 +106,8 @@ impl PinnedTools {
     fn key(&self, pins: Digest) -> Result<Digest> {
         let names = Digest::of_fields("names", [&self.name, conda::platform()?]);
         let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
-        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins]))
+        let python = self.host_python.as_ref().map(|python| python.identity());
+        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins].into_iter().chain(python)))
     }
 }
 
@@ -95,7 +117,7 @@ fn lock_beside(definition: &str) -> PathBuf {
 
 /// This waits for threads that use rayon's pool, so it must not run on that pool.
 pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchain> {
-    let store = &session.store;
+    let (store, tools) = (&session.store, &tools.on_this_machine(session)?);
     let file = LockFile::new(session, &tools.lock);
     let bytes = file.bytes()?;
     let by_file = tools.key(Digest::of(&bytes))?;
@@ -132,13 +154,30 @@ fn installed(store: &Store, key: Digest) -> Option<Toolchain> {
 }
 
 fn install(session: &Session, tools: &PinnedTools, entry: &Entry) -> Result<Toolchain> {
+    let (prefix, python) = install_conda(session, tools, entry)?;
+    match python {
+        Some(python) => pypi::install(session, &tools.name, &python, &entry.pypi, prefix),
+        None => prefix::toolchain(&session.store, prefix),
+    }
+}
+
+/// The conda packages, and the Python that the others are for.
+fn install_conda(
+    session: &Session,
+    tools: &PinnedTools,
+    entry: &Entry,
+) -> Result<(Prefix, Option<Arc<Python>>)> {
     let store = &session.store;
     let at = tools.prefix();
     let (tree, base) = match entry.conda.is_empty() {
         true => (store.put_tree(Default::default())?, None),
         false => conda::install(session, &tools.name, &at, entry).map(|(tree, base)| (tree, Some(base)))?,
     };
-    prefix::toolchain(store, Prefix { at, tree, base })
+    let python = match &base {
+        Some(base) if !tools.pypi.is_empty() => Some(Arc::new(Python::of_conda(session, tree, base)?)),
+        _ => tools.host_python.clone(),
+    };
+    Ok((Prefix { at, tree, base }, python))
 }
 
 /// Makes the lock file fit the toolchain, and changes as few pins as that allows.
@@ -153,7 +192,7 @@ fn complete(session: &Session, file: &LockFile, tools: &PinnedTools) -> Result<E
         _ => {}
     }
     let since = SystemTime::now() - LISTING_AGE;
-    let entry = pin(session, tools, before, &lock.base()?, since)?;
+    let entry = pin(session, tools, before.or(lock.for_another_python(tools)), &lock.base()?, since)?;
     announce(session, tools, before, &entry);
     lock.set(tools, entry.clone())?;
     file.write(&lock)?;
@@ -178,8 +217,11 @@ fn pin(
         let solution = conda::solve(session, tools, &kept, since)?;
         (entry.conda, entry.base) = (solution.packages, solution.base);
     }
-    if !tools.pypi.is_empty() {
-        bail!(problem!("this engine cannot pin `pypi` packages").hint("take them from `conda`").misuse());
+    entry = entry.sealed();
+    if !tools.pypi.is_empty()
+        && let (_, Some(python)) = install_conda(session, tools, &entry)?
+    {
+        entry.pypi = pypi::resolve(session, &python, &tools.pypi, keep.map_or(&[], |entry| &entry.pypi))?;
     }
     Ok(entry.sealed())
 }
@@ -202,6 +244,7 @@ impl Session {
             let Some(tools) = spec.pinned() else { continue };
             let file = LockFile::new(self, &tools.lock);
             let mut renew = || {
+                let tools = &tools.on_this_machine(self)?;
                 if self.settings.locked {
                     return complete(self, &file, tools).map(drop);
                 }

@@ -1,0 +1,89 @@
+//! Composing a toolchain's folder from its interpreter and its wheels. For the host's Python it is a venv.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use engine_store::{Digest, Node, Store};
+
+use super::layout::Layout;
+use super::python::{Home, Python};
+use super::{Package, SITES, wheels};
+use crate::toolchain::Toolchain;
+use crate::toolchain::pinned::{Prefix, prefix};
+use crate::{Event, Session};
+
+/// The toolchain, with the wheels added to its folder. With the host's Python, that folder is empty so far.
+pub(in super::super) fn install(
+    session: &Session,
+    name: &str,
+    python: &Python,
+    packages: &[Package],
+    mut prefix: Prefix,
+) -> Result<Toolchain> {
+    prefix.tree = compose(session, name, &prefix.at, python, packages)?;
+    let at = prefix.at.clone();
+    let mut toolchain = prefix::toolchain(&session.store, prefix)?;
+    toolchain.search_paths.insert(SITES.to_owned(), vec![format!("{at}/{}", python.site())]);
+    if let Home::Host(host) = &python.home {
+        toolchain.root = host.root;
+        let links =
+            ["python3", "python", python.name()].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
+        // The host's own folder joins `PATH` too, for `python3-config`.
+        toolchain.programs.extend(links.into_iter().chain(host.programs.clone()));
+        toolchain.variables.extend(host.variables.clone());
+        for (variable, folders) in host.search_paths.clone() {
+            toolchain.search_paths.entry(variable).or_default().extend(folders);
+        }
+    }
+    let detail = format!("{} Python packages for {}", packages.len(), python.name());
+    session.emit(Event::Tools { verb: "installed", name, detail: &detail });
+    Ok(toolchain)
+}
+
+fn compose(session: &Session, name: &str, at: &str, python: &Python, packages: &[Package]) -> Result<Digest> {
+    let store = &session.store;
+    let (base, include) = match python.home {
+        Home::Conda(tree) => (tree, "include"),
+        Home::Host(_) => (venv(store, python)?, "include/site"),
+    };
+    let layout = Layout {
+        store,
+        python: format!("{at}/bin/python3"),
+        include: format!("{include}/{}", python.name()),
+    };
+    let in_site = |tree| store.nest(python.site().as_ref(), Node::Folder(tree));
+    let unpacked = wheels::unpacked(session, python, name, packages)?;
+    let spread = wheels::in_parallel(packages, session.settings.jobs, |number, package| {
+        let spread = layout.spread(&package.name, unpacked[number]);
+        let spread = spread.with_context(|| format!("cannot install {}", package.file))?;
+        let modules = store.overlay(&[wheels::bytecode(session, python, spread.modules)?, spread.modules])?;
+        Ok([in_site(modules)?, spread.rest])
+    })?;
+
+    // `.pth` files are read in the order of their names, and other toolchains' packages come last.
+    let file = |name: &str, text: &str| store.nest(name.as_ref(), store.put_file(text.as_bytes(), false)?);
+    let sites = [
+        file("_engine_sites.py", include_str!("engine_sites.py"))?,
+        file("zz-engine.pth", "import _engine_sites\n")?,
+    ];
+    let mut layers = vec![in_site(store.overlay(&sites)?)?];
+    layers.extend(spread.into_iter().flatten());
+    layers.push(base);
+    Ok(store.overlay(&layers)?)
+}
+
+fn venv(store: &Store, python: &Python) -> Result<Digest> {
+    let executable = python.executable();
+    let home = executable.parent().unwrap_or(executable).display();
+    let settings = format!("home = {home}\ninclude-system-site-packages = false\n");
+    let link =
+        |name: &str, target: &Path| store.nest(&Path::new("bin").join(name), Node::Link(target.into()));
+    Ok(store.overlay(&[
+        store.nest("pyvenv.cfg".as_ref(), store.put_file(settings.as_bytes(), false)?)?,
+        link("python3", executable)?,
+        link("python", "python3".as_ref())?,
+        link(python.name(), "python3".as_ref())?,
+        // Where Fedora's Python looks for native modules.
+        store.nest("lib64".as_ref(), Node::Link("lib".into()))?,
+    ])?)
+}

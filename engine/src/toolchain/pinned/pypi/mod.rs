@@ -1,0 +1,115 @@
+//! The `pypi` half of `pinned_tools`: pip chooses wheels (`resolve`), each is unpacked once into the
+//! store (`wheels`), and together they become the toolchain's folder (`install`).
+
+mod complaint;
+mod install;
+mod layout;
+mod python;
+mod resolve;
+mod wheels;
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use pep508_rs::VersionOrUrl;
+
+pub(super) use self::install::install;
+pub(super) use self::python::Python;
+pub(super) use self::resolve::resolve;
+use super::lock::Package;
+use crate::net::address;
+use crate::problem;
+use crate::toolchain::Toolchain;
+
+/// Lists each toolchain's `site-packages`, for `engine_sites.py`.
+const SITES: &str = "ENGINE_PYTHON_SITES";
+
+/// Accepts a requirement by name (PEP 508).
+pub(super) fn check(text: &str) -> Result<()> {
+    let bad = |cause: &str| problem!("{:?} in `pypi` {cause}", without_secrets(text)).misuse();
+    let by_address = || {
+        bad("names an address or a file, and the lock holds only names and hashes")
+            .hint("give the package's name, and its folder or index in PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL")
+    };
+    if text.contains("://") || text.ends_with(".whl") || text.ends_with(".tar.gz") {
+        bail!(by_address());
+    }
+    let form = "write one requirement in each string, such as \"numpy>=2,<3\" or \"cython==3.1.*\"";
+    match parse(text) {
+        Ok(parsed) if matches!(parsed.version_or_url, Some(VersionOrUrl::Url(_))) => bail!(by_address()),
+        Ok(_) => Ok(()),
+        Err(error) => bail!(bad(&format!("is not a requirement: {error}")).hint(form)),
+    }
+}
+
+/// Refuses a stage whose `python3` could not import the Python packages of one of its toolchains.
+pub(crate) fn check_together<'a>(toolchains: &'a [Arc<Toolchain>], python3: Option<&String>) -> Result<()> {
+    let sites = toolchains.iter().filter_map(|toolchain| toolchain.search_paths.get(SITES)?.first());
+    let sites: Vec<_> =
+        sites.filter_map(|site| site.strip_suffix("/site-packages")?.rsplit_once("/lib/")).collect();
+    let (Some(&(folder, version)), Some(python3)) = (sites.first(), python3) else { return Ok(()) };
+    let name = |folder: &'a str| folder.rsplit('/').next().unwrap_or(folder);
+    let first = name(folder);
+    if *python3 != format!("{folder}/bin/python3") {
+        bail!(
+            problem!("`python3` is {python3}, which cannot import the Python packages of `{first}`")
+                .hint(format!("put `{first}` before the other Python in `tools`"))
+                .misuse()
+        );
+    }
+    if let Some(&(other, theirs)) = sites.iter().find(|(_, theirs)| *theirs != version) {
+        bail!(
+            problem!(
+                "the packages of `{first}` are for {version}, and those of `{}` for {theirs}",
+                name(other)
+            )
+            .hint("give both toolchains the same Python, or make one toolchain of them")
+            .misuse()
+        );
+    }
+    Ok(())
+}
+
+/// The parser's default type of address would expand variables of the environment.
+fn parse(text: &str) -> Result<pep508_rs::Requirement<url::Url>, String> {
+    text.parse::<pep508_rs::Requirement<url::Url>>().map_err(|error| error.message.to_string())
+}
+
+/// A project's name as indexes spell it.
+fn normalise(name: &str) -> Option<String> {
+    Some(name.parse::<pep508_rs::PackageName>().ok()?.to_string()).filter(|name| !name.is_empty())
+}
+
+/// The text with no login and no query in any address.
+fn without_secrets(text: &str) -> String {
+    let text = address::scrub(text);
+    let word = |word: &str| match word.split_once('?') {
+        Some((place, query)) if place.contains('/') => format!("{place}{}", &query[query.trim_end().len()..]),
+        _ => word.to_owned(),
+    };
+    text.split_inclusive(char::is_whitespace).map(word).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_requirements_by_name_pass() {
+        for good in ["a", " A.b[c,d] >=1,<2 ; python_version < '3.9' ", "a==1.*"] {
+            check(good).unwrap();
+        }
+        for (bad, expected) in [
+            ("", "not a requirement"),
+            ("a=1", "not a requirement"),
+            ("--pre", "not a requirement"),
+            ("a b", "not a requirement"),
+            ("a @ file:a", "an address"),
+            ("a-1-py3-none-any.whl", "an address"),
+            ("a @ https://me:secret@example.org/a?t=secret", "\"a @ https://example.org/a\" in"),
+        ] {
+            let message = check(bad).unwrap_err().to_string();
+            assert!(message.contains(expected), "{message}");
+        }
+    }
+}

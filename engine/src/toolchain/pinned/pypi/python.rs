@@ -1,0 +1,233 @@
+//! The interpreter that packages are pinned and installed for.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bincode::{Decode, Encode};
+use engine_store::{Digest, Node, Table};
+use serde::Deserialize;
+
+use super::{Package, normalise};
+use crate::toolchain::Toolchain;
+use crate::toolchain::host::{self, HostTools};
+use crate::toolchain::pinned::Base;
+use crate::{Session, problem};
+
+const QUESTION: &str = include_str!("facts.py");
+const FACTS: Table<Facts> = Table::new("python-facts-1");
+
+/// The names that manylinux tags had before PEP 600, by glibc's minor version.
+const OLD_TAGS: [(u32, &str); 3] = [(17, "manylinux2014"), (12, "manylinux2010"), (5, "manylinux1")];
+
+/// What `facts.py` prints.
+#[derive(Debug, Default, Deserialize, Encode, Decode)]
+struct Facts {
+    name: String,
+    /// Outside any venv.
+    executable: PathBuf,
+    /// The minor version.
+    glibc: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(in super::super) struct Python {
+    pub(super) home: Home,
+    facts: Facts,
+}
+
+#[derive(Debug)]
+pub(super) enum Home {
+    /// What `host_tools("python3")` gives.
+    Host(Toolchain),
+    /// The conda packages of the toolchain.
+    Conda(Digest),
+}
+
+/// What a program said, and whether it succeeded.
+pub(super) struct Said {
+    pub is_success: bool,
+    pub text: String,
+}
+
+impl Python {
+    /// The `python3` of the user's `PATH`.
+    pub fn of_host(session: &Session) -> Result<Self> {
+        let mut tools = HostTools::default();
+        tools.programs.push("python3".into());
+        let toolchain = host::resolve(&session.store, &session.host, &tools).map_err(|error| {
+            crate::Problem::of(&error)
+                .hint(
+                    "with no conda packages, `pypi` is for the host's python3; conda = [\"python\"] pins one",
+                )
+                .misuse()
+        })?;
+        Self::at(session, Home::Host(toolchain))
+    }
+
+    /// The one in a tree of conda packages. Stages run it on the glibc of `base`.
+    pub fn of_conda(session: &Session, tree: Digest, base: &Base) -> Result<Self> {
+        let mut python = Self::at(session, Home::Conda(tree))?;
+        python.facts.glibc = base.glibc.get(1).copied();
+        Ok(python)
+    }
+
+    fn at(session: &Session, home: Home) -> Result<Self> {
+        let mut python = Self { home, facts: Facts::default() };
+        let key = Digest::of_fields("facts", [python.identity().as_ref(), QUESTION.as_bytes()]);
+        if let Some(facts) = session.store.get(&FACTS, key) {
+            return Ok(Self { facts, ..python });
+        }
+        let answer = python.ask(session, python.command(session)?.args(["-I", "-c", QUESTION]))?;
+        python.facts = serde_json::from_str(answer.lines().last().unwrap_or_default())
+            .context("`python3` did not answer as Python 3 does")?;
+        session.store.set(&FACTS, key, &python.facts)?;
+        Ok(python)
+    }
+
+    /// Such as `python3.12` or `python3.13t`.
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    /// Whether this wheel's C library is old enough. The lock may come from a newer machine.
+    pub fn takes(&self, package: &Package) -> bool {
+        let tags = package.file.trim_end_matches(".whl").rsplit('-').next().unwrap_or_default();
+        let needs = |tag: &str| match tag.strip_prefix("manylinux_2_") {
+            Some(rest) => rest.split('_').next()?.parse().ok(),
+            None => OLD_TAGS.iter().find(|(_, old)| tag.starts_with(old)).map(|(minor, _)| *minor),
+        };
+        tags.split('.').any(|tag| needs(tag) <= self.facts.glibc)
+    }
+
+    /// Changes with any of the interpreter's files.
+    pub fn identity(&self) -> Digest {
+        match &self.home {
+            Home::Host(toolchain) => {
+                Digest::of_fields("host python", [toolchain.root.as_ref(), program(toolchain).as_bytes()])
+            }
+            Home::Conda(tree) => *tree,
+        }
+    }
+
+    pub(super) fn executable(&self) -> &Path {
+        &self.facts.executable
+    }
+
+    /// From the toolchain's folder.
+    pub(super) fn site(&self) -> String {
+        format!("lib/{}/site-packages", self.name())
+    }
+
+    /// The minor version of the one that stages run on.
+    pub(super) fn glibc(&self) -> Option<u32> {
+        self.facts.glibc
+    }
+
+    /// Such as `python3.12 on x86_64 with glibc 2.28`.
+    pub(super) fn describe(&self) -> String {
+        let glibc = self.facts.glibc.map(|minor| format!(" with glibc 2.{minor}")).unwrap_or_default();
+        format!("{} on {}{glibc}", self.name(), std::env::consts::ARCH)
+    }
+
+    /// The names and versions of the Python packages that conda has put beside this interpreter.
+    pub(super) fn installed(&self, session: &Session) -> Result<Vec<(String, String)>> {
+        let Home::Conda(tree) = self.home else { return Ok(Vec::new()) };
+        let Some(Node::Folder(site)) = session.store.find(tree, self.site().as_ref(), None)? else {
+            return Ok(Vec::new());
+        };
+        let parse = |name: &str| {
+            let stem = name.strip_suffix(".dist-info").or(name.strip_suffix(".egg-info"))?;
+            let mut parts = stem.split('-');
+            let (name, version) = (normalise(parts.next()?)?, parts.next()?);
+            version.parse::<pep440_rs::Version>().ok().map(|_| (name, version.to_owned()))
+        };
+        Ok(session.store.tree(site)?.keys().filter_map(|name| parse(name.to_str()?)).collect())
+    }
+
+    /// Starts the interpreter outside the sandbox, with none of the user's settings for Python or pip.
+    pub(super) fn command(&self, session: &Session) -> Result<Command> {
+        let mut command = match &self.home {
+            Home::Host(toolchain) => session.host.command(program(toolchain)),
+            Home::Conda(tree) => {
+                let mut command = session.host.command(session.store.mountable(*tree)?.join("bin/python3"));
+                command.env_remove("LD_LIBRARY_PATH");
+                command
+            }
+        };
+        for (name, _) in session.host.variables() {
+            if ["PIP_", "PYTHON", "_PYTHON", "_CONDA_PYTHON"]
+                .iter()
+                .any(|it| name.to_string_lossy().starts_with(it))
+            {
+                command.env_remove(name);
+            }
+        }
+        // It must write nothing into the store's copy.
+        command.arg("-B").env("PYTHONDONTWRITEBYTECODE", "1").current_dir("/");
+        Ok(command)
+    }
+
+    /// Runs a command that must succeed, and gives what it printed.
+    pub(super) fn ask(&self, session: &Session, command: &mut Command) -> Result<String> {
+        let said = run(session, command)?;
+        if said.is_success {
+            return Ok(said.text);
+        }
+        let mut problem = match self.home {
+            Home::Host(_) => {
+                problem!("the host's `python3` failed").hint("check that it runs in your own shell")
+            }
+            Home::Conda(_) => problem!("conda's Python failed on this machine")
+                .hint("to set up Python packages, it runs outside the sandbox, on the host's glibc"),
+        };
+        problem.excerpt = said.text.lines().rev().take(10).map(str::to_owned).collect();
+        problem.excerpt.reverse();
+        Err(problem.into())
+    }
+}
+
+impl PartialEq for Python {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Python {}
+
+impl std::hash::Hash for Python {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+fn program(toolchain: &Toolchain) -> &str {
+    toolchain.programs.first().map_or("python3", |(_, path)| path)
+}
+
+/// Runs a command to its end, or until the run is cancelled.
+pub(super) fn run(session: &Session, command: &mut Command) -> Result<Said> {
+    let scratch = session.store.scratch()?;
+    let path = scratch.path().join("said");
+    let output = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    let program = Path::new(command.get_program()).display().to_string();
+    let started = command.stdout(output.try_clone()?).stderr(output).spawn();
+    let mut child = started.with_context(|| format!("cannot run `{program}`"))?;
+    loop {
+        let status = child.try_wait()?;
+        // Ctrl-C reaches the child too, and that is no failure of its own.
+        if let Err(cancelled) =
+            session.cancel.sleep(Duration::from_millis(if status.is_some() { 0 } else { 5 }))
+        {
+            let _ = child.kill();
+            let _ = child.wait();
+            return Err(cancelled.into());
+        }
+        if let Some(status) = status {
+            let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
+            return Ok(Said { is_success: status.success(), text });
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! Choosing wheels, by the pip of the Python that they are for, so that markers and tags are that Python's.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+
+use super::python::{Home, Python, Said, run};
+use super::wheels::{self, pip_command};
+use super::{Package, complaint};
+use crate::builtin::fetch::{Expected, Index, Wanted, project_of};
+use crate::net::address;
+use crate::net::pip::Pip;
+use crate::{Event, Session, problem};
+
+/// What `pip install --report` writes.
+#[derive(Deserialize)]
+struct Report {
+    install: Vec<Chosen>,
+}
+
+#[derive(Deserialize)]
+struct Chosen {
+    download_info: Download,
+    #[serde(default)]
+    is_direct: bool,
+}
+
+#[derive(Deserialize)]
+struct Download {
+    url: String,
+    #[serde(default)]
+    archive_info: serde_json::Value,
+}
+
+struct Resolver<'a> {
+    session: &'a Session,
+    python: &'a Python,
+    pip: Pip<'a>,
+    requirements: &'a [String],
+    /// pip's temporary folder.
+    work: &'a Path,
+    /// Whether this pip is older than 22.2, and so writes no report.
+    is_old: bool,
+}
+
+/// The wheels that meet the requirements, sorted. Those in `keep` stay wherever they still fit.
+pub(in super::super) fn resolve(
+    session: &Session,
+    python: &Python,
+    requirements: &[String],
+    keep: &[Package],
+) -> Result<Vec<Package>> {
+    if session.settings.offline {
+        bail!(
+            problem!("choosing Python packages needs the network, and this run is offline")
+                .hint("run once without --offline; engine.lock and the store then keep the result")
+        );
+    }
+    let scratch = session.store.scratch()?;
+    let pip = wheels::settings(session, python)?;
+    let mut resolver = Resolver { session, python, pip, requirements, work: scratch.path(), is_old: false };
+    let installed = python.installed(session)?;
+    let is_installed = |name: &str| installed.iter().any(|(known, _)| known == name);
+    let mut pins: Vec<_> = keep.iter().filter(|pin| !is_installed(&pin.name)).collect();
+    loop {
+        let fixed = installed.iter().map(|(name, version)| (name, version));
+        let said = resolver.run(fixed.chain(pins.iter().map(|pin| (&pin.name, &pin.version))))?;
+        if said.is_success {
+            break;
+        } else if !resolver.is_old && said.text.contains("no such option: --") {
+            resolver.is_old = true;
+        } else if pins.is_empty() {
+            bail!(complaint::explain(session, python, &resolver.pip, &said.text, &installed));
+        } else {
+            // Only the pins that are in the way go, if pip names them.
+            let (blamed, before) = (complaint::blamed(&said.text), pins.len());
+            pins.retain(|pin| !blamed.contains(&pin.name));
+            if pins.len() == before {
+                pins.clear();
+            }
+        }
+    }
+
+    let mut packages = Vec::new();
+    for (file, sha256) in resolver.chosen()? {
+        let (name, version) = project_of(&file)
+            .zip(file.split('-').nth(1).map(str::to_owned))
+            .filter(|_| file.ends_with(".whl"))
+            .with_context(|| format!("pip chose `{file}`, which is not a wheel"))?;
+        if is_installed(&name) {
+            continue;
+        }
+        // A pin keeps its hash, so that a file which changed on the index is noticed.
+        packages.push(match keep.iter().find(|pin| pin.file == file) {
+            Some(pin) => pin.clone(),
+            None => Package { sha256: resolver.hash(&name, &file, sha256)?, name, version, file },
+        });
+    }
+    packages.sort();
+    Ok(packages)
+}
+
+impl Resolver<'_> {
+    fn run<'p>(&self, constraints: impl Iterator<Item = (&'p String, &'p String)>) -> Result<Said> {
+        let constraints: String = constraints.map(|(name, version)| format!("{name}=={version}\n")).collect();
+        fs::write(self.work.join("constraints"), constraints).context("cannot write pip's constraints")?;
+        let said = run(self.session, &mut self.command()?)?;
+        for line in said.text.lines() {
+            self.session.emit(Event::Note(&format!("pip: {}", super::without_secrets(line))));
+        }
+        Ok(said)
+    }
+
+    fn command(&self) -> Result<Command> {
+        let mut pip = pip_command(self.session, self.python)?;
+        pip.envs(self.pip.variables()?).env("TMPDIR", self.work).env("NO_COLOR", "1").current_dir(self.work);
+        if let Some(netrc) = self.session.host.variable("NETRC") {
+            pip.env("NETRC", self.session.host.folder.join(netrc));
+        }
+        if self.is_old {
+            pip.args(["download", "--dest", "wheels.d"]);
+        } else {
+            pip.args(["install", "--dry-run", "--report", "report.json"]);
+        }
+        pip.args(["--only-binary", ":all:", "--constraint", "constraints", "--no-input"]);
+        pip.args(["--disable-pip-version-check", "--progress-bar", "off"]);
+        // A stage sees conda's Python packages, and none of the host's.
+        if !self.is_old && matches!(self.python.home, Home::Host(_)) {
+            pip.arg("--ignore-installed");
+        }
+        pip.arg("--").args(self.requirements);
+        Ok(pip)
+    }
+
+    /// Each file's name, and its sha256 if the index told it.
+    fn chosen(&self) -> Result<Vec<(String, Option<String>)>> {
+        if self.is_old {
+            let files = self.work.join("wheels.d").read_dir().into_iter().flatten();
+            return files.map(|file| Ok((file?.file_name().to_string_lossy().into_owned(), None))).collect();
+        }
+        let report = fs::read(self.work.join("report.json")).context("pip wrote no report")?;
+        let report: Report = serde_json::from_slice(&report).context("cannot read pip's report")?;
+        let read = |chosen: Chosen| {
+            let Download { url, archive_info } = chosen.download_info;
+            let file = url.parse().ok().and_then(|url| address::file_name(&url));
+            let file = file.context("pip's report names a package with no file")?;
+            if chosen.is_direct {
+                bail!(
+                    problem!("a package requires `{file}` by its address, which the lock cannot hold")
+                        .hint("use a version of that package whose requirements are all on an index")
+                );
+            }
+            let older = || archive_info["hash"].as_str()?.strip_prefix("sha256=");
+            let sha256 = archive_info["hashes"]["sha256"].as_str().or_else(older).filter(|it| is_sha256(it));
+            Ok((file, sha256.map(str::to_ascii_lowercase)))
+        };
+        report.install.into_iter().map(read).collect()
+    }
+
+    /// The sha256 to pin. A file that has to be read for it goes into the store at once.
+    fn hash(&self, project: &str, file: &str, stated: Option<String>) -> Result<String> {
+        let (path, real) = match (self.downloaded(file), &stated) {
+            (Some(path), _) => (path.clone(), wheels::sha256_of(&path)?),
+            (None, Some(stated)) => return Ok(stated.clone()),
+            (None, None) => {
+                let wanted = Wanted {
+                    name: file,
+                    sha256: Expected::Any,
+                    path: self.work.join("unhashed.d"),
+                    log: &|line| self.session.emit(Event::Note(line)),
+                    progress: &|_, _| {},
+                };
+                let real = Index::new(&self.pip, &self.session.cancel, false)?.get(project, &wanted)?;
+                (wanted.path, real)
+            }
+        };
+        wheels::keep(self.session, file, &real, &path)?;
+        Ok(stated.unwrap_or(real))
+    }
+
+    fn downloaded(&self, file: &str) -> Option<PathBuf> {
+        let folders = self.work.read_dir().ok()?.flatten();
+        folders.map(|folder| folder.path().join(file)).find(|path| path.is_file())
+    }
+}
+
+fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}

@@ -1,0 +1,148 @@
+//! Wheels in the store: each is downloaded and unpacked once, and compiled once for each interpreter.
+
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context, Result};
+use engine_store::{Digest, Store, Table};
+use sha2::{Digest as _, Sha256};
+
+use super::Package;
+use super::python::Python;
+use crate::builtin::fetch::unpack::extract;
+use crate::builtin::fetch::{Expected, Index, Wanted};
+use crate::net::pip::Pip;
+use crate::{Event, Session};
+
+/// By the wheel's sha256.
+const UNPACKED: Table<Digest> = Table::new("wheel-1");
+const COMPILED: Table<Digest> = Table::new("wheel-bytecode-1");
+
+const COMPILER: &str = include_str!("bytecode.py");
+const DOWNLOADS_AT_ONCE: usize = 6;
+
+/// A recorded tree, unless the store has lost part of it.
+fn recall(store: &Store, table: &Table<Digest>, key: Digest) -> Option<Digest> {
+    store.get(table, key).filter(|tree| !store.is_wary() || store.holds_tree(*tree))
+}
+
+/// Starts the interpreter's own pip.
+pub(super) fn pip_command(session: &Session, python: &Python) -> Result<Command> {
+    let mut command = python.command(session)?;
+    let glibc = python.glibc().map(|minor| minor.to_string()).unwrap_or_default();
+    command.args(["-I", "-c", include_str!("run_pip.py"), &glibc]);
+    Ok(command)
+}
+
+pub(super) fn settings<'a>(session: &'a Session, python: &Python) -> Result<Pip<'a>> {
+    Ok(Pip::load(&session.host)?.defaulting_to(pip_command(session, python)?))
+}
+
+/// The files of each wheel. `label` names the progress of the downloads.
+pub(super) fn unpacked(
+    session: &Session,
+    python: &Python,
+    label: &str,
+    packages: &[Package],
+) -> Result<Vec<Digest>> {
+    let known = |package: &Package| recall(&session.store, &UNPACKED, Digest::of(package.sha256.as_bytes()));
+    if let Some(trees) = packages.iter().map(known).collect() {
+        return Ok(trees);
+    }
+    let pip = settings(session, python)?;
+    let index = Index::new(&pip, &session.cancel, session.settings.offline)?;
+    let sizes = Mutex::new(vec![(0, 0); packages.len()]);
+    in_parallel(packages, DOWNLOADS_AT_ONCE, |number, package| {
+        if let Some(tree) = known(package) {
+            return Ok(tree);
+        }
+        let progress = |done: u64, total: Option<u64>| {
+            let mut sizes = sizes.lock().unwrap();
+            sizes[number] = (done, total.unwrap_or(done));
+            let (done, total) = sizes.iter().fold((0, 0), |sum, size| (sum.0 + size.0, sum.1 + size.1));
+            session.emit(Event::Progress(label, done, Some(total)));
+        };
+        let scratch = session.store.scratch()?;
+        let wanted = Wanted {
+            name: &package.file,
+            sha256: Expected::ByLock(&package.sha256),
+            path: scratch.path().join("wheel"),
+            log: &|line| session.emit(Event::Note(line)),
+            progress: &progress,
+        };
+        index.get(&package.name, &wanted)?;
+        keep(session, &package.file, &package.sha256, &wanted.path)
+    })
+}
+
+/// Unpacks a wheel, whose hash has been checked, into the store.
+pub(super) fn keep(session: &Session, file: &str, sha256: &str, path: &Path) -> Result<Digest> {
+    let (store, key) = (&session.store, Digest::of(sha256.as_bytes()));
+    if let Some(tree) = recall(store, &UNPACKED, key) {
+        return Ok(tree);
+    }
+    let out = store.scratch()?;
+    extract(path, out.path(), 0, &session.cancel).with_context(|| format!("cannot unpack {file}"))?;
+    let tree = store.adopt(out.path())?;
+    store.set(&UNPACKED, key, &tree)?;
+    Ok(tree)
+}
+
+pub(super) fn sha256_of(path: &Path) -> Result<String> {
+    let mut hasher = Sha256::new();
+    File::open(path)
+        .and_then(|mut file| std::io::copy(&mut file, &mut hasher))
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(format!("{:x}", hasher.finalize()))
+}
+
+/// The `__pycache__` folders for a tree of modules. A stage cannot write them, and would otherwise
+/// compile each module on every import.
+pub(super) fn bytecode(session: &Session, python: &Python, modules: Digest) -> Result<Digest> {
+    let store = &session.store;
+    let key =
+        Digest::of_fields("bytecode", [python.identity().as_ref(), modules.as_ref(), COMPILER.as_bytes()]);
+    if let Some(tree) = recall(store, &COMPILED, key) {
+        return Ok(tree);
+    }
+    let is_source = |path: &Path, is_folder: bool| is_folder || path.extension().is_some_and(|it| it == "py");
+    let (sources, out) = (store.scratch()?, store.scratch()?);
+    store.checkout(store.filter(modules, &is_source, &|_| true)?, sources.path())?;
+    let mut command = python.command(session)?;
+    // The order of a set, and whether the host has bytecode of its own, must not show in the result.
+    command.env("PYTHONHASHSEED", "0").env("PYTHONPYCACHEPREFIX", "/dev/null").env("LC_ALL", "C.UTF-8");
+    python.ask(session, command.args(["-S", "-c", COMPILER]).arg(sources.path()).arg(out.path()))?;
+    let tree = store.adopt(out.path())?;
+    store.set(&COMPILED, key, &tree)?;
+    Ok(tree)
+}
+
+/// Maps on threads of its own, since the work waits on servers and programs. A failure starts no more.
+pub(super) fn in_parallel<T: Sync, R: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(usize, &T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..threads.max(1).min(items.len()) {
+            scope.spawn(|| {
+                loop {
+                    let number = next.fetch_add(1, Ordering::SeqCst);
+                    let Some(item) = items.get(number) else { break };
+                    let result = work(number, item);
+                    if result.is_err() {
+                        next.store(items.len(), Ordering::SeqCst);
+                    }
+                    results.lock().unwrap().push((number, result));
+                }
+            });
+        }
+    });
+    let mut results = results.into_inner().unwrap();
+    results.sort_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
+}

@@ -1,0 +1,3 @@
+//! `pinned_tools` and `engine.lock`.
+
+mod python;
