@@ -73,12 +73,8 @@ impl Init {
             libc::clone(main, top, flags, (&raw const *launch).cast_mut().cast(), &raw mut handle)
         })?;
         // SAFETY: the kernel has just opened `handle`, and nothing else owns it.
-        Ok(Self {
-            pid: Pid::from_raw(pid),
-            handle: unsafe { OwnedFd::from_raw_fd(handle) },
-            launch,
-            _stack: stack,
-        })
+        let handle = unsafe { OwnedFd::from_raw_fd(handle) };
+        Ok(Self { pid: Pid::from_raw(pid), handle, launch, _stack: stack })
     }
 
     /// The part of the set-up that failed and its error, from the process's report.

@@ -25,6 +25,7 @@ use crate::sandbox::{Exit, Started};
 use crate::{Event, StepCounts};
 
 mod command;
+mod fact;
 mod gate;
 mod kernel;
 mod pending;

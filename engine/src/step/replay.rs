@@ -15,11 +15,12 @@ use nix::sys::time::{TimeSpec, TimeValLike};
 use nix::time::ClockId;
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
+use super::fact::Depth;
 use super::kernel::Process;
 use super::record::quiet;
 use super::stored::{self, Blob, Made, Step, Time, What};
 use super::streams::Streams;
-use super::world::{Depth, World, modified, show};
+use super::world::{World, modified, show};
 use crate::processor;
 
 /// Files beyond this total are read twice: once to check them, and once to write them.

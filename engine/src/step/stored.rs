@@ -14,7 +14,8 @@ use std::time::SystemTime;
 use bincode::{Decode, Encode};
 use engine_store::{Digest, Node, Result, Stamp, Store, Table, Tree};
 
-use super::world::{Depth, Fact, Found, World, parent};
+use super::fact::{Depth, Fact};
+use super::world::{Found, World, parent};
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");

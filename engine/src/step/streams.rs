@@ -38,6 +38,12 @@ struct Outlet {
     kept: Option<Vec<u8>>,
 }
 
+pub(super) struct Captures {
+    /// What the step gets instead of its descriptors with these numbers.
+    pub files: Vec<(i32, File)>,
+    pub last_words: Option<LastWords>,
+}
+
 /// Lets the tracer pass on what a step printed to files, if a signal kills it.
 pub(super) struct LastWords(Vec<Arc<Mutex<Outlet>>>);
 
@@ -112,8 +118,7 @@ impl Streams {
         Ok(())
     }
 
-    /// Gives the descriptors that the step must get instead of its own.
-    pub fn capture(&self) -> io::Result<(Vec<(i32, File)>, Option<LastWords>)> {
+    pub fn capture(&self) -> io::Result<Captures> {
         let (mut theirs, mut files) = (Vec::new(), Vec::new());
         for shared in &self.outlets {
             let mut outlet = shared.lock().unwrap();
@@ -136,7 +141,7 @@ impl Streams {
                 theirs.push((*number, end.try_clone()?.into()));
             }
         }
-        Ok((theirs, (!files.is_empty()).then_some(LastWords(files))))
+        Ok(Captures { files: theirs, last_words: (!files.is_empty()).then_some(LastWords(files)) })
     }
 
     /// Passes on what comes through pipes until the listener stirs, and gives what it has to say.

@@ -3,7 +3,6 @@
 //! Only the thread that attached can move a stopped process, so a step's thread sends it orders.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -14,7 +13,7 @@ use anyhow::{Context, Result};
 use super::gate::{Gate, Ticket};
 use super::kernel::{Image, Listener, Process, Stop, Tracee, wait_for_any};
 use super::programs::{self, Program};
-use super::streams::LastWords;
+use super::streams::{Captures, LastWords};
 use super::{Steps, record, warn_of_no_steps};
 use crate::elf::Elf;
 use crate::processor;
@@ -26,7 +25,7 @@ const WAKE: i32 = libc::SIGURG;
 pub(super) struct Tracer<'a> {
     sandbox: &'a Started,
     init: Tracee,
-    orders: (Sender<(Tracee, Order)>, Receiver<(Tracee, Order)>),
+    orders: (Sender<Message>, Receiver<Message>),
     /// Steps that are followed to their end.
     ending: HashMap<Tracee, LastWords>,
     /// The running build tools, and those of their commands that have been let through.
@@ -35,18 +34,20 @@ pub(super) struct Tracer<'a> {
     status: Option<i32>,
 }
 
+type Message = (Tracee, Order);
+
 enum Order {
     Release,
     Finish,
     Admit(Ticket),
-    Confine { files: Vec<(i32, File)>, last_words: Option<LastWords>, reply: Sender<Listener> },
+    Confine(Captures, Sender<Listener>),
 }
 
 /// A step's process, stopped at its start. If this is dropped, the process runs as it would without engine.
 pub(super) struct Held<'a> {
     tracee: Tracee,
     sandbox: &'a Started,
-    orders: Option<Sender<(Tracee, Order)>>,
+    orders: Option<Sender<Message>>,
 }
 
 impl Held<'_> {
@@ -59,10 +60,10 @@ impl Held<'_> {
         self.send(Order::Finish);
     }
 
-    /// Lets it run with its system calls reported, and with `files` as the descriptors of those numbers.
-    pub fn confine(mut self, files: Vec<(i32, File)>, last_words: Option<LastWords>) -> Option<Listener> {
+    /// Lets it run with its system calls reported, and what it prints captured.
+    pub fn confine(mut self, captures: Captures) -> Option<Listener> {
         let (reply, answer) = mpsc::channel();
-        self.send(Order::Confine { files, last_words, reply });
+        self.send(Order::Confine(captures, reply));
         answer.recv().ok()
     }
 
@@ -186,7 +187,7 @@ impl<'a> Tracer<'a> {
             Order::Admit(_) => {}
             Order::Release => tracee.release(),
             Order::Finish => tracee.succeed()?,
-            Order::Confine { files, last_words, reply } => {
+            Order::Confine(Captures { files, last_words }, reply) => {
                 let files: Vec<_> = files.iter().map(|(number, file)| (*number, file)).collect();
                 match tracee.confine(&record::FILTER, &files)? {
                     Ok(listener) => drop(reply.send(listener)),

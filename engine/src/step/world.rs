@@ -14,21 +14,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use bincode::{Decode, Encode};
 use engine_store::{Digest, FIXED_TIME, Node, Stamp, Store};
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{FileStat, Mode, fstatat};
 use nix::unistd::Pid;
 
+use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
 use super::kernel::Process;
 use super::record::Writers;
 use super::{Uncached, uncached};
 use crate::sandbox::layout::{INPUTS, STAGES};
-
-const SECOND: i64 = 1_000_000_000;
-/// Added to the mode of what lies on a read-only mount.
-const READ_ONLY: u32 = 1 << 16;
 
 /// What is mounted where, and what else the steps need to know of their stage.
 pub(crate) struct Layout {
@@ -43,47 +39,12 @@ pub(crate) struct Layout {
     pub began: SystemTime,
 }
 
-/// How much a step learnt of a path. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
-pub(super) enum Depth {
-    /// Whether it is there, its type and mode, and a link's target.
-    Kind,
-    Time,
-    Size,
-    /// A file's bytes, or the names and types in a folder.
-    Content,
-}
-
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
-pub(super) enum Fact {
-    Absent,
-    File {
-        mode: u32,
-        has_twin: bool,
-        time: Option<i64>,
-        size: Option<u64>,
-        content: Option<Digest>,
-    },
-    /// It has a time only if a program chose one; others change with each file that is made in it.
-    Folder {
-        mode: u32,
-        time: Option<i64>,
-        listing: Option<Digest>,
-    },
-    Link(Vec<u8>),
-    /// A named pipe, a socket or a device.
-    Special,
-}
-
 /// A fact, and what `stat` said if it came from the disk.
 #[derive(Clone)]
 pub(super) struct Found {
     pub fact: Fact,
     pub stat: Option<FileStat>,
 }
-
-/// The names in a folder, each with the letter of its [`Fact::kind`].
-pub(super) type Listing = BTreeMap<Vec<u8>, u8>;
 
 pub(super) struct World<'a> {
     pub store: &'a Store,
@@ -284,75 +245,6 @@ impl<'a> World<'a> {
             _ => Err(uncached!("{} changed while it ran", show(path))),
         }
     }
-}
-
-impl Fact {
-    pub fn kind(&self) -> u8 {
-        match self {
-            Self::Absent => b'-',
-            Self::File { .. } => b'f',
-            Self::Folder { .. } => b'd',
-            Self::Link(_) => b'l',
-            Self::Special => b's',
-        }
-    }
-
-    pub fn limited(mut self, depth: Depth) -> Self {
-        match &mut self {
-            Self::File { time, size, content, .. } => {
-                time.take_if(|_| depth < Depth::Time);
-                size.take_if(|_| depth < Depth::Size);
-                content.take_if(|_| depth < Depth::Content);
-            }
-            Self::Folder { time, listing, .. } => {
-                time.take_if(|_| depth < Depth::Time);
-                listing.take_if(|_| depth < Depth::Content);
-            }
-            _ => {}
-        }
-        self
-    }
-
-    /// The bytes that are hashed: the kind, then each part that is known, after a letter that names it.
-    pub fn encode(&self) -> Vec<u8> {
-        let mut bytes = vec![self.kind()];
-        let mut add = |letter: u8, part: &[u8]| bytes.extend([letter].iter().chain(part));
-        match self {
-            Self::File { mode, has_twin, time, size, content } => {
-                add(if *has_twin { b'M' } else { b'm' }, &mode.to_le_bytes());
-                time.inspect(|time| add(b't', &time.to_le_bytes()));
-                size.inspect(|size| add(b's', &size.to_le_bytes()));
-                content.inspect(|digest| add(b'c', digest.as_ref()));
-            }
-            Self::Folder { mode, time, listing } => {
-                add(b'm', &mode.to_le_bytes());
-                time.inspect(|time| add(b't', &time.to_le_bytes()));
-                listing.inspect(|digest| add(b'c', digest.as_ref()));
-            }
-            Self::Link(target) => add(b'>', target),
-            Self::Absent | Self::Special => {}
-        }
-        bytes
-    }
-}
-
-fn fact_of(node: Option<Node>) -> Fact {
-    match node {
-        None => Fact::Absent,
-        Some(Node::File { digest, size, executable }) => Fact::File {
-            mode: READ_ONLY | if executable { 0o755 } else { 0o644 },
-            has_twin: false,
-            time: Some(FIXED_TIME * SECOND),
-            size: Some(size),
-            content: Some(digest),
-        },
-        Some(Node::Folder(_)) => Fact::Folder { mode: READ_ONLY | 0o755, time: None, listing: None },
-        Some(Node::Link(target)) => Fact::Link(target.into_os_string().into_vec()),
-    }
-}
-
-pub(super) fn digest_of(listing: &Listing) -> Digest {
-    Digest::of_fields("listing", listing.iter().flat_map(|(name, kind)| [name, std::slice::from_ref(kind)]))
 }
 
 pub(super) fn modified(stat: &FileStat) -> i64 {

@@ -6,9 +6,10 @@ use engine_store::{Node, Stamp};
 use nix::sys::stat::FileStat;
 
 use super::ledger::Ledger;
+use crate::step::fact::{Depth, Fact};
 use crate::step::programs::Kind;
 use crate::step::stored::{Blob, Facts, Made, Recorded, Step, Time, What};
-use crate::step::world::{Depth, Fact, Found, modified, parent, show};
+use crate::step::world::{Found, modified, parent, show};
 use crate::step::{Uncached, uncached};
 
 const ABSENT: Found = Found { fact: Fact::Absent, stat: None };

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, Weak};
 
 use engine_store::{FIXED_TIME, Stamp};
 
-use crate::step::world::{Depth, Fact, Found, World, digest_of, parent, show};
+use crate::step::fact::{Depth, Fact, digest_of};
+use crate::step::world::{Found, World, parent, show};
 use crate::step::{Uncached, uncached};
 
 /// The files that running steps write, each with a flag that tells its step of a second writer.

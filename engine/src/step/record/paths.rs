@@ -5,9 +5,10 @@ use std::os::unix::ffi::OsStringExt;
 use super::calls::Place;
 use super::ledger::Ledger;
 use crate::elf::Elf;
+use crate::step::fact::{Depth, Fact};
 use crate::step::kernel::Process;
 use crate::step::streams::Streams;
-use crate::step::world::{Depth, Fact, parent, show};
+use crate::step::world::{parent, show};
 use crate::step::{Uncached, uncached};
 
 /// As in Linux.
