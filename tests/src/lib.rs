@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod commands;
+mod cuda;
 mod definitions;
 mod fetching;
 mod five_stages;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use engine_core::{
-    Action, Fetch, Script, Stage, Tree, Wheel, WheelArguments, inner_path, parse_size, problem,
+    Action, Fetch, Script, Stage, Tool, Tree, Wheel, WheelArguments, inner_path, parse_size, problem,
 };
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
@@ -19,7 +19,7 @@ use starlark::values::none::NoneOr;
 use starlark::values::{UnpackValue, Value};
 
 use crate::context::{Context, folder_of};
-use crate::values::{TREE_MARK, TreeValue, dict, given, list, string, tool, tree, wrong_type};
+use crate::values::{TREE_MARK, TreeValue, dict, given, list, sequence, string, tool, tree, wrong_type};
 
 const MAX_STAGES: usize = 100_000;
 
@@ -49,6 +49,15 @@ fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
         all.extend(trees.into_iter().map(|tree| (folder.clone(), tree)));
     }
     Ok(all)
+}
+
+/// An item may be a list in turn, since a function such as `cuda_tools` gives several tools as one.
+fn toolset(argument: &str, tools: Option<Value>) -> Result<Vec<Tool>> {
+    let group = |place: &str, item| match sequence(item) {
+        Some(items) => items.iter().map(|item| tool(place, *item)).collect(),
+        None => Ok(vec![tool(place, item)?]),
+    };
+    Ok(list(argument, tools, group)?.concat())
 }
 
 fn variable(place: &str, value: Value) -> Result<String> {
@@ -120,9 +129,9 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             script: script.to_owned(),
             src: sources(src)?,
             inputs: dict("inputs", inputs, tree)?.into_iter().collect(),
-            tools: list("tools", tools, tool)?,
+            tools: toolset("tools", tools)?,
             env: dict("env", env, variable)?.into_iter().collect(),
-            runtime: list("runtime", runtime, tool)?,
+            runtime: toolset("runtime", runtime)?,
             network,
             output_hash: output_hash.into_option(),
             timeout: given(timeout).map(seconds).transpose()?,

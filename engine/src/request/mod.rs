@@ -14,10 +14,13 @@ use crate::toolchain::pinned::{Base, pypi};
 use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{Toolchain, ToolchainKind, ToolchainSpec};
 use crate::tree::Content;
-use crate::{Action, Stage, Tool, Tree, problem};
+use crate::{Action, Stage, Tool, Tree, problem, text};
 
 /// Raise this with any change to what a sandbox shows or does that the other ingredients miss.
 pub(crate) const SANDBOX_VERSION: u32 = 1;
+
+/// The file in which a tree that is a tool lists variables for the stages that use it.
+const TOOL_VARIABLES: &str = "etc/engine/variables";
 
 /// Gives the content of the trees and toolchains that a stage names.
 pub(crate) trait Resolver {
@@ -145,6 +148,7 @@ impl<R: Resolver> Builder<'_, R> {
                     let path = self.mount(tree, &format!(".tool{}", rank + 1), &neighbours)?;
                     if is_on_path {
                         self.add_programs(tree, &path)?;
+                        self.add_variables(tree)?;
                     }
                 }
             }
@@ -234,6 +238,29 @@ impl<R: Resolver> Builder<'_, R> {
         };
         for name in store.tree(bin)?.keys().filter_map(|name| name.to_str()) {
             self.add_program(name, &format!("{}/bin/{name}", path.display()));
+        }
+        Ok(())
+    }
+
+    fn add_variables(&mut self, tree: &Tree) -> Result<()> {
+        let (store, folder) = (self.resolver.store(), self.resolver.content(tree)?.folder);
+        let Some(Node::File { digest, .. }) = store.find(folder, TOOL_VARIABLES.as_ref(), None)? else {
+            return Ok(());
+        };
+        let place = format!("{TOOL_VARIABLES} in {}", tree.describe());
+        for line in text::decode(&store.read(digest)?, place.as_ref())?.lines().filter(|it| !it.is_empty()) {
+            let is_name = |name: &str| {
+                name.starts_with(|c: char| !c.is_ascii_digit())
+                    && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+            };
+            let Some((name, value)) =
+                line.split_once('=').filter(|(name, value)| is_name(name) && !value.contains('\0'))
+            else {
+                bail!(
+                    problem!("{place} has the line {line:?}").hint("write NAME=value on each line").misuse()
+                );
+            };
+            self.request.variables.entry(name.to_owned()).or_insert_with(|| value.to_owned());
         }
         Ok(())
     }

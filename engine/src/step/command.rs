@@ -44,6 +44,7 @@ impl Command {
         let is_real = |path: Vec<u8>| world.is_fixed(&path) && programs::is_compiler(&show(base_name(&path)));
         // A script or a program of the stage's own may do anything, whatever its name.
         let is_lookalike = program.kind == Kind::Compiler
+            && !is_wrapper(world, program.through_shell.as_ref().unwrap_or(&image.file))
             && !is_real(match &program.through_shell {
                 Some(path) => world.compiled_program(path).unwrap_or_default(),
                 None => process.link("exe")?,
@@ -95,6 +96,18 @@ impl Command {
     pub fn hide_variables(&self, process: &Process) -> io::Result<()> {
         self.image.replace_variables(process, &self.variables)
     }
+}
+
+/// Whether it is a read-only script that vouches, in its second line, for acting as a compiler does.
+fn is_wrapper(world: &World, path: &[u8]) -> bool {
+    let is_marked = |start: Vec<u8>| {
+        start.starts_with(b"#!") && start.split(|byte| *byte == b'\n').nth(1) == Some(b"# engine: compiler")
+    };
+    // A toolchain's compilers are programs, and need not be opened to learn that.
+    path.starts_with(b"/")
+        && world.is_fixed(path)
+        && !world.is_toolchain(path)
+        && world.read(path, 256).is_ok_and(is_marked)
 }
 
 fn split(variable: &[u8]) -> (&[u8], &[u8]) {

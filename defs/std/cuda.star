@@ -1,0 +1,111 @@
+"""A pinned CUDA compiler whose output is the same bytes on every build."""
+
+# conda's name for the platform, and CUDA's.
+_PLATFORMS = {"x86_64": ("linux-64", "x86_64-linux"), "aarch64": ("linux-aarch64", "sbsa-linux")}
+
+# nvcc names its temporary files after its process id, and some symbols after a random number; both reach its output.
+# The second line makes the script count as a compiler, so that stages of different names share its runs.
+_NVCC = """\
+#!/bin/bash
+# engine: compiler
+nvcc={nvcc} architectures=({architectures}) has_seed={has_seed}
+output= previous= mode=link keeps= sources=() added=()
+for word in "$@"; do
+  case $previous in -o | --output-file) output=$word previous=; continue ;; -Xcompiler | -Xlinker | -Xptxas) previous=; continue ;; esac
+  previous=$word
+  case $word in
+    -o=* | --output-file=*) output=${{word#*=}} ;;
+    -arch | -arch=* | --gpu-architecture* | -gencode* | --generate-code* | -code | -code=* | --gpu-code*) architectures=() ;;
+    -frandom-seed* | --frandom-seed*) has_seed= ;;
+    -keep | --keep | -save-temps | --save-temps | -objtemp | --objdir-as-tempdir) keeps=1 ;;
+    -c | --compile | -dc | --device-c | -dw | --device-w) mode=object ;;
+    -ptx | --ptx | -cubin | --cubin | -optix-ir | --optix-ir | -ltoir | --ltoir) mode=single ;;
+    -E | --preprocess | -M | -MM | --generate-dependencies | --generate-nonsystem-dependencies) mode=text ;;
+    -V | --version | -h | --help | --list-gpu-* | -arch-ls | -code-ls) exec "$nvcc" "$@" ;;
+    -*) ;;
+    *.cu | *.c | *.cc | *.cpp | *.cxx | *.ptx) sources+=("$word") ;;
+  esac
+done
+
+# These modes take one architecture only.
+case $mode in single | text) architectures=("${{architectures[@]:0:1}}") ;; esac
+read -r seed _ < <(printf '%s\\n' "$PWD" "$output" "${{sources[@]}}" | cksum)
+added=("${{architectures[@]}}" ${{has_seed:+"--frandom-seed=$seed"}})
+
+if [ -n "$keeps" ] || [ $mode = text ]; then exec "$nvcc" "${{added[@]}}" "$@"; fi
+if [ $mode = object ] && [[ $output != /dev/* ]]; then exec "$nvcc" "${{added[@]}}" --objdir-as-tempdir "$@"; fi
+
+# That flag is for objects alone. Elsewhere only kept files have fixed names, which are those of the sources.
+declare -A stems
+for source in "${{sources[@]}}"; do
+  stem=${{source##*/}}
+  if [ -n "${{stems[${{stem%.*}}.]}}" ]; then
+    echo "nvcc: warning: two sources are named ${{stem%.*}}, so the output differs between builds; compile each with -c" >&2
+    exec "$nvcc" "${{added[@]}}" "$@"
+  fi
+  stems[${{stem%.*}}.]=1
+done
+kept=/tmp/nvcc-$seed
+until mkdir "$kept" 2> /dev/null; do
+  [ -e "$kept" ] || {{ mkdir "$kept" && break; }} || exit
+  kept+=_
+done
+"$nvcc" "${{added[@]}}" --keep --keep-dir "$kept" "$@"
+status=$?
+rm -rf "$kept"
+exit $status
+"""
+
+# The layout of an installed toolkit, which scripts expect under $CUDA_HOME.
+_HOME = """\
+mkdir -p "$out/bin" "$out/etc/engine"
+printf %s {nvcc} > "$out/bin/nvcc"
+chmod +x "$out/bin/nvcc"
+ln -s {target}/include "$out/include"
+ln -s {target}/lib "$out/lib64"
+printf '%s\\n' "CUDA_HOME=$out" "CUDA_PATH=$out" "CUDACXX=$out/bin/nvcc" {variables} > "$out/etc/engine/variables"
+"""
+
+def _package(spec):
+    for at, letter in enumerate(spec.elems()):
+        if not (letter.isalnum() or letter in "._-"):
+            return spec[:at]
+    return spec
+
+def cuda_tools(
+        name: str = "cuda",
+        version = "12.9",
+        architectures = None,
+        conda: list[str] | str = [],
+        pypi: list[str] | str = []):
+    """The `tools` for CUDA code: nvcc, the runtime, a host compiler that fits, CMake and ninja."""
+    chosen = cuda_architectures(architectures, version)
+    major, minor = [int(part) for part in version.split(".")[:2]]
+    if platform.machine not in _PLATFORMS:
+        fail("there is no CUDA for %s" % platform.machine)
+    subdir, target = _PLATFORMS[platform.machine]
+    conda = [conda] if type(conda) == "string" else conda
+    usual = [
+        "cuda-nvcc-tools=" + version,
+        "cuda-nvcc-dev_" + subdir,
+        "cuda-cudart-dev",
+        "gxx=13" if (major, minor) >= (12, 6) else "gxx=12",
+        "sysroot_%s=2.28" % subdir,
+        "cmake",
+        "ninja",
+    ]
+    named = [_package(spec) for spec in conda]
+    pinned = pinned_tools(name, conda = [spec for spec in usual if _package(spec) not in named] + conda, pypi = pypi)
+    has_seed = (major, minor) >= (12, 9)
+    if not has_seed:
+        warn("nvcc %s may put random names into a file that defines no public symbol; 12.9 and later are reproducible" % version)
+    script = _HOME.format(
+        nvcc = shell_quote(_NVCC.format(
+            nvcc = shell_quote("/engine/%s/bin/nvcc" % name),
+            architectures = shell_quote(chosen.flags),
+            has_seed = "1" if has_seed else "",
+        )),
+        target = shell_quote("/engine/%s/targets/%s" % (name, target)),
+        variables = shell_quote(["CUDAARCHS=" + chosen.cmake, "TORCH_CUDA_ARCH_LIST=" + chosen.torch]),
+    )
+    return [derivation(name + "-nvcc", script = script, runtime = [pinned], steps = False), pinned]

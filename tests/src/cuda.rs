@@ -1,0 +1,232 @@
+//! `cuda_tools`, with the real nvcc, and the example that uses it.
+//!
+//! The toolkit is a gigabyte, so all that needs it is one test, with two stores.
+
+use std::path::{Path, PathBuf};
+
+use crate::support::{Done, NOTHING, Project, Report};
+
+const NUMBERS: &str = "saxpy 1000000\ndot 1498500\n";
+const NO_DEVICE: i32 = 77;
+
+/// It takes the example's toolchain, so that the example's lock fits.
+const SCRIPTS: &str = r##"
+    load("engine.star", "cuda")
+    src = source("loose")
+    steps = option("steps", True)
+
+    def compiled(name):
+        return derivation(name, src = src, tools = [cuda], steps = steps, script = """
+            test ! -e /etc/debian_version; test ! -e /usr/lib/x86_64-linux-gnu/libc.so.6
+            test -f $CUDA_HOME/include/cuda_runtime.h
+            # Moves the process ids, which nvcc puts into the names of its temporary files.
+            for _ in $(seq $JOBS); do /bin/true; done
+            nvcc -c hidden.cu
+            nvcc -arch=sm_75 -dc hidden.cu -o 'a part.o'
+            nvcc -arch=sm_75 -rdc=true main.cu 'a part.o' -o app
+            nvcc -ptx hidden.cu
+            cp *.o *.ptx app $out
+            cuobjdump -lelf hidden.o > $out/default
+            cuobjdump -lelf 'a part.o' > $out/chosen
+        """)
+
+    default = compiled("first")
+    second = compiled("second")
+"##;
+
+const PROBES: &str = r##"
+    load("engine.star", "cuda")
+    CODE = "__global__ void k(unsigned *x) { *x = __reduce_add_sync(~0u, *x); }"
+    new = probe("new", CODE, language = "cuda", link = False, tools = cuda)
+    old = probe("old", CODE, language = "cuda", link = False, flags = ["-arch=sm_75"], tools = cuda)
+    toolkit = cmake("toolkit", src = source("host"), tools = cuda)
+    seen = "%s %s %s" % (new.ok, old.ok, "__reduce_add_sync" in old.log)
+    default = derivation("seen", tools = [toolkit, cuda], script = "echo %s $(version) > $out/seen" % seen)
+"##;
+
+fn program(report: &Report, variant: &str) -> PathBuf {
+    Path::new(report.json["outputs"][format!("kernels-{variant}")].as_str().unwrap()).join("bin/kernels")
+}
+
+fn run(project: &Project, program: &Path) -> Done {
+    Done::of(project.command(program).spawn().unwrap())
+}
+
+fn has_gpu() -> bool {
+    Path::new("/dev/nvidiactl").exists()
+}
+
+#[test]
+fn the_example_and_its_toolchain() {
+    let project = Project::example("cuda-kernels");
+    project.write("scripts.star", SCRIPTS);
+    project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } auto kept = k; }\n");
+    project.write("loose/main.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n");
+    let other = project.elsewhere("other");
+
+    let first = project.realize(&["--locked", "-j2", "-v"]);
+    assert_eq!(first.built(), ["cuda-nvcc", "driver", "kernels-cpu", "kernels-cuda"]);
+    assert!(!first.stderr.contains("is not kept"), "{}", first.stderr);
+    assert_eq!(run(&project, &program(&first, "cpu")).expect(0).stdout, NUMBERS);
+    if !has_gpu() {
+        run(&project, &program(&first, "cuda")).expect(NO_DEVICE).saying(&["no usable GPU"]);
+    }
+    both_architectures_are_in_the_fat_binary(&project);
+    assert_eq!(other.realize(&["--locked", "-j1"]).field("digest"), first.field("digest"));
+
+    let bare = project.with_variable("PATH", "/nowhere");
+    assert_eq!(bare.realize(&["--offline", "--locked"]).built(), NOTHING);
+    an_edit_compiles_one_file(&bare, &project, &first);
+    nvcc_in_a_script_is_reproducible(&project, &other);
+    probes_and_find_package_work(&project);
+}
+
+fn both_architectures_are_in_the_fat_binary(project: &Project) {
+    project.write(
+        "dump.star",
+        r#"
+        load("engine.star", "cuda", variants = "default")
+        default = derivation("dump", inputs = {"K": variants["cuda"]}, tools = cuda, script = """
+            cuobjdump -symbols $K/bin/kernels | awk '/^arch/ { arch = $3 } /STO_ENTRY/ { print arch, $NF }' > $out/code
+            cuobjdump -lptx $K/bin/kernels > $out/ptx
+        """)
+        "#,
+    );
+    let dump = project.realize(&["dump.star", "--locked"]);
+    let (code, ptx) = (dump.text("code"), dump.text("ptx"));
+    for architecture in ["sm_80", "sm_90"] {
+        for kernel in ["saxpy_kernel", "dot_kernel"] {
+            assert!(
+                code.lines().any(|line| line.starts_with(architecture) && line.contains(kernel)),
+                "{code}"
+            );
+        }
+    }
+    assert!(ptx.contains("sm_90") && !ptx.contains("sm_80"), "{ptx}");
+}
+
+fn an_edit_compiles_one_file(bare: &Project, project: &Project, first: &Report) {
+    let (run, reused) = first.steps("kernels-cuda");
+    let mut before = first.field("digest");
+    // The second is a header that only one `.cu` file includes.
+    for (file, old, new) in [("cuda/saxpy.cu", "+= a", "-= a"), ("cuda/warp.cuh", "value +=", "value -=")] {
+        project.write(file, &project.read(file).replace(old, new));
+        let report = bare.realize(&["--offline", "--locked"]);
+        assert_eq!(report.built(), ["kernels-cuda"]);
+        assert_eq!(
+            report.steps("kernels-cuda"),
+            (2, run + reused - 2),
+            "one compile and the link, after {file}"
+        );
+        assert_ne!(report.field("digest"), before);
+        before = report.field("digest");
+    }
+}
+
+fn nvcc_in_a_script_is_reproducible(project: &Project, other: &Project) {
+    let first = project.realize(&["scripts.star", "--locked", "-j2"]);
+    let (default, chosen) = (first.text("default"), first.text("chosen"));
+    assert!(default.contains("sm_80") && default.contains("sm_90"), "{default}");
+    assert!(chosen.contains("sm_75") && !chosen.contains("sm_80"), "{chosen}");
+    let plain = other.realize(&["scripts.star", "--locked", "-j1", "--set", "steps=off"]);
+    assert_eq!(plain.field("digest"), first.field("digest"));
+    assert_eq!(project.realize(&["scripts.star:second", "--locked"]).steps("second"), (0, 4));
+}
+
+fn probes_and_find_package_work(project: &Project) {
+    project.write("probes.star", PROBES);
+    project.write(
+        "host/CMakeLists.txt",
+        "
+        cmake_minimum_required(VERSION 3.24)
+        project(host C)
+        find_package(CUDAToolkit 12.9 REQUIRED)
+        add_executable(version version.c)
+        target_link_libraries(version CUDA::cudart)
+        set_target_properties(version PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+        install(TARGETS version)
+        ",
+    );
+    project.write(
+        "host/version.c",
+        r#"
+        #include <cuda_runtime_api.h>
+        #include <stdio.h>
+        int main(void) { int version; cudaRuntimeGetVersion(&version); printf("%d", CUDART_VERSION); }
+        "#,
+    );
+    assert_eq!(project.realize(&["probes.star", "--locked"]).text("seen"), "True False True 12090");
+}
+
+#[test]
+fn the_kernels_run_on_a_gpu() {
+    if !has_gpu() {
+        // The test harness hides what `eprintln!` prints.
+        let note = b"skipped: the_kernels_run_on_a_gpu, since this machine has no NVIDIA GPU\n";
+        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
+    }
+    let project = Project::example("cuda-kernels");
+    let card = project.sh("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").replace('\n', ";");
+    let report = project.realize(&["--locked", "--set", &format!("architectures={card}")]);
+    assert_eq!(run(&project, &program(&report, "cuda")).expect(0).stdout, NUMBERS);
+}
+
+#[test]
+fn architectures_are_read_as_people_write_them() {
+    let project = Project::new();
+    for (arguments, field, expected) in [
+        ("'8.0;8.6+PTX'", "cmake", "80-real;86"),
+        ("'sm_90'", "cmake", "90-real"),
+        ("'80 86'", "torch", "8.0+PTX;8.6+PTX"),
+        ("'9.0a, 10.0f'", "cmake", "90a-real;100f-real"),
+        ("'compute_80'", "flags", r#"["-gencode=arch=compute_80,code=compute_80"]"#),
+        ("['12.0', 'SM_75', 86, 8.0, '75-virtual', '8.0']", "cmake", "75;80-real;86;120-real"),
+        ("'all-major', '13.0'", "cmake", "75-real;80-real;90-real;100-real;110-real;120"),
+        ("None, '12.4'", "torch", "7.0;7.5;8.0;8.6;9.0+PTX"),
+        ("'', '13.1'", "torch", "7.5;8.0;8.6;9.0;10.0;12.0+PTX"),
+    ] {
+        project.define(&format!("print(cuda_architectures({arguments}).{field})"));
+        assert_eq!(project.engine(&["list"]).expect(0).stderr.trim(), expected, "{arguments}");
+    }
+}
+
+#[test]
+fn nonsense_is_refused_before_any_download() {
+    let project = Project::new();
+    for (arguments, words) in [
+        ("architectures = 'Ampere'", ["\"Ampere\" is not", "8.0;8.6+PTX"]),
+        ("architectures = '8'", ["\"8\" is not", "sm_90"]),
+        ("architectures = '1.00'", ["\"1.00\" is not", "sm_90"]),
+        ("architectures = '80;$(true)'", ["is not a GPU architecture", "$(true)"]),
+        ("architectures = 'native'", ["cannot see", "nvidia-smi"]),
+        ("architectures = '8.5'", ["CUDA 12.9 has no", "8.6, 8.7"]),
+        ("architectures = '7.0', version = '13.0'", ["CUDA 13.0 has no", "version = \"12.9\""]),
+        ("architectures = 'sm_120', version = '12.4'", ["CUDA 12.4 has no", "set `version"]),
+        ("version = 12.9", ["not a CUDA version", "\"12.9\""]),
+        ("version = '11.8'", ["not supported", "`sdk`"]),
+    ] {
+        project
+            .define(&format!("default = derivation('k', script = 'true', tools = cuda_tools({arguments}))"));
+        project.refused(2, &words).saying(&["engine.star:1"]);
+    }
+}
+
+#[test]
+fn a_tool_brings_its_variables_and_may_vouch_for_its_wrapper() {
+    let project = Project::defined(
+        r#"
+        tools = [[source("tool"), host_tools("gcc")]]
+        script = 'wrap-cc -c a.c; echo "$A|$B" > $out/seen'
+        one, two = [derivation(name, script, src = source("a.c"), tools = tools, env = {"B": "own"}) for name in ["one", "two"]]
+        "#,
+    );
+    project.write("a.c", "int a;\n");
+    project.write("tool/etc/engine/variables", "A=x = $y\r\n\r\nB=tool\r\n");
+    for (second_line, steps) in [("# engine: compiler", (0, 1)), ("# may read $out", (1, 0))] {
+        project.write_program("tool/bin/wrap-cc", &format!("#!/bin/sh\n{second_line}\nexec gcc \"$@\"\n"));
+        assert_eq!(project.realize(&["one"]).text("seen"), "x = $y|own");
+        assert_eq!(project.realize(&["two"]).steps("two"), steps);
+    }
+    project.write("tool/etc/engine/variables", "export A=1\n");
+    project.engine(&["realize", "one"]).expect(2).saying(&["export A=1", "NAME=value"]);
+}
