@@ -18,4 +18,5 @@ mod sdk;
 mod sources;
 mod steps;
 mod support;
+mod variants;
 mod wheels;
