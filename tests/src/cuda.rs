@@ -60,7 +60,7 @@ fn has_gpu() -> bool {
 fn the_example_and_its_toolchain() {
     let project = Project::example("cuda-kernels");
     project.write("scripts.star", SCRIPTS);
-    project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } auto kept = k; }\n");
+    project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } [[maybe_unused]] auto kept = k; }\n");
     project.write("loose/main.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n");
     let other = project.elsewhere("other");
 
