@@ -23,11 +23,12 @@ for word in "$@"; do
     -E | --preprocess | -M | -MM | --generate-dependencies | --generate-nonsystem-dependencies) mode=text ;;
     -V | --version | -h | --help | --list-gpu-* | -arch-ls | -code-ls) exec "$nvcc" "$@" ;;
     -*) ;;
+    CMakeCUDACompilerId.cu) mode=single ;;
     *.cu | *.c | *.cc | *.cpp | *.cxx | *.ptx) sources+=("$word") ;;
   esac
 done
 
-# These modes take one architecture only.
+# These modes take one architecture only, and CMake needs no more to identify the compiler.
 case $mode in single | text) architectures=("${{architectures[@]:0:1}}") ;; esac
 read -r seed _ < <(printf '%s\\n' "$PWD" "$output" "${{sources[@]}}" | cksum)
 added=("${{architectures[@]}}" ${{has_seed:+"--frandom-seed=$seed"}})

@@ -21,10 +21,10 @@ const SCRIPTS: &str = r##"
             test -f $CUDA_HOME/include/cuda_runtime.h
             # Moves the process ids, which nvcc puts into the names of its temporary files.
             for _ in $(seq $JOBS); do /bin/true; done
-            nvcc -c hidden.cu
-            nvcc -arch=sm_75 -dc hidden.cu -o 'a part.o'
+            nvcc -w -c hidden.cu
+            nvcc -w -arch=sm_75 -dc hidden.cu -o 'a part.o'
             nvcc -arch=sm_75 -rdc=true main.cu 'a part.o' -o app
-            nvcc -ptx hidden.cu
+            nvcc -w -ptx hidden.cu
             cp *.o *.ptx app $out
             cuobjdump -lelf hidden.o > $out/default
             cuobjdump -lelf 'a part.o' > $out/chosen
@@ -60,7 +60,7 @@ fn has_gpu() -> bool {
 fn the_example_and_its_toolchain() {
     let project = Project::example("cuda-kernels");
     project.write("scripts.star", SCRIPTS);
-    project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } [[maybe_unused]] auto kept = k; }\n");
+    project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } auto kept = k; }\n");
     project.write("loose/main.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n");
     let other = project.elsewhere("other");
 
