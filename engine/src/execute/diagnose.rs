@@ -106,6 +106,12 @@ pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8], memory_ran_out: boo
             problem = problem.hint(text);
         }
     }
+    if let Some(tools) = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty())
+        && problem.hints.iter().any(|hint| hint.contains("host_tools"))
+    {
+        problem =
+            problem.hint(format!("or, to keep it pinned, add its package to `conda` in `{}`", tools.name));
+    }
     let shorten = |line: &&str| match line.char_indices().nth(400) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => (*line).to_owned(),

@@ -104,13 +104,24 @@ impl Daemon {
 
     /// Serves the project's folder over TLS, with a certificate signed by a new `root.pem`.
     pub fn tls(project: &Project) -> Self {
+        Self::tls_with(project, "")
+    }
+
+    /// As `tls`, for clients that show a certificate from the same root, such as the server's own.
+    pub fn tls_for_known_clients(project: &Project) -> Self {
+        Self::tls_with(project, "-Verify 1 -verify_return_error -CAfile root.pem")
+    }
+
+    fn tls_with(project: &Project, flags: &str) -> Self {
         project.sh("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
              $new -subj /CN=root -keyout root.key -out root.pem
              $new -subj /CN=server -keyout server.key -out server.pem -CA root.pem -CAkey root.key \
                   -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1");
         Self::start(
             project,
-            "exec openssl s_server -quiet -WWW -accept 127.0.0.1:$PORT -cert server.pem -key server.key",
+            &format!(
+                "exec openssl s_server -quiet -WWW -accept 127.0.0.1:$PORT -cert server.pem -key server.key {flags}"
+            ),
         )
     }
 

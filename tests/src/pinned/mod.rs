@@ -1,3 +1,8 @@
-//! `pinned_tools` and `engine.lock`.
+//! `pinned_tools`, `engine.lock` and `engine lock`.
 
+mod channel;
+mod conda_forge;
+mod installing;
+mod locking;
 mod python;
+mod settings;

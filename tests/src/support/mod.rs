@@ -109,6 +109,13 @@ impl Project {
         changed
     }
 
+    /// With no variable whose name starts so.
+    pub fn without_variables(&self, start: &str) -> Self {
+        let mut changed = self.clone();
+        changed.variables.retain(|name, _| !name.to_string_lossy().starts_with(start));
+        changed
+    }
+
     /// With this folder of the project's first on `PATH`.
     pub fn with_path(&self, folder: &str) -> Self {
         let rest = std::env::split_paths(&self.variables[OsStr::new("PATH")]);

@@ -23,8 +23,15 @@ pub(super) fn toolchain(store: &Store, prefix: Prefix) -> Result<Toolchain> {
     }
 
     let mut searched = vec![("PKG_CONFIG_PATH", "lib/pkgconfig"), ("PKG_CONFIG_PATH", "share/pkgconfig")];
-    // Not for a compiler from elsewhere, whose programs would not find these libraries when they run.
-    if find("bin/gcc")?.is_some() {
+    // conda's gcc looks in its prefix if it has this file. A compiler from elsewhere should not look
+    // there, since its programs would not find the libraries when they run.
+    let mut has_specs = false;
+    for target in list("lib/gcc")? {
+        for version in list(&format!("lib/gcc/{target}"))? {
+            has_specs |= find(&format!("lib/gcc/{target}/{version}/conda.specs"))?.is_some();
+        }
+    }
+    if find("bin/gcc")?.is_some() && !has_specs {
         searched.extend([("C_INCLUDE_PATH", "include"), ("CPLUS_INCLUDE_PATH", "include")]);
         searched.push(("LIBRARY_PATH", "lib"));
     }

@@ -2,13 +2,14 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Store, Table};
+use engine_store::{Digest, FIXED_TIME, Store, Table};
 use rattler_conda_types::package::{FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson};
 use sha2::{Digest as _, Sha256};
 
@@ -143,20 +144,24 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
         Ok(folder)
     };
     let outer = into(archive, "outer")?;
-    let (files, about) = if package.file.ends_with(".conda") {
+    let files = if package.file.ends_with(".conda") {
         let part = |kind: &str| {
             let mut parts =
                 fs::read_dir(&outer)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_file()));
             let part = parts.find(|it| it.file_name().to_string_lossy().starts_with(&format!("{kind}-")));
             into(&part.with_context(|| format!("it has no `{kind}` part"))?.path(), kind)
         };
-        (part("pkg")?, part("info")?)
+        let (files, about) = (part("pkg")?, part("info")?);
+        // The first part's `info` holds only licences.
+        let _ = engine_store::remove_all(&files.join("info"));
+        fs::rename(about.join("info"), files.join("info")).context("it has no `info` folder")?;
+        files
     } else {
-        (outer.clone(), outer)
+        outer
     };
 
-    let index = IndexJson::from_package_directory(&about).context("cannot read info/index.json")?;
-    let paths = PathsJson::from_package_directory_with_deprecated_fallback(&about)
+    let index = IndexJson::from_package_directory(&files).context("cannot read info/index.json")?;
+    let paths = PathsJson::from_package_directory_with_deprecated_fallback(&files)
         .context("cannot read its list of files")?;
     let placeholders = paths.paths.into_iter().filter_map(|entry| {
         let found = entry.prefix_placeholder?;
@@ -165,9 +170,9 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
     });
     let mut entry_points = Vec::new();
     if index.noarch.is_python()
-        && about.join(LinkJson::package_path()).exists()
+        && files.join(LinkJson::package_path()).exists()
         && let NoArchLinks::Python(links) =
-            LinkJson::from_package_directory(&about).context("cannot read info/link.json")?.noarch
+            LinkJson::from_package_directory(&files).context("cannot read info/link.json")?.noarch
     {
         entry_points.extend(links.entry_points.into_iter().map(|it| [it.command, it.module, it.function]));
     }
@@ -177,6 +182,7 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
         session.emit(Event::Warning(&warning));
     }
     let _ = engine_store::remove_all(&files.join("info"));
+    redate_bytecode(&files)?;
     Ok(Unpacked {
         name: index.name.as_normalized().to_owned(),
         version: index.version.to_string(),
@@ -186,4 +192,24 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
         site_packages: index.python_site_packages_path,
         entry_points,
     })
+}
+
+/// Python ignores bytecode that names another time than its source has, and a stage sees one time on
+/// all files. Without this, each start of Python would compile the standard library again.
+fn redate_bytecode(folder: &Path) -> Result<()> {
+    for entry in walkdir::WalkDir::new(folder) {
+        let entry = entry?;
+        if entry.file_type().is_file() && entry.path().extension().is_some_and(|end| end == "pyc") {
+            let file = File::options().read(true).write(true).open(entry.path())?;
+            let mut head = [0; 12];
+            // From Python 3.7 on: a magic number, flags that are zero if a time follows, and the time.
+            if file.read_exact_at(&mut head, 0).is_ok()
+                && (3392..20_000).contains(&u16::from_le_bytes([head[0], head[1]]))
+                && head[2..8] == *b"\r\n\0\0\0\0"
+            {
+                file.write_all_at(&(FIXED_TIME as u32).to_le_bytes(), 8)?;
+            }
+        }
+    }
+    Ok(())
 }
