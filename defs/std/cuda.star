@@ -33,27 +33,31 @@ case $mode in single | text) architectures=("${{architectures[@]:0:1}}") ;; esac
 read -r seed _ < <(printf '%s\\n' "$PWD" "$output" "${{sources[@]}}" | cksum)
 added=("${{architectures[@]}}" ${{has_seed:+"--frandom-seed=$seed"}})
 
-if [ -n "$keeps" ] || [ $mode = text ]; then exec "$nvcc" "${{added[@]}}" "$@"; fi
-if [ $mode = object ] && [[ $output != /dev/* ]]; then exec "$nvcc" "${{added[@]}}" --objdir-as-tempdir "$@"; fi
+# In a shared folder, the temporary names that one step recorded as free could be taken by another's run.
+folder=${{TMPDIR:-/tmp}}/nvcc-$seed
+until mkdir "$folder" 2> /dev/null; do
+  [ -e "$folder" ] || {{ mkdir -p "$folder" && break; }} || exit
+  folder+=_
+done
 
-# That flag is for objects alone. Elsewhere only kept files have fixed names, which are those of the sources.
 declare -A stems
 for source in "${{sources[@]}}"; do
   stem=${{source##*/}}
-  if [ -n "${{stems[${{stem%.*}}.]}}" ]; then
-    echo "nvcc: warning: two sources are named ${{stem%.*}}, so the output differs between builds; compile each with -c" >&2
-    exec "$nvcc" "${{added[@]}}" "$@"
-  fi
   stems[${{stem%.*}}.]=1
 done
-kept=/tmp/nvcc-$seed
-until mkdir "$kept" 2> /dev/null; do
-  [ -e "$kept" ] || {{ mkdir "$kept" && break; }} || exit
-  kept+=_
-done
-"$nvcc" "${{added[@]}}" --keep --keep-dir "$kept" "$@"
+if [ -n "$keeps" ] || [ $mode = text ]; then
+  :
+elif [ $mode = object ] && [[ $output != /dev/* ]]; then
+  added+=(--objdir-as-tempdir)
+elif [ ${{#stems[@]}} = ${{#sources[@]}} ]; then
+  # The flag above is for objects alone. Elsewhere only kept files have fixed names, which are those of the sources.
+  added+=(--keep --keep-dir "$folder")
+else
+  echo 'nvcc: warning: two sources have one name, so the output differs between builds; compile each with -c' >&2
+fi
+TMPDIR=$folder "$nvcc" "${{added[@]}}" "$@"
 status=$?
-rm -rf "$kept"
+rm -rf "$folder"
 exit $status
 """
 
