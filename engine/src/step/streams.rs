@@ -21,6 +21,8 @@ const STAND_IN: &str = "/memfd:engine-output-";
 pub(super) struct Streams {
     /// One for standard output and one for standard error, or one for both; none for `/dev/null`.
     outlets: Vec<Arc<Mutex<Outlet>>>,
+    /// Those that are files. Unlike a pipe's, their locks are never held for long.
+    files: Vec<Arc<Mutex<Outlet>>>,
     description: String,
 }
 
@@ -32,7 +34,7 @@ struct Outlet {
     /// If it is a file: its device and inode.
     file: Option<(u64, u64)>,
     was_empty: bool,
-    capture: Option<File>,
+    capture: Option<Arc<File>>,
     forwarded: u64,
     /// `None` once the copy cannot be whole.
     kept: Option<Vec<u8>>,
@@ -92,10 +94,9 @@ impl Streams {
             }
             last = identity;
         }
-        Ok(Self {
-            outlets: outlets.into_iter().map(|outlet| Arc::new(Mutex::new(outlet))).collect(),
-            description,
-        })
+        let outlets: Vec<_> = outlets.into_iter().map(|outlet| Arc::new(Mutex::new(outlet))).collect();
+        let files = outlets.iter().filter(|outlet| outlet.lock().unwrap().file.is_some()).cloned().collect();
+        Ok(Self { outlets, files, description })
     }
 
     /// For the step's key.
@@ -104,11 +105,12 @@ impl Streams {
     }
 
     pub fn are_all_empty(&self) -> bool {
-        self.outlets.iter().all(|outlet| outlet.lock().unwrap().was_empty)
+        self.files.iter().all(|outlet| outlet.lock().unwrap().was_empty)
     }
 
     /// Prints what an earlier run printed. A reader that has gone away is no fault of the step's.
     pub fn replay(&mut self, printed: &[Vec<u8>]) -> io::Result<()> {
+        self.files.clear();
         for (outlet, bytes) in std::mem::take(&mut self.outlets).iter().zip(printed) {
             match outlet.lock().unwrap().original.as_ref().map(|file| write_all(file, bytes)) {
                 Some(Err(error)) if error.kind() != ErrorKind::BrokenPipe => return Err(error),
@@ -119,11 +121,10 @@ impl Streams {
     }
 
     pub fn capture(&self) -> io::Result<Captures> {
-        let (mut theirs, mut files) = (Vec::new(), Vec::new());
+        let mut theirs = Vec::new();
         for shared in &self.outlets {
             let mut outlet = shared.lock().unwrap();
             let (ours, end): (OwnedFd, OwnedFd) = if outlet.file.is_some() {
-                files.push(shared.clone());
                 let name = format!("{}{}", &STAND_IN["/memfd:".len()..], outlet.numbers[0]);
                 let file = memfd_create(name.as_str(), MFdFlags::MFD_CLOEXEC)?;
                 if let Some(original) = &outlet.original {
@@ -136,36 +137,37 @@ impl Streams {
                 fcntl(&reader, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
                 (reader.into(), writer.into())
             };
-            outlet.capture = Some(ours.into());
+            outlet.capture = Some(Arc::new(ours.into()));
             for number in &outlet.numbers {
                 theirs.push((*number, end.try_clone()?.into()));
             }
         }
-        Ok(Captures { files: theirs, last_words: (!files.is_empty()).then_some(LastWords(files)) })
+        Ok(Captures {
+            files: theirs,
+            last_words: (!self.files.is_empty()).then(|| LastWords(self.files.clone())),
+        })
     }
 
-    /// Passes on what comes through pipes until the listener stirs, and gives what it has to say.
-    pub fn wait_beside(&self, listener: &Listener) -> PollFlags {
-        loop {
-            let mut outlets: Vec<_> = self.outlets.iter().map(|outlet| outlet.lock().unwrap()).collect();
-            outlets.retain(|outlet| outlet.file.is_none() && outlet.original.is_some());
-            let pipes = outlets.iter().flat_map(|outlet| &outlet.capture).map(File::as_fd);
-            let mut waits: Vec<_> = [listener.as_fd()]
-                .into_iter()
-                .chain(pipes)
-                .map(|fd| PollFd::new(fd, PollFlags::POLLIN))
-                .collect();
-            let _ = poll(&mut waits, PollTimeout::NONE);
-            let stirred: Vec<_> =
-                waits.iter().map(|wait| wait.revents().unwrap_or(PollFlags::empty())).collect();
-            for (outlet, _) in outlets.iter_mut().zip(&stirred[1..]).filter(|(_, events)| !events.is_empty())
-            {
-                outlet.forward();
+    /// The work of passing on what comes through pipes. It ends when the step has.
+    pub fn pump(&self) -> Option<impl FnOnce() + Send + use<>> {
+        let mut outlets = self.outlets.clone();
+        outlets.retain(|outlet| outlet.lock().unwrap().file.is_none());
+        let open = |shared: &Arc<Mutex<Outlet>>| {
+            let outlet = shared.lock().unwrap();
+            outlet.capture.clone().filter(|_| outlet.original.is_some())
+        };
+        (!outlets.is_empty()).then_some(move || {
+            loop {
+                let pipes: Vec<_> = outlets.iter().filter_map(open).collect();
+                if pipes.is_empty() {
+                    break;
+                }
+                let mut waits: Vec<_> =
+                    pipes.iter().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN)).collect();
+                let _ = poll(&mut waits, PollTimeout::NONE);
+                outlets.iter().for_each(|outlet| outlet.lock().unwrap().forward());
             }
-            if !stirred[0].is_empty() {
-                return stirred[0];
-            }
-        }
+        })
     }
 
     pub fn flush(&self) {
@@ -192,16 +194,13 @@ impl Streams {
     }
 
     pub fn prints_to(&self, file: (u64, u64)) -> bool {
-        self.outlets.iter().any(|outlet| outlet.lock().unwrap().file == Some(file))
+        self.files.iter().any(|outlet| outlet.lock().unwrap().file == Some(file))
     }
 
     /// Gives the calling process its real files back, for a call that could tell them from the stand-ins.
     pub fn restore(&self, listener: &Listener, notice: &Notice) {
-        for outlet in &self.outlets {
+        for outlet in &self.files {
             let mut outlet = outlet.lock().unwrap();
-            if outlet.file.is_none() {
-                continue;
-            }
             outlet.forward();
             let name = format!("{STAND_IN}{}", outlet.numbers[0]);
             for number in [1, 2] {
@@ -221,10 +220,10 @@ impl Outlet {
     /// Passes on all that has been captured so far.
     fn forward(&mut self) {
         let mut buffer = [0; 32 << 10];
-        while let (Some(capture), Some(original)) = (&mut self.capture, &self.original) {
+        while let (Some(capture), Some(original)) = (&self.capture, &self.original) {
             let read = match self.file {
                 Some(_) => capture.read_at(&mut buffer, self.forwarded),
-                None => capture.read(&mut buffer),
+                None => (&**capture).read(&mut buffer),
             };
             match read {
                 Ok(0) if self.file.is_some() => return,

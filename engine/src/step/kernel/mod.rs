@@ -14,17 +14,19 @@ mod ptrace;
 mod registers;
 mod seccomp;
 
+static VERSION: std::sync::LazyLock<Vec<u32>> = std::sync::LazyLock::new(|| {
+    let release = nix::sys::utsname::uname().map(|system| system.release().to_string_lossy().into_owned());
+    release.unwrap_or_default().split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect()
+});
+
 /// Fails unless the kernel has all that is needed here. `child` is any child of this process.
 pub(super) fn check(child: Pid) -> Result<()> {
     static PASSED: std::sync::OnceLock<()> = std::sync::OnceLock::new();
     if PASSED.get().is_some() {
         return Ok(());
     }
-    let system = nix::sys::utsname::uname()?;
-    let release = system.release().to_string_lossy();
-    let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
-    if version < vec![5, 9] {
-        bail!("they need Linux 5.9 or later, and this is {release}");
+    if *VERSION < vec![5, 9] {
+        bail!("they need Linux 5.9 or later");
     }
     let process = Process(child);
     process.descriptor(0).context("cannot copy a process's descriptors")?;

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::ffi::c_long;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
-use nix::poll::{PollFd, PollFlags, poll};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use super::registers::ARCH;
-use super::{Process, checked};
+use super::{Process, VERSION, checked};
 
 /// Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -117,14 +117,7 @@ pub(crate) struct Notice {
     pub arguments: [u64; 6],
 }
 
-/// Readable when a call waits, and hung up when no process has the filter any more.
 pub(crate) struct Listener(File);
-
-impl AsFd for Listener {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
-}
 
 impl Listener {
     pub(super) fn new(file: File) -> Self {
@@ -133,8 +126,30 @@ impl Listener {
         Self(file)
     }
 
-    /// The call that made this readable, unless a signal has broken it off.
-    pub fn receive(&self) -> Option<Notice> {
+    /// Waits for a call. It is `None` when no process has the filter any more.
+    pub fn next(&self) -> Option<Notice> {
+        // Before Linux 6.11, `receive` would wait for ever after the last process has ended.
+        let mut may_receive = VERSION[..] >= [6, 11][..];
+        loop {
+            if let Some(notice) = may_receive.then(|| self.receive()).flatten() {
+                return Some(notice);
+            }
+            may_receive = self.wait(PollTimeout::NONE);
+            if !may_receive {
+                return None;
+            }
+        }
+    }
+
+    /// Whether a call waits.
+    fn wait(&self, limit: PollTimeout) -> bool {
+        let mut wait = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        while poll(&mut wait, limit) == Err(nix::Error::EINTR) {}
+        wait[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN))
+    }
+
+    /// `None` if a signal has broken the call off.
+    fn receive(&self) -> Option<Notice> {
         // SAFETY: the structure is integers alone, and the request wants it zeroed.
         let mut notice: libc::seccomp_notif = unsafe { std::mem::zeroed() };
         self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice).ok()?;
@@ -148,10 +163,10 @@ impl Listener {
 
     /// For a call that is sure to come at once, unless its process is killed.
     pub(super) fn first(&self) -> io::Result<Notice> {
-        let mut wait = [PollFd::new(self.as_fd(), PollFlags::POLLIN)];
-        while poll(&mut wait, 60_000_u16) == Err(nix::Error::EINTR) {}
-        let is_ready = wait[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN));
-        is_ready.then(|| self.receive()).flatten().ok_or(io::Error::from_raw_os_error(libc::ESRCH))
+        self.wait(60_000_u16.into())
+            .then(|| self.receive())
+            .flatten()
+            .ok_or(io::Error::from_raw_os_error(libc::ESRCH))
     }
 
     /// Lets the call happen.

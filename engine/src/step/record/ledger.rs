@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use engine_store::{FIXED_TIME, Stamp};
 
+use super::paths::End;
 use crate::step::fact::{Depth, Fact, digest_of};
 use crate::step::world::{Found, World, parent, show};
 use crate::step::{Uncached, uncached};
@@ -21,6 +22,9 @@ pub(super) struct Ledger<'a> {
     pub touched: BTreeMap<Vec<u8>, Touch>,
     /// Files whose times the step has asked for.
     pub aged: BTreeSet<Vec<u8>>,
+    /// Where paths lead that stay within read-only trees, without and with a last link followed.
+    pub settled: [HashMap<Vec<u8>, End>; 2],
+    pub has_left_trees: bool,
     pub sets_times: bool,
     /// CMake reads the list of processes to end a child that could not start.
     pub may_list_processes: bool,
@@ -52,15 +56,25 @@ pub(super) struct Touch {
 impl<'a> Ledger<'a> {
     pub fn new(world: &'a World<'a>, may_list_processes: bool) -> Self {
         let (seen, touched, aged, has_rival) = Default::default();
-        Self { world, seen, touched, aged, sets_times: false, may_list_processes, has_rival }
+        Self {
+            world,
+            seen,
+            touched,
+            aged,
+            settled: Default::default(),
+            has_left_trees: false,
+            sets_times: false,
+            may_list_processes,
+            has_rival,
+        }
     }
 
     /// Gives what is at `path` now. Unless the step put it there, it becomes an input.
     pub fn see(&mut self, path: &[u8], depth: Depth) -> Result<Fact, Uncached> {
         let before = self.seen.get(path);
-        if let Some((_, found)) = before
-            .filter(|(known, found)| *known >= depth && found.stat.is_none() && self.world.is_fixed(path))
-        {
+        let is_fixed = self.world.is_fixed(path);
+        self.has_left_trees |= !is_fixed;
+        if let Some((_, found)) = before.filter(|(known, _)| is_fixed && *known >= depth) {
             return Ok(found.fact.clone());
         }
         if self.touched.contains_key(path) {

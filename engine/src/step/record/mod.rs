@@ -4,8 +4,6 @@
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
 //! `ledger`, and `effects` works out at the end what a replay must do.
 
-use nix::poll::PollFlags;
-
 use self::account::Account;
 pub(super) use self::account::quiet;
 pub(super) use self::calls::FILTER;
@@ -100,12 +98,13 @@ impl<'a> Recording<'a> {
     /// Returns when the step and all that it started have ended. It also says whether any of them
     /// was told to tune code to this processor.
     pub fn follow(mut self) -> (Result<Recorded, Uncached>, bool) {
-        while self.streams.wait_beside(&self.listener).contains(PollFlags::POLLIN) {
-            if let Some(notice) = self.listener.receive() {
+        std::thread::scope(|scope| {
+            self.streams.pump().map(|pump| scope.spawn(pump));
+            while let Some(notice) = self.listener.next() {
                 self.hear(&notice);
                 self.listener.proceed(&notice);
             }
-        }
+        });
         self.streams.flush();
         let recorded = match self.state {
             State::Running(_) => Err(uncached!("it was killed")),

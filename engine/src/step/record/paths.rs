@@ -15,6 +15,7 @@ use crate::step::{Uncached, uncached};
 const MOST_LINKS: usize = 40;
 const MOST_INTERPRETERS: usize = 6;
 
+#[derive(Clone)]
 pub(super) enum End {
     /// Its folder is there, though it may itself be absent.
     At(Vec<u8>, Fact),
@@ -34,6 +35,19 @@ pub(super) fn resolve(
     if path.is_empty() {
         return Ok(End::Nowhere);
     }
+    // A compiler asks about the same folders of its toolchain a thousand times.
+    if let Some(end) = ledger.settled[usize::from(follow)].get(path) {
+        return Ok(end.clone());
+    }
+    ledger.has_left_trees = false;
+    let end = walk(ledger, thread, path, follow)?;
+    if !ledger.has_left_trees {
+        ledger.settled[usize::from(follow)].insert(path.to_vec(), end.clone());
+    }
+    Ok(end)
+}
+
+fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Result<End, Uncached> {
     let (mut here, mut rest, mut links) = (Vec::with_capacity(128), path.to_vec(), 0);
     let mut at = 0;
     loop {
@@ -100,12 +114,13 @@ fn next_name<'a>(path: &'a [u8], at: &mut usize) -> &'a [u8] {
 /// Reads on from `/proc`, and gives the target if the path leads through one of the process's links.
 /// Its other files tell of the process itself or of the machine, which no key covers.
 fn in_proc(
-    ledger: &Ledger,
+    ledger: &mut Ledger,
     thread: Process,
     path: &[u8],
     at: &mut usize,
     follow: bool,
 ) -> Result<Option<Vec<u8>>, Uncached> {
+    ledger.has_left_trees = true;
     let refused = || uncached!("it looks at {}", show(path));
     let (owner, name) = (next_name(path, at), next_name(path, at));
     let link = match (owner, name) {
