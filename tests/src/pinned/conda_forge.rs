@@ -14,6 +14,7 @@ fn a_wheel_is_built_with_no_file_of_the_host() {
             pip install -q --no-index --target site $WHEEL/*-cp312-cp312-*.whl
             PYTHONPATH=site /usr/bin/env python3 -c 'from demo import answer; print(answer.text)'
             echo 'int main(void) { return 0; }' > a.c; cc -c a.c; ar rc a.a a.o; gcc a.a; ./a.out
+            sleep 1; ar rc b.a a.o; ranlib b.a; cmp a.a b.a
             echo é | gzip | zcat | xz | xzcat | awk '{ print length }' | sed s/1/one/ | grep one
             /bin/sh -c 'ls /etc /usr/lib' | xargs
             python -v -c 'import json' 2>&1 | grep -c 'bytecode is stale' || true

@@ -26,6 +26,7 @@ pub(super) fn compose(store: &Store, prefix: &str, packages: &[Unpacked]) -> Res
         leaves.extend(files);
     }
     leaves.extend(plain_names(&leaves));
+    make_archives_reproducible(store, prefix, &mut leaves)?;
     assemble(store, leaves)
 }
 
@@ -102,4 +103,21 @@ fn plain_names(leaves: &[(PathBuf, Node)]) -> Vec<(PathBuf, Node)> {
     let link =
         |name: &&str| Some((Path::new("bin").join(name.strip_prefix(&target)?), Node::Link(name.into())));
     names.iter().filter_map(link).collect()
+}
+
+/// conda's binutils write the current time into an archive's index unless they are given `-D`.
+fn make_archives_reproducible(store: &Store, prefix: &str, leaves: &mut Vec<(PathBuf, Node)>) -> Result<()> {
+    let mut scripts = Vec::new();
+    for (path, node) in leaves.iter_mut() {
+        let Some(name) = path.to_str().and_then(|path| path.strip_prefix("bin/")) else { continue };
+        let tool = name.split_once("-conda-linux-gnu-").map(|(_, tool)| tool);
+        if matches!(tool, Some("ar" | "ranlib" | "strip" | "objcopy")) && matches!(node, Node::File { .. }) {
+            // As deep as `bin`, since the program finds its libraries and plug-ins from there.
+            let moved = format!("libexec/{name}");
+            let script = format!("#!/bin/sh\n# engine: compiler\nexec {prefix}/{moved} \"$@\" -D\n");
+            scripts.push((std::mem::replace(path, moved.into()), store.put_file(script.as_bytes(), true)?));
+        }
+    }
+    leaves.extend(scripts);
+    Ok(())
 }
