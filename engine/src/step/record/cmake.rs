@@ -7,7 +7,8 @@ use crate::step::world::World;
 pub(super) fn asks_for_sizes(world: &World, files: &[Vec<u8>]) -> bool {
     let files: std::collections::BTreeSet<_> = files.iter().collect();
     // What it has since removed, it had written itself from the text of the others.
-    files.into_iter().any(|path| world.read(path, 64 << 20).is_ok_and(|code| may_ask(&code)))
+    let is_code = |path: &&Vec<u8>| world.read(path, 4).is_ok_and(|start| start != b"\x7fELF");
+    files.into_iter().filter(is_code).any(|path| world.read(path, 64 << 20).is_ok_and(|code| may_ask(&code)))
 }
 
 fn may_ask(code: &[u8]) -> bool {
