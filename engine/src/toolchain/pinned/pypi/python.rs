@@ -41,7 +41,7 @@ pub(in super::super) struct Python {
 #[derive(Debug)]
 pub(super) enum Home {
     /// What `host_tools("python3")` gives.
-    Host(Toolchain),
+    Host(Box<Toolchain>),
     /// The conda packages of the toolchain.
     Conda(Digest),
 }
@@ -64,7 +64,7 @@ impl Python {
                 )
                 .misuse()
         })?;
-        Self::at(session, Home::Host(toolchain))
+        Self::at(session, Home::Host(toolchain.into()))
     }
 
     /// The one in a tree of conda packages. Stages run it on the glibc of `base`.
