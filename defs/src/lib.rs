@@ -1,5 +1,8 @@
 //! From Starlark files to stages. Functions such as `cmake` are Starlark too, in `std/`.
 
+// A part of the `engine` binary, not a library for others.
+#![doc(hidden)]
+
 mod builtins;
 mod context;
 mod definition;

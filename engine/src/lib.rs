@@ -4,6 +4,9 @@
 //! those into a [`Key`], and looks the key up or runs the stage (`realize`, `execute`, `sandbox`).
 //! Inside a stage that runs, single commands are reused too (`step`).
 
+// A part of the `engine` binary, not a library for others.
+#![doc(hidden)]
+
 mod budget;
 mod builtin;
 mod cancel;

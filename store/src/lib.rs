@@ -3,6 +3,9 @@
 //! Nothing here is synced to disk, and nothing on disk is believed: every byte that leaves the store
 //! is hashed on its way out, so a crash or a flipped bit gives [`Error::Damaged`], never wrong data.
 
+// A part of the `engine` binary, not a library for others.
+#![doc(hidden)]
+
 mod algebra;
 mod blobs;
 mod checkout;
