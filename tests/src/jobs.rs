@@ -64,7 +64,7 @@ fn a_new_make_takes_its_jobs_from_the_jobserver() {
 fn stages_without_steps_get_a_share_in_their_variables() {
     let project = Project::defined(
         r#"
-        script = "echo $JOBS $MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL ${MAKEFLAGS-none} > $out/jobs"
+        script = "sleep 1; echo $JOBS $MAX_JOBS $CMAKE_BUILD_PARALLEL_LEVEL ${MAKEFLAGS-none} > $out/jobs"
         a = derivation("a", script, steps = False)
         b = derivation("b", script, steps = False)
         own = derivation("own", script, env = {"MAX_JOBS": "3"})
