@@ -270,8 +270,7 @@ impl Tool {
 impl Script {
     fn check(&self) -> Result<()> {
         for name in self.inputs.keys().chain(self.env.keys()) {
-            let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-            if !is_word || name.chars().next().is_none_or(|first| first.is_ascii_digit()) {
+            if !is_variable_name(name) {
                 bail!(
                     problem!("{name:?} cannot be a variable's name")
                         .hint("use letters, digits and `_`, with no digit first")
@@ -306,6 +305,11 @@ impl Script {
         }
         Ok(())
     }
+}
+
+pub(crate) fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 /// For whatever lies at `/engine/<name>`.

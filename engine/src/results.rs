@@ -36,7 +36,7 @@ const LINKS: Table<Vec<u8>> = Table::new("link-1");
 /// The output, and whether it is tuned to this machine's processor.
 pub(crate) fn lookup(store: &Store, key: Key) -> Option<(Digest, bool)> {
     let (Record { output, .. }, is_native) = find(store, key)?;
-    (!store.is_wary() || store.holds_tree(output)).then_some((output, is_native))
+    store.trusts_tree(output).then_some((output, is_native))
 }
 
 fn find(store: &Store, key: Key) -> Option<(Record, bool)> {

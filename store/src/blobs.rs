@@ -99,6 +99,11 @@ impl Store {
         })
     }
 
+    /// Whether a tree that a record names may be used. Only a wary store reads it to find out.
+    pub fn trusts_tree(&self, root: Digest) -> bool {
+        !self.is_wary() || self.holds_tree(root)
+    }
+
     /// Writes a blob to `destination`. After an error, what was written must be thrown away.
     pub(crate) fn pour_blob(&self, digest: Digest, destination: impl Write, name: &Path) -> Result<()> {
         let real = pour(self.open_blob(digest)?, destination).during("write", name)?;

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use anyhow::Result;
 use engine_store::{Digest, Node};
 
 use super::Run;
@@ -19,7 +18,7 @@ pub(super) struct Jobs<'a> {
     _memory: Option<Reservation<'a>>,
 }
 
-pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Result<Jobs<'a>> {
+pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Jobs<'a> {
     let Run { session, request, .. } = *run;
     let all = session.settings.jobs;
     // While a stage is traced, each command of its make or ninja waits for a slot, whatever their `-j`.
@@ -46,14 +45,13 @@ pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Result<J
         false => variables.insert("CMAKE_BUILD_PARALLEL_LEVEL".to_owned(), count.to_string()),
     };
     variables.retain(|name, _| !request.variables.contains_key(name));
-    Ok(Jobs { variables, has_jobserver, _memory: memory })
+    Jobs { variables, has_jobserver, _memory: memory }
 }
 
 /// An older make aborts on such a jobserver. Only programs that take one hold its prefix.
 fn takes_a_named_pipe(run: &Run, root: Digest, program: &Path) -> bool {
     let store = &run.session.store;
-    let mount = run.request.mounts.iter().find(|(at, _)| program.starts_with(at));
-    let (at, tree) = mount.map_or((Path::new("/"), root), |(at, tree)| (at, *tree));
+    let (at, tree) = run.request.tree_at(program, root);
     match store.find(tree, program.strip_prefix(at).unwrap_or(program), Some(at)) {
         Ok(Some(Node::File { digest, .. })) => {
             store.read(digest).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"fifo:").is_some())

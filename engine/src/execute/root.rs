@@ -50,8 +50,7 @@ pub(super) fn network_variables(host: &Host) -> Vec<(String, String)> {
 /// Tools share folders such as `/usr/bin`, so no order of folders alone makes earlier tools win.
 pub(super) fn overrides(store: &Store, request: &Request, root: Digest) -> Result<Vec<(PathBuf, String)>> {
     let exists = |path: &Path| {
-        let mount = request.mounts.iter().find(|(at, _)| path.starts_with(at));
-        let (at, tree) = mount.map_or((Path::new("/"), root), |(at, tree)| (at, *tree));
+        let (at, tree) = request.tree_at(path, root);
         let (Some(folder), Some(name)) = (path.strip_prefix(at)?.parent(), path.file_name()) else {
             return Ok(false);
         };

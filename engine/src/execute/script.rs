@@ -62,7 +62,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         }
     }
 
-    let jobs = jobs::plan(run, script, root)?;
+    let jobs = jobs::plan(run, script, root);
     if jobs.has_jobserver {
         mounts.push(Mount {
             from: session.budget()?.path().to_owned(),

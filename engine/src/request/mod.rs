@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, FIXED_TIME, Node, Store};
 
-use crate::derivation::Identity;
+use crate::derivation::{Identity, is_variable_name};
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
 use crate::toolchain::pinned::{Base, pypi};
@@ -80,6 +80,12 @@ impl Request {
             }
         }
         Ok(builder.request)
+    }
+
+    /// The read-only tree that holds `path`, and where it is mounted. `root` is the one at `/`.
+    pub fn tree_at(&self, path: &Path, root: Digest) -> (&Path, Digest) {
+        let mount = self.mounts.iter().find(|(at, _)| path.starts_with(at));
+        mount.map_or((Path::new("/"), root), |(at, tree)| (at, *tree))
     }
 
     pub fn ingredients(&self, stage: &Stage) -> Ingredients {
@@ -249,12 +255,8 @@ impl<R: Resolver> Builder<'_, R> {
         };
         let place = format!("{TOOL_VARIABLES} in {}", tree.describe());
         for line in text::decode(&store.read(digest)?, place.as_ref())?.lines().filter(|it| !it.is_empty()) {
-            let is_name = |name: &str| {
-                name.starts_with(|c: char| !c.is_ascii_digit())
-                    && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            };
             let Some((name, value)) =
-                line.split_once('=').filter(|(name, value)| is_name(name) && !value.contains('\0'))
+                line.split_once('=').filter(|(name, value)| is_variable_name(name) && !value.contains('\0'))
             else {
                 bail!(
                     problem!("{place} has the line {line:?}").hint("write NAME=value on each line").misuse()

@@ -4,6 +4,7 @@
 
 mod conda;
 mod lock;
+mod parallel;
 mod prefix;
 pub(crate) mod pypi;
 
@@ -148,8 +149,7 @@ fn installed(store: &Store, key: Digest) -> Option<Toolchain> {
     let toolchain = store.get(&INSTALLED, key)?;
     let prefix = toolchain.prefix.as_ref()?;
     let base = prefix.base.iter().flat_map(|base| [base.utilities, base.libraries]);
-    let is_whole =
-        !store.is_wary() || base.chain([toolchain.root, prefix.tree]).all(|tree| store.holds_tree(tree));
+    let is_whole = base.chain([toolchain.root, prefix.tree]).all(|tree| store.trusts_tree(tree));
     is_whole.then_some(toolchain)
 }
 

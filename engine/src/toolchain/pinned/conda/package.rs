@@ -17,6 +17,7 @@ use super::channel::{Channel, Mirror};
 use crate::builtin::fetch::unpack::extract;
 use crate::net::retry::Fault;
 use crate::toolchain::pinned::lock::Package;
+use crate::toolchain::pinned::parallel::in_parallel;
 use crate::{Event, Session, problem};
 
 /// By the archive's sha256.
@@ -60,20 +61,7 @@ pub(super) fn obtain(session: &Session, label: &str, packages: &[&Package]) -> R
             session.emit(Event::Tools { verb: "fetching", name: label, detail: &detail });
         }
         let fetcher = Fetcher { session, label, channel, bytes: Mutex::new(0) };
-        let (queue, failure) = (Mutex::new(missing.iter()), Mutex::new(None));
-        let next = || queue.lock().unwrap().next().filter(|_| failure.lock().unwrap().is_none());
-        std::thread::scope(|scope| {
-            for _ in 0..DOWNLOADS_AT_ONCE.min(missing.len()) {
-                scope.spawn(|| {
-                    while let Some(package) = next() {
-                        if let Err(error) = fetcher.fetch(package) {
-                            failure.lock().unwrap().get_or_insert(error);
-                        }
-                    }
-                });
-            }
-        });
-        failure.into_inner().unwrap().map_or(Ok(()), Err)?;
+        in_parallel(&missing, DOWNLOADS_AT_ONCE, |_, package| fetcher.fetch(package))?;
         session.emit(Event::Tools { verb: "fetched", name: label, detail: &detail });
     }
     let get =
@@ -86,7 +74,7 @@ fn key(package: &Package) -> Digest {
 }
 
 fn known(store: &Store, package: &Package) -> Option<Unpacked> {
-    store.get(&UNPACKED, key(package)).filter(|known| !store.is_wary() || store.holds_tree(known.files))
+    store.get(&UNPACKED, key(package)).filter(|known| store.trusts_tree(known.files))
 }
 
 struct Fetcher<'a> {

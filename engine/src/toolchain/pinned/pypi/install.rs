@@ -9,6 +9,7 @@ use super::layout::Layout;
 use super::python::{Home, Python};
 use super::{Package, SITES, wheels};
 use crate::toolchain::Toolchain;
+use crate::toolchain::pinned::parallel::in_parallel;
 use crate::toolchain::pinned::{Prefix, prefix};
 use crate::{Event, Session};
 
@@ -53,7 +54,7 @@ fn compose(session: &Session, name: &str, at: &str, python: &Python, packages: &
     };
     let in_site = |tree| store.nest(python.site().as_ref(), Node::Folder(tree));
     let unpacked = wheels::unpacked(session, python, name, packages)?;
-    let spread = wheels::in_parallel(packages, session.settings.jobs, |number, package| {
+    let spread = in_parallel(packages, session.settings.jobs, |number, package| {
         let spread = layout.spread(&package.name, unpacked[number]);
         let spread = spread.with_context(|| format!("cannot install {}", package.file))?;
         let modules = store.overlay(&[wheels::bytecode(session, python, spread.modules)?, spread.modules])?;

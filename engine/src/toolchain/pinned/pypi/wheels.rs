@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use engine_store::{Digest, Store, Table};
@@ -15,6 +14,7 @@ use super::python::Python;
 use crate::builtin::fetch::unpack::extract;
 use crate::builtin::fetch::{Expected, Index, Wanted};
 use crate::net::pip::Pip;
+use crate::toolchain::pinned::parallel::in_parallel;
 use crate::{Event, Session};
 
 /// By the wheel's sha256.
@@ -26,7 +26,7 @@ const DOWNLOADS_AT_ONCE: usize = 6;
 
 /// A recorded tree, unless the store has lost part of it.
 fn recall(store: &Store, table: &Table<Digest>, key: Digest) -> Option<Digest> {
-    store.get(table, key).filter(|tree| !store.is_wary() || store.holds_tree(*tree))
+    store.get(table, key).filter(|tree| store.trusts_tree(*tree))
 }
 
 /// Starts the interpreter's own pip.
@@ -118,31 +118,4 @@ pub(super) fn bytecode(session: &Session, python: &Python, modules: Digest) -> R
     let tree = store.adopt(out.path())?;
     store.set(&COMPILED, key, &tree)?;
     Ok(tree)
-}
-
-/// Maps on threads of its own, since the work waits on servers and programs. A failure starts no more.
-pub(super) fn in_parallel<T: Sync, R: Send>(
-    items: &[T],
-    threads: usize,
-    work: impl Fn(usize, &T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..threads.max(1).min(items.len()) {
-            scope.spawn(|| {
-                loop {
-                    let number = next.fetch_add(1, Ordering::SeqCst);
-                    let Some(item) = items.get(number) else { break };
-                    let result = work(number, item);
-                    if result.is_err() {
-                        next.store(items.len(), Ordering::SeqCst);
-                    }
-                    results.lock().unwrap().push((number, result));
-                }
-            });
-        }
-    });
-    let mut results = results.into_inner().unwrap();
-    results.sort_by_key(|(number, _)| *number);
-    results.into_iter().map(|(_, result)| result).collect()
 }
