@@ -101,6 +101,23 @@ class CMakePeer(Peer):
         """Where it was installed, given what the build printed."""
 
 
+class WheelPeer(Peer):
+    """Makes the wheel of the Python project in its project's folder, with the user's Python and index."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        ours = {name: text for name, text in self.variables.items() if name not in ("PATH", "HOME")}
+        self.variables = {**os.environ, **ours}
+
+    @abstractmethod
+    def define(self) -> None:
+        """Does what a user does once."""
+
+    @abstractmethod
+    def wheels(self, printed: str) -> Path:
+        """The folder with the wheel, given what the build printed."""
+
+
 def version(*command: str | Path) -> str:
     return subprocess.run([*command, "--version"], check=True, capture_output=True, text=True).stdout.split()[
         -1

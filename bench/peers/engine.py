@@ -1,11 +1,12 @@
-"""engine, on a graph and on a CMake project."""
+"""engine, on a graph, a CMake project and a Python project."""
 
 import json
 import os
+import shutil
 from pathlib import Path
 
 from ..graph import Graph
-from .base import JOBS, CMakePeer, GraphPeer, Peer, program, version
+from .base import JOBS, CMakePeer, GraphPeer, Peer, WheelPeer, program, version
 
 
 class Engine(Peer):
@@ -61,3 +62,27 @@ class EngineOnCMake(Engine, CMakePeer):
 
     def prefix(self, printed: str) -> Path:
         return Path(json.loads(printed)["outputs"]["library"])
+
+
+class EngineOnProject(Engine, WheelPeer):
+    def define(self) -> None:
+        self.run(os.environ["ENGINE"], "init")
+        self.run(os.environ["ENGINE"], "lock")
+
+    def forget(self) -> None:
+        """Leaves a store with the tools alone, by building one line of C with the same requirements."""
+        super().forget()
+        other = self.project.parent / "other"
+        other.mkdir(exist_ok=True)
+        for name in ("engine.star", "engine.lock"):
+            shutil.copy(self.project / name, other)
+        table = (self.project / "pyproject.toml").read_text().partition("[project]")[0]
+        (other / "pyproject.toml").write_text(table)
+        (other / "other.c").write_text("int other;\n")
+        module = "setuptools.Extension('other', ['other.c'])"
+        (other / "setup.py").write_text(f"import setuptools; setuptools.setup(ext_modules=[{module}])\n")
+        self.run(*self.command(), str(other))
+
+    def wheels(self, printed: str) -> Path:
+        (folder,) = json.loads(printed)["outputs"].values()
+        return Path(folder)

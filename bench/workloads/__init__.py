@@ -8,10 +8,11 @@ from typing import Any
 from .base import Workload
 from .graphs import Chain, Many, Tree
 from .libraries import C_ARES, C_BLOSC, LibraryWorkload
+from .projects import Cmarkgfm
 from .toolchains import Cuda, Sdk
 
 
 def workloads(stages: int, files: int) -> list[Workload[Any]]:
     # `cuda` is judged by `chain`, and follows it so that the machine's speed has no time to drift.
     libraries = [LibraryWorkload(C_ARES), LibraryWorkload(C_BLOSC)]
-    return [Chain(), Cuda(), Many(stages), Tree(files), Sdk(files), *libraries]
+    return [Chain(), Cuda(), Many(stages), Tree(files), Sdk(files), *libraries, Cmarkgfm()]

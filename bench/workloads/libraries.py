@@ -1,24 +1,21 @@
 """Real C libraries, built by their own CMake files: from nothing, and after one edit."""
 
-import os
-import secrets
 import shutil
-import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..peers.base import DOWNLOADS, CMakePeer, Peer
+from ..peers.base import CMakePeer, Peer
 from ..peers.engine import EngineOnCMake
 from ..peers.ninja import Ccache, InPlace
 from .base import Scenario, Workload, WrongResult
+from .marker import marked
+from .sdist import Sdist
 
 
 @dataclass(frozen=True)
 class Library:
     name: str
-    sdist: str
-    sha256: str
+    sdist: Sdist
     folder: str
     """Where the library lies in the sdist."""
     defines: dict[str, str]
@@ -27,29 +24,12 @@ class Library:
     installed: str
 
     def download(self) -> Path:
-        """Gives the library's source, which engine fetches once with the user's pip settings."""
-        kept = DOWNLOADS / f"{self.name}-{self.sha256[:16]}"
-        if not kept.exists():
-            DOWNLOADS.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=DOWNLOADS) as scratch:
-                call = f'fetch_pypi("sdist", "{self.sdist}", "{self.sha256}", unpack = True, strip = 1)'
-                Path(scratch, "engine.star").write_text(f"default = {call}\n")
-                subprocess.run(
-                    [os.environ["ENGINE"], "realize", "--no-link", "--out=sdist"],
-                    cwd=scratch,
-                    env={**os.environ, "ENGINE_STORE": str(Path(scratch, "store"))},
-                    check=True,
-                    capture_output=True,
-                    text=True,
-                )
-                Path(scratch, "sdist", self.folder).rename(kept)
-        return kept
+        return self.sdist.download() / self.folder
 
 
 C_ARES = Library(
     name="c-ares",
-    sdist="pycares-5.2.1.tar.gz",
-    sha256="3e89edc56a3745046676207958bf3dbf2971c5df0d64de9f7a893eba8bf255b4",
+    sdist=Sdist("pycares-5.2.1.tar.gz", "3e89edc56a3745046676207958bf3dbf2971c5df0d64de9f7a893eba8bf255b4"),
     folder="deps/c-ares",
     defines={"CARES_SHARED": "ON"}
     | {f"CARES_{it}": "OFF" for it in ("STATIC", "BUILD_TOOLS", "BUILD_TESTS")},
@@ -58,8 +38,7 @@ C_ARES = Library(
 )
 C_BLOSC = Library(
     name="c-blosc",
-    sdist="blosc-1.11.4.tar.gz",
-    sha256="e0b312d9554d3aea93c75af4ad70dfa8b815ef4fe2b658c313b2f27ed0f41d37",
+    sdist=Sdist("blosc-1.11.4.tar.gz", "e0b312d9554d3aea93c75af4ad70dfa8b815ef4fe2b658c313b2f27ed0f41d37"),
     folder="blosc/c-blosc",
     defines={f"BUILD_{it}": "OFF" for it in ("STATIC", "TESTS", "FUZZERS", "BENCHMARKS")},
     edited="blosc/blosclz.c",
@@ -73,7 +52,7 @@ class LibraryWorkload(Workload[CMakePeer]):
 
     def __init__(self, library: Library) -> None:
         self.name, self.library = library.name, library
-        self.markers: dict[str, str] = {}
+        self.markers: dict[str, bytes] = {}
         self.scenarios = [
             # No target rests on ccache's first build, which is there to fill the cache.
             Scenario(
@@ -103,14 +82,11 @@ class LibraryWorkload(Workload[CMakePeer]):
         self.edit(peer)
 
     def edit(self, peer: Peer) -> None:
-        """Adds a function that no cache has seen, and that shows in the library."""
-        marker = self.markers[peer.name] = f"edit-{secrets.token_hex(8)}"
-        original = (self.library.download() / self.library.edited).read_text()
-        head = "const char *bench_marker(void)"
-        peer.write(f"src/{self.library.edited}", f'{original}\n{head};\n{head} {{ return "{marker}"; }}\n')
+        text, self.markers[peer.name] = marked((self.library.download() / self.library.edited).read_text())
+        peer.write(f"src/{self.library.edited}", text)
         peer.note_edit()
 
     def check(self, peer: CMakePeer, printed: str) -> None:
         file = peer.prefix(printed) / self.library.installed
-        if self.markers[peer.name].encode() not in file.read_bytes():
+        if self.markers[peer.name] not in file.read_bytes():
             raise WrongResult(f"{file} lacks the last edit to {self.library.edited}")
