@@ -52,7 +52,7 @@ fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
 }
 
 /// An item may be a list in turn, since a function such as `cuda_tools` gives several tools as one.
-fn toolset(argument: &str, tools: Option<Value>) -> Result<Vec<Tool>> {
+pub(super) fn toolset(argument: &str, tools: Option<Value>) -> Result<Vec<Tool>> {
     let group = |place: &str, item| match sequence(item) {
         Some(items) => items.iter().map(|item| tool(place, *item)).collect(),
         None => Ok(vec![tool(place, item)?]),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::bail;
-use engine_core::{HostTools, PinnedTools, SdkSearch, ToolchainKind, ToolchainSpec, problem};
+use engine_core::{HostTools, PinnedTools, SdkSearch, Tool, ToolchainKind, ToolchainSpec, problem};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -11,8 +11,9 @@ use starlark::values::Value;
 use starlark::values::none::NoneOr;
 use starlark::values::tuple::UnpackTuple;
 
+use super::stages::toolset;
 use crate::context::{Context, folder_of};
-use crate::values::{ToolchainValue, dict, list, string};
+use crate::values::{ToolchainValue, TreeValue, dict, given, list, string};
 
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
@@ -62,12 +63,14 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         name: &str,
         conda: Option<Value<'v>>,
         pypi: Option<Value<'v>>,
+        #[starlark(require = named)] python: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
-    ) -> anyhow::Result<ToolchainValue> {
+    ) -> anyhow::Result<Value<'v>> {
         let context = Context::of(eval);
         let origin = context.origin(eval);
-        let tools =
-            PinnedTools::new(name, list("conda", conda, string)?, list("pypi", pypi, string)?, &origin)?;
+        let python = given(python).map(|tools| toolset("python", Some(tools))).transpose()?;
+        let (conda, pypi) = (list("conda", conda, string)?, list("pypi", pypi, string)?);
+        let tools = PinnedTools::new(name, conda, pypi, python.as_deref(), &origin)?;
         let mut all = context.pinned.borrow_mut();
         let first = all.iter().find(|spec| spec.pinned().is_some_and(|first| first.name == name));
         if let Some(first) = first.filter(|first| first.pinned() != Some(&tools)) {
@@ -80,6 +83,18 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         let is_new = first.is_none();
         let spec = Arc::new(ToolchainSpec { kind: ToolchainKind::Pinned(tools), origin });
         all.extend(is_new.then(|| spec.clone()));
-        Ok(ToolchainValue(spec))
+        let heap = eval.heap();
+        let value = |tool| match tool {
+            Tool::Toolchain(spec) => heap.alloc(ToolchainValue(spec)),
+            Tool::Tree(tree) => heap.alloc(TreeValue(tree)),
+        };
+        let own = value(Tool::Toolchain(spec));
+        // The packages are of no use without the tools that they were chosen beside.
+        Ok(match python {
+            Some(rest) => {
+                heap.alloc([own].into_iter().chain(rest.into_iter().map(value)).collect::<Vec<_>>())
+            }
+            None => own,
+        })
     }
 }

@@ -32,6 +32,7 @@ use rayon::prelude::*;
 
 use self::closure::Closure;
 pub(crate) use self::mounted::{Mounted, needs_of};
+pub(crate) use self::python::is_named as is_python;
 use self::watch::Watch;
 use super::Toolchain;
 use crate::{Host, problem};

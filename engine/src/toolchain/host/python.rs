@@ -38,7 +38,7 @@ struct Imports {
 }
 
 /// Such as `python`, `python3.13t` or `pypy3`.
-pub(super) fn is_named(name: &str) -> bool {
+pub(crate) fn is_named(name: &str) -> bool {
     let rest = ["python", "pypy", "platform-python"].iter().find_map(|stem| name.strip_prefix(stem));
     rest.is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || ".dmt".contains(c)))
 }

@@ -38,6 +38,8 @@ pub(super) struct Package {
 pub(super) struct Entry {
     wanted_conda: Vec<String>,
     wanted_pypi: Vec<String>,
+    /// What the toolchains in `python` had, and `pypi` therefore need not hold.
+    provided: Vec<String>,
     checksum: String,
     pub conda: Vec<Package>,
     pub pypi: Vec<Package>,
@@ -47,7 +49,8 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn new(tools: &PinnedTools) -> Self {
-        Self { wanted_conda: tools.conda.clone(), wanted_pypi: tools.pypi.clone(), ..Self::default() }
+        let (wanted_conda, wanted_pypi) = (tools.conda.clone(), tools.pypi.clone());
+        Self { wanted_conda, wanted_pypi, provided: tools.provided(), ..Self::default() }
     }
 
     pub fn sealed(mut self) -> Self {
@@ -57,8 +60,11 @@ impl Entry {
     }
 
     pub fn fits(&self, tools: &PinnedTools) -> bool {
-        let runs_here = |package| tools.host_python.as_ref().is_none_or(|python| python.takes(package));
-        self.wanted_conda == tools.conda && self.wanted_pypi == tools.pypi && self.pypi.iter().all(runs_here)
+        let runs_here = |package| tools.python.as_ref().is_none_or(|python| python.takes(package));
+        self.wanted_conda == tools.conda
+            && self.wanted_pypi == tools.pypi
+            && self.provided == tools.provided()
+            && self.pypi.iter().all(runs_here)
     }
 
     pub fn packages(&self) -> impl Iterator<Item = &Package> {
@@ -70,7 +76,8 @@ impl Entry {
         let lists = self.lists().map(|(name, list)| {
             Digest::of_fields(name, list.iter().flat_map(|it| [&it.name, &it.version, &it.file, &it.sha256]))
         });
-        Digest::of_fields("lock entry", wanted.into_iter().chain(lists))
+        let provided = (!self.provided.is_empty()).then(|| Digest::of_fields("provided", &self.provided));
+        Digest::of_fields("lock entry", wanted.into_iter().chain(lists).chain(provided))
     }
 
     /// What differs, for people to read.
@@ -172,10 +179,14 @@ impl Lock {
         for (name, entries) in &self.tools {
             for (platform, entry) in entries {
                 let _ = writeln!(out, "\n[tools.{}.{}]", key(name), key(platform));
-                for (kind, wanted) in [("conda", &entry.wanted_conda), ("pypi", &entry.wanted_pypi)] {
+                for (kind, wanted) in [
+                    ("wanted-conda", &entry.wanted_conda),
+                    ("wanted-pypi", &entry.wanted_pypi),
+                    ("provided", &entry.provided),
+                ] {
                     if !wanted.is_empty() {
                         let wanted: Vec<_> = wanted.iter().map(|text| quote(text)).collect();
-                        let _ = writeln!(out, "wanted-{kind} = [{}]", wanted.join(", "));
+                        let _ = writeln!(out, "{kind} = [{}]", wanted.join(", "));
                     }
                 }
                 let _ = writeln!(out, "checksum = {}", quote(&entry.checksum));
@@ -298,6 +309,9 @@ impl<'a> LockFile<'a> {
     pub fn misfit(&self, tools: &PinnedTools, found: Option<&Entry>) -> Problem {
         let (shown, name) = (self.shown.display(), &tools.name);
         let fault = match found {
+            Some(entry) if entry.provided != tools.provided() => {
+                format!("{shown} pins `{name}` beside other Python packages than its `python` has now")
+            }
             Some(entry) if entry.wanted_conda == tools.conda && entry.wanted_pypi == tools.pypi => {
                 format!("{shown} pins wheels for `{name}` that need a newer glibc than this machine's")
             }

@@ -17,11 +17,11 @@ use bincode::{Decode, Encode};
 use engine_store::{Digest, Store, Table};
 
 use self::lock::{Entry, LockFile};
-use self::pypi::Python;
+use self::pypi::{Neighbour, Python};
 use super::{Toolchain, ToolchainSpec};
 use crate::derivation::check_name;
 use crate::sandbox::layout::STAGES;
-use crate::{Event, Origin, Problem, Session, problem};
+use crate::{Event, Origin, Problem, Session, Tool, problem};
 
 /// The version changes with the type, and also whenever the same packages would give other files.
 const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-1");
@@ -38,8 +38,10 @@ pub struct PinnedTools {
     pub(crate) pypi: Vec<String>,
     /// The lock file, from the current folder.
     lock: PathBuf,
+    /// The tools in `python` that may bring a Python or packages for one.
+    neighbours: Vec<Neighbour>,
     /// What `pypi` is for if there is no conda package. It is looked for when the toolchain is needed.
-    host_python: Option<Arc<Python>>,
+    python: Option<Arc<Python>>,
 }
 
 /// The installed packages of a toolchain.
@@ -63,14 +65,27 @@ pub(crate) struct Base {
 }
 
 impl PinnedTools {
-    pub fn new(name: &str, conda: Vec<String>, pypi: Vec<String>, origin: &Origin) -> Result<Self> {
+    /// `python` lists tools, and `pypi` is then for the first Python among them.
+    pub fn new(
+        name: &str,
+        conda: Vec<String>,
+        pypi: Vec<String>,
+        python: Option<&[Tool]>,
+        origin: &Origin,
+    ) -> Result<Self> {
         check_name(name)?;
         let tidy = |list: Vec<String>| -> Vec<String> {
             let words = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
             list.iter().map(words).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
         };
         let (mut conda, pypi) = (tidy(conda), tidy(pypi));
-        if conda.is_empty() && pypi.is_empty() {
+        if python.is_some() && !conda.is_empty() {
+            bail!(
+                problem!("the toolchain `{name}` has both `conda` and `python`")
+                    .hint("give the conda packages a toolchain of their own, and pass that as `python`")
+            );
+        }
+        if conda.is_empty() && pypi.is_empty() && python.is_none() {
             bail!(problem!("the toolchain `{name}` has no package").hint("list some in `conda` or `pypi`"));
         }
         if conda.iter().any(|text| text.contains("://")) {
@@ -85,17 +100,30 @@ impl PinnedTools {
         if !pypi.is_empty() && !conda.is_empty() && !names.any(|name| name.as_normalized() == "python") {
             conda = tidy([conda, vec!["python".to_owned()]].concat());
         }
-        Ok(Self { name: name.to_owned(), conda, pypi, lock: lock_beside(&origin.root), host_python: None })
+        let neighbours = python.unwrap_or_default().iter().filter_map(Neighbour::of).collect();
+        let lock = lock_beside(&origin.root);
+        Ok(Self { name: name.to_owned(), conda, pypi, lock, neighbours, python: None })
     }
 
     fn on_this_machine(&self, session: &Session) -> Result<Self> {
-        let python = self.conda.is_empty().then(|| Python::of_host(session)).transpose()?;
-        Ok(Self { host_python: python.map(Arc::new), ..self.clone() })
+        let python = self.conda.is_empty().then(|| Python::among(session, &self.neighbours)).transpose()?;
+        Ok(Self { python: python.map(Arc::new), ..self.clone() })
+    }
+
+    /// With no package, there is nothing to pin.
+    fn is_bare(&self) -> bool {
+        self.conda.is_empty() && self.pypi.is_empty()
+    }
+
+    /// The Python packages that its neighbours have, as `name==version`.
+    fn provided(&self) -> Vec<String> {
+        let all = self.python.iter().flat_map(|python| &python.provided);
+        all.map(|(name, version)| format!("{name}=={version}")).collect()
     }
 
     /// Which of the toolchain's entries in the lock file serves this machine.
     fn target(&self) -> Result<String> {
-        let python = self.host_python.as_ref().map(|python| format!("-{}", python.name()));
+        let python = self.python.as_ref().map(|python| format!("-{}", python.name()));
         Ok(format!("{}{}", conda::platform()?, python.unwrap_or_default()))
     }
 
@@ -107,8 +135,11 @@ impl PinnedTools {
     fn key(&self, pins: Digest) -> Result<Digest> {
         let names = Digest::of_fields("names", [&self.name, conda::platform()?]);
         let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
-        let python = self.host_python.as_ref().map(|python| python.identity());
-        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins].into_iter().chain(python)))
+        let python = self.python.as_ref().map(|python| python.identity());
+        let place = self.python.as_ref().and_then(|python| python.conda_folder());
+        let neighbours = self.provided().into_iter().chain(place.map(str::to_owned));
+        let rest = python.into_iter().chain(neighbours.map(|text| Digest::of(text.as_bytes())));
+        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins].into_iter().chain(rest)))
     }
 }
 
@@ -128,6 +159,7 @@ pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchai
     let found = file.parse(&bytes)?.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
     let entry = match &found {
         Some(entry) => entry.clone(),
+        None if tools.is_bare() => Entry::new(tools),
         None => complete(session, &file, tools)?,
     };
     let by_entry = tools.key(entry.digest())?;
@@ -175,7 +207,7 @@ fn install_conda(
     };
     let python = match &base {
         Some(base) if !tools.pypi.is_empty() => Some(Arc::new(Python::of_conda(session, tree, base)?)),
-        _ => tools.host_python.clone(),
+        _ => tools.python.clone(),
     };
     Ok((Prefix { at, tree, base }, python))
 }
@@ -241,7 +273,7 @@ impl Session {
     pub fn lock(&self, toolchains: &[&ToolchainSpec]) -> Result<()> {
         let (since, mut base) = (SystemTime::now(), Vec::new());
         for spec in toolchains {
-            let Some(tools) = spec.pinned() else { continue };
+            let Some(tools) = spec.pinned().filter(|tools| !tools.is_bare()) else { continue };
             let file = LockFile::new(self, &tools.lock);
             let mut renew = || {
                 let tools = &tools.on_this_machine(self)?;

@@ -1,4 +1,4 @@
-//! Composing a toolchain's folder from its interpreter and its wheels. For the host's Python it is a venv.
+//! Composing a toolchain's folder from its interpreter and its wheels. For a Python from elsewhere it is a venv.
 
 use std::path::Path;
 
@@ -25,10 +25,12 @@ pub(in super::super) fn install(
     let at = prefix.at.clone();
     let mut toolchain = prefix::toolchain(&session.store, prefix)?;
     toolchain.search_paths.insert(SITES.to_owned(), vec![format!("{at}/{}", python.site())]);
-    if let Home::Host(host) = &python.home {
+    let links =
+        ["python3", "python", python.name()].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
+    if python.conda_folder().is_some() {
+        toolchain.programs.extend(links);
+    } else if let Home::Host(host) = &python.home {
         toolchain.root = host.root;
-        let links =
-            ["python3", "python", python.name()].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
         // The host's own folder joins `PATH` too, for `python3-config`.
         toolchain.programs.extend(links.into_iter().chain(host.programs.clone()));
         toolchain.variables.extend(host.variables.clone());
@@ -44,8 +46,8 @@ pub(in super::super) fn install(
 fn compose(session: &Session, name: &str, at: &str, python: &Python, packages: &[Package]) -> Result<Digest> {
     let store = &session.store;
     let (base, include) = match python.home {
-        Home::Conda(tree) => (tree, "include"),
-        Home::Host(_) => (venv(store, python)?, "include/site"),
+        Home::Conda(tree) if python.conda_folder().is_none() => (tree, "include"),
+        _ => (venv(store, python)?, "include/site"),
     };
     let layout = Layout {
         store,
@@ -74,9 +76,10 @@ fn compose(session: &Session, name: &str, at: &str, python: &Python, packages: &
 }
 
 fn venv(store: &Store, python: &Python) -> Result<Digest> {
-    let executable = python.executable();
+    let executable = &python.executable();
     let home = executable.parent().unwrap_or(executable).display();
-    let settings = format!("home = {home}\ninclude-system-site-packages = false\n");
+    let is_conda = python.conda_folder().is_some();
+    let settings = format!("home = {home}\ninclude-system-site-packages = {is_conda}\n");
     let link =
         |name: &str, target: &Path| store.nest(&Path::new("bin").join(name), Node::Link(target.into()));
     Ok(store.overlay(&[

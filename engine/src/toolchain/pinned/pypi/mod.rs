@@ -4,6 +4,7 @@
 mod complaint;
 mod install;
 mod layout;
+mod neighbours;
 mod python;
 mod resolve;
 mod wheels;
@@ -14,6 +15,7 @@ use anyhow::{Result, bail};
 use pep508_rs::VersionOrUrl;
 
 pub(super) use self::install::install;
+pub(super) use self::neighbours::Neighbour;
 pub(super) use self::python::Python;
 pub(super) use self::resolve::resolve;
 use super::lock::Package;

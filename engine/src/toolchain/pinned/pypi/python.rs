@@ -1,5 +1,6 @@
 //! The interpreter that packages are pinned and installed for.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -36,6 +37,10 @@ struct Facts {
 pub(in super::super) struct Python {
     pub(super) home: Home,
     facts: Facts,
+    /// Where a stage has conda's Python, if that is another toolchain's.
+    conda_folder: Option<String>,
+    /// The version of each package that it imports from other toolchains.
+    pub provided: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -53,10 +58,10 @@ pub(super) struct Said {
 }
 
 impl Python {
-    /// The `python3` of the user's `PATH`.
-    pub fn of_host(session: &Session) -> Result<Self> {
+    /// `program` is a name on the user's `PATH`, or a path.
+    pub(super) fn of_host(session: &Session, program: &str) -> Result<Self> {
         let mut tools = HostTools::default();
-        tools.programs.push("python3".into());
+        tools.programs.push(program.into());
         let toolchain = host::resolve(&session.store, &session.host, &tools).map_err(|error| {
             crate::Problem::of(&error)
                 .hint(
@@ -74,8 +79,18 @@ impl Python {
         Ok(python)
     }
 
+    /// Marks conda's Python as that of another toolchain, whose folder this is.
+    pub(super) fn lying_in(self, folder: &str) -> Self {
+        Self { conda_folder: Some(folder.to_owned()), ..self }
+    }
+
+    pub fn conda_folder(&self) -> Option<&str> {
+        self.conda_folder.as_deref()
+    }
+
     fn at(session: &Session, home: Home) -> Result<Self> {
-        let mut python = Self { home, facts: Facts::default() };
+        let mut python =
+            Self { home, facts: Facts::default(), conda_folder: None, provided: BTreeMap::new() };
         let key = Digest::of_fields("facts", [python.identity().as_ref(), QUESTION.as_bytes()]);
         if let Some(facts) = session.store.get(&FACTS, key) {
             return Ok(Self { facts, ..python });
@@ -112,8 +127,10 @@ impl Python {
         }
     }
 
-    pub(super) fn executable(&self) -> &Path {
-        &self.facts.executable
+    /// What a venv links to.
+    pub(super) fn executable(&self) -> PathBuf {
+        let in_conda = self.conda_folder().map(|folder| Path::new(folder).join("bin/python3"));
+        in_conda.unwrap_or_else(|| self.facts.executable.clone())
     }
 
     /// From the toolchain's folder.
@@ -132,9 +149,16 @@ impl Python {
         format!("{} on {}{glibc}", self.name(), std::env::consts::ARCH)
     }
 
-    /// The names and versions of the Python packages that conda has put beside this interpreter.
+    /// The names and versions of the Python packages that conda has put in the toolchain's own folder.
     pub(super) fn installed(&self, session: &Session) -> Result<Vec<(String, String)>> {
-        let Home::Conda(tree) = self.home else { return Ok(Vec::new()) };
+        match self.home {
+            Home::Conda(tree) if self.conda_folder.is_none() => self.packages_in(session, tree),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Those in a toolchain's folder.
+    pub(super) fn packages_in(&self, session: &Session, tree: Digest) -> Result<Vec<(String, String)>> {
         let Some(Node::Folder(site)) = session.store.find(tree, self.site().as_ref(), None)? else {
             return Ok(Vec::new());
         };

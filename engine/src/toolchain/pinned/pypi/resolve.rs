@@ -1,5 +1,6 @@
 //! Choosing wheels, by the pip of the Python that they are for, so that markers and tags are that Python's.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -64,10 +65,12 @@ pub(in super::super) fn resolve(
     let mut resolver = Resolver { session, python, pip, requirements, work: scratch.path(), is_old: false };
     let installed = python.installed(session)?;
     let is_installed = |name: &str| installed.iter().any(|(known, _)| known == name);
-    let mut pins: Vec<_> = keep.iter().filter(|pin| !is_installed(&pin.name)).collect();
+    // What another toolchain provides is preferred, and is shadowed where it does not fit.
+    let mut pins: BTreeMap<_, _> = python.provided.iter().collect();
+    pins.extend(keep.iter().filter(|pin| !is_installed(&pin.name)).map(|pin| (&pin.name, &pin.version)));
     loop {
         let fixed = installed.iter().map(|(name, version)| (name, version));
-        let said = resolver.run(fixed.chain(pins.iter().map(|pin| (&pin.name, &pin.version))))?;
+        let said = resolver.run(fixed.chain(pins.clone()))?;
         if said.is_success {
             break;
         } else if !resolver.is_old && said.text.contains("no such option: --") {
@@ -77,7 +80,7 @@ pub(in super::super) fn resolve(
         } else {
             // Only the pins that are in the way go, if pip names them.
             let (blamed, before) = (complaint::blamed(&said.text), pins.len());
-            pins.retain(|pin| !blamed.contains(&pin.name));
+            pins.retain(|name, _| !blamed.contains(*name));
             if pins.len() == before {
                 pins.clear();
             }
@@ -90,7 +93,7 @@ pub(in super::super) fn resolve(
             .zip(file.split('-').nth(1).map(str::to_owned))
             .filter(|_| file.ends_with(".whl"))
             .with_context(|| format!("pip chose `{file}`, which is not a wheel"))?;
-        if is_installed(&name) {
+        if is_installed(&name) || python.provided.get(&name) == Some(&version) {
             continue;
         }
         // A pin keeps its hash, so that a file which changed on the index is noticed.
