@@ -39,6 +39,8 @@ pub struct Common {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write an engine.star for the Python, CMake, make or autotools project in this folder
+    Init,
     /// Build what is missing, and print each output's path
     #[command(visible_alias = "realise", alias = "build")]
     Realize(Realize),

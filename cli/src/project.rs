@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use engine_core::{Session, Stage, problem};
 use engine_defs::{Definition, Options};
 
-const USUAL_FILE: &str = "engine.star";
+pub const USUAL_FILE: &str = "engine.star";
 
 pub struct Project<'a> {
     session: &'a Session,
@@ -93,7 +93,9 @@ fn locate<'d>(here: &Path, def: &'d str) -> Result<(PathBuf, &'d str)> {
         };
         return Ok((
             file_at(place).ok_or_else(|| {
-                missing().hint("name a folder that has a definition, or a .star file").misuse()
+                missing()
+                    .hint("name a folder that has a definition, or a .star file; `engine init` writes one")
+                    .misuse()
             })?,
             name,
         ));
@@ -102,7 +104,7 @@ fn locate<'d>(here: &Path, def: &'d str) -> Result<(PathBuf, &'d str)> {
         Some(file) => Ok((file, name)),
         None => bail!(
             problem!("there is no {USUAL_FILE} in {} or above it", here.display())
-                .hint("write one at the project's root, or name a folder or a .star file")
+                .hint("`engine init` at the project's root writes one; or name a folder or a .star file")
                 .misuse()
         ),
     }

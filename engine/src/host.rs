@@ -46,6 +46,10 @@ impl Host {
         std::env::split_paths(path).map(|folder| self.folder.join(folder)).collect()
     }
 
+    pub fn has_program(&self, name: &str) -> bool {
+        self.search_path().iter().any(|folder| is_program(&folder.join(name)))
+    }
+
     /// A command that runs as it would in the user's shell, with no input.
     pub(crate) fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);

@@ -8,6 +8,7 @@ mod definitions;
 mod fetching;
 mod five_stages;
 mod host_tools;
+mod init;
 mod jobs;
 mod pinned;
 mod probes;

@@ -12,6 +12,7 @@ use crate::interrupt;
 use crate::progress::Progress;
 use crate::project::Project;
 
+mod init;
 mod list;
 mod lock;
 mod log;
@@ -19,10 +20,14 @@ mod realize;
 mod show;
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    if matches!(arguments.command, Command::Init) {
+        return init::run(&host()?);
+    }
     let session = open(arguments).map_err(|error| anyhow::Error::from(Problem::of(&error).misuse()));
     let set = &arguments.common.set;
     match (&arguments.command, session) {
         (Command::Realize(flags), session) => realize::run(session, set, flags),
+        (Command::Init, _) => unreachable!("it needs no session"),
         (_, Err(error)) => Err(error),
         (Command::List { def }, Ok(session)) => list::run(Project::new(&session, set), def),
         (Command::Show { def }, Ok(session)) => {
@@ -33,10 +38,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
 }
 
+fn host() -> Result<Host> {
+    Ok(Host::new(std::env::vars_os(), std::env::current_dir().context("cannot open the current folder")?))
+}
+
 fn open(arguments: &Arguments) -> Result<Session> {
     let Arguments { common, command } = arguments;
-    let host =
-        Host::new(std::env::vars_os(), std::env::current_dir().context("cannot open the current folder")?);
+    let host = host()?;
     let config = Config::load(&host)?;
     let store = Store::open(&config.store(&host)?)
         .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
@@ -55,25 +55,40 @@ pub(crate) fn extract(
         }
         Ok(())
     };
+    each_entry(archive, &mut add)?;
+    Ok((kept, dropped))
+}
+
+/// The first names in an archive, as far as it can be read.
+pub(crate) fn names(archive: &Path, most: usize) -> Vec<PathBuf> {
+    let mut names = Vec::new();
+    let _ = each_entry(archive, &mut |name, _| {
+        ensure!(names.len() < most, "that is enough");
+        names.push(String::from_utf8_lossy(name).trim_start_matches('/').into());
+        Ok(())
+    });
+    names
+}
+
+fn each_entry(archive: &Path, add: &mut Add) -> Result<()> {
     let mut file = BufReader::with_capacity(128 << 10, File::open(archive)?);
     let start = file.fill_buf()?;
     match start {
-        _ if is_tar(start) => untar(file, &mut add),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unzip(file, &mut add),
-        [0x1f, 0x8b, ..] => untar(flate2::bufread::MultiGzDecoder::new(file), &mut add),
+        _ if is_tar(start) => untar(file, add),
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unzip(file, add),
+        [0x1f, 0x8b, ..] => untar(flate2::bufread::MultiGzDecoder::new(file), add),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            untar(liblzma::bufread::XzDecoder::new_multi_decoder(file), &mut add)
+            untar(liblzma::bufread::XzDecoder::new_multi_decoder(file), add)
         }
-        [b'B', b'Z', b'h', ..] => untar(bzip2::bufread::MultiBzDecoder::new(file), &mut add),
+        [b'B', b'Z', b'h', ..] => untar(bzip2::bufread::MultiBzDecoder::new(file), add),
         // The second is a skippable frame, with which pzstd starts.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             let mut decoder = zstd::Decoder::with_buffer(file)?;
             decoder.window_log_max(31)?;
-            untar(decoder, &mut add)
+            untar(decoder, add)
         }
-        _ => untar(file, &mut add),
-    }?;
-    Ok((kept, dropped))
+        _ => untar(file, add),
+    }
 }
 
 /// Old tar has no magic number, so this checks the first header's sum.

@@ -50,7 +50,7 @@ pub struct HostTools {
 }
 
 /// The version changes with the type, and also whenever discovery learns to find other files.
-const DISCOVERIES: Table<Discovery> = Table::new("host-tools-2");
+const DISCOVERIES: Table<Discovery> = Table::new("host-tools-3");
 
 /// How often discovery starts over because files changed under it.
 const ATTEMPTS: usize = 3;

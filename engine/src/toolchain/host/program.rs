@@ -84,10 +84,11 @@ fn add_as(closure: &Closure, path: &Path, job: &'static str) -> Result<()> {
     if let Some(interpreter) = name_of(path).strip_suffix("-config").filter(|name| python::is_named(name)) {
         add_helper(closure, &path.with_file_name(interpreter));
     }
+    let prefix = folder_of(folder_of(&real));
     if elf.is_none() {
+        add_autotools(closure, &name, prefix);
         return Ok(());
     }
-    let prefix = folder_of(folder_of(&real));
     match name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') {
         _ if python::is_named(&name) => python::add_files(closure, path)?,
         "cmake" => add_cmake(closure, path, &real)?,
@@ -127,6 +128,24 @@ fn add_cmake(closure: &Closure, path: &Path, real: &Path) -> Result<()> {
         closure.add(marker.as_ref());
     }
     Ok(())
+}
+
+/// These scripts start each other by name, and all read macros and Perl modules from `share`.
+fn add_autotools(closure: &Closure, name: &str, prefix: &Path) {
+    const SUITE: [&str; 7] =
+        ["autoreconf", "autoconf", "autoheader", "autom4te", "aclocal", "automake", "libtoolize"];
+    if !SUITE.contains(&name.split('-').next().unwrap_or(name)) || !closure.is_new("autotools", prefix) {
+        return;
+    }
+    for helper in SUITE.into_iter().chain(["m4", "perl", "autopoint"]) {
+        if let Some(found) = add_if_there(closure, helper) {
+            // A generated Makefile names `automake-1.16`.
+            let siblings = closure.list(folder_of(&found)).into_iter().map(|path| name_of(&path));
+            add_aliases(closure, &found, siblings.filter(|name| name.starts_with(&format!("{helper}-"))));
+        }
+    }
+    let data = ["autoconf", "automake", "aclocal", "libtool", "gettext"];
+    closure.add_some(&prefix.join("share"), |name| data.iter().any(|start| name.starts_with(start)));
 }
 
 /// The modules that come with Perl, and not those installed later.
