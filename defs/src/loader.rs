@@ -21,6 +21,7 @@ pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("shell", include_str!("../std/shell.star"), &["shell_quote", "shell_expand"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
     ("make", include_str!("../std/make.star"), &["make_project"]),
+    ("python_project", include_str!("../std/python_project.star"), &["python_project"]),
     ("probe", include_str!("../std/probe.star"), &["probe", "first_flags"]),
     ("cuda_architectures", include_str!("../std/cuda_architectures.star"), &["cuda_architectures"]),
     ("cuda", include_str!("../std/cuda.star"), &["cuda_tools"]),

@@ -22,6 +22,7 @@ mod key;
 mod net;
 mod problem;
 mod processor;
+pub mod python_project;
 mod realize;
 mod request;
 mod resources;

@@ -49,6 +49,10 @@ impl Source {
         Ok(Tree::Source(Arc::new(Self { written: written.to_owned(), file_name, real, filter, origin })))
     }
 
+    pub(crate) fn folder(&self) -> &Path {
+        &self.real
+    }
+
     pub(crate) fn import(&self, store: &Store, host: &Host) -> Result<Content> {
         if let Some(name) = &self.file_name {
             return self.import_file(store, name);

@@ -3,6 +3,7 @@
 use starlark::environment::GlobalsBuilder;
 
 mod probes;
+mod python;
 mod settings;
 mod stages;
 mod toolchains;
@@ -12,6 +13,7 @@ pub(crate) fn register(globals: &mut GlobalsBuilder) {
     trees::register(globals);
     stages::register(globals);
     probes::register(globals);
+    python::register(globals);
     toolchains::register(globals);
     settings::register(globals);
 }

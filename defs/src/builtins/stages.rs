@@ -37,7 +37,7 @@ fn define(eval: &Evaluator, name: &str, action: Action) -> Result<TreeValue> {
     Ok(TreeValue(Tree::Output(stage)))
 }
 
-fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
+pub(super) fn sources(src: Option<Value>) -> Result<Vec<(PathBuf, Tree)>> {
     let Some(src) = given(src) else { return Ok(Vec::new()) };
     let folders = match DictRef::from_value(src) {
         Some(_) => dict("src", Some(src), |place, trees| list(place, Some(trees), tree))?,

@@ -94,7 +94,7 @@ impl PinnedTools {
                     .hint("give its name and version; mirrors belong in your conda settings")
             );
         }
-        pypi.iter().try_for_each(|text| pypi::check(text))?;
+        pypi.iter().try_for_each(|text| pypi::check(text, "`pypi`"))?;
         let specs = conda.iter().map(|text| conda::parse(text)).collect::<Result<Vec<_>>>()?;
         let mut names = specs.iter().filter_map(|spec| spec.name.as_exact());
         if !pypi.is_empty() && !conda.is_empty() && !names.any(|name| name.as_normalized() == "python") {

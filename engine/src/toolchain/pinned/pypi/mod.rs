@@ -26,9 +26,9 @@ use crate::toolchain::Toolchain;
 /// Lists each toolchain's `site-packages`, for `engine_sites.py`.
 const SITES: &str = "ENGINE_PYTHON_SITES";
 
-/// Accepts a requirement by name (PEP 508).
-pub(super) fn check(text: &str) -> Result<()> {
-    let bad = |cause: &str| problem!("{:?} in `pypi` {cause}", without_secrets(text)).misuse();
+/// Accepts a requirement by name (PEP 508). `place` is where it was written.
+pub(crate) fn check(text: &str, place: &str) -> Result<()> {
+    let bad = |cause: &str| problem!("{:?} in {place} {cause}", without_secrets(text)).misuse();
     let by_address = || {
         bad("names an address or a file, and the lock holds only names and hashes")
             .hint("give the package's name, and its folder or index in PIP_FIND_LINKS or PIP_EXTRA_INDEX_URL")
@@ -73,12 +73,12 @@ pub(crate) fn check_together<'a>(toolchains: &'a [Arc<Toolchain>], python3: Opti
 }
 
 /// The parser's default type of address would expand variables of the environment.
-fn parse(text: &str) -> Result<pep508_rs::Requirement<url::Url>, String> {
+pub(crate) fn parse(text: &str) -> Result<pep508_rs::Requirement<url::Url>, String> {
     text.parse::<pep508_rs::Requirement<url::Url>>().map_err(|error| error.message.to_string())
 }
 
 /// A project's name as indexes spell it.
-fn normalise(name: &str) -> Option<String> {
+pub(crate) fn normalise(name: &str) -> Option<String> {
     Some(name.parse::<pep508_rs::PackageName>().ok()?.to_string()).filter(|name| !name.is_empty())
 }
 
@@ -99,7 +99,7 @@ mod tests {
     #[test]
     fn only_requirements_by_name_pass() {
         for good in ["a", " A.b[c,d] >=1,<2 ; python_version < '3.9' ", "a==1.*"] {
-            check(good).unwrap();
+            check(good, "`pypi`").unwrap();
         }
         for (bad, expected) in [
             ("", "not a requirement"),
@@ -110,7 +110,7 @@ mod tests {
             ("a-1-py3-none-any.whl", "an address"),
             ("a @ https://me:secret@example.org/a?t=secret", "\"a @ https://example.org/a\" in"),
         ] {
-            let message = check(bad).unwrap_err().to_string();
+            let message = check(bad, "`pypi`").unwrap_err().to_string();
             assert!(message.contains(expected), "{message}");
         }
     }

@@ -1,5 +1,7 @@
 //! What `git` says of the user's work tree.
 
+mod history;
+
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -8,6 +10,7 @@ use std::process::Output;
 use anyhow::{Result, bail};
 use engine_store::Selection;
 
+pub(crate) use self::history::history;
 use crate::source::is_result_link;
 use crate::{Host, problem};
 

@@ -1,0 +1,86 @@
+//! What `std/python_project.star` cannot do in Starlark. These names are not for users.
+
+use anyhow::{Result, bail};
+use engine_core::python_project::{self, BuildSystem, Project};
+use engine_core::{inner_path, problem};
+use starlark::collections::SmallMap;
+use starlark::environment::GlobalsBuilder;
+use starlark::eval::Evaluator;
+use starlark::starlark_module;
+use starlark::values::Value;
+use starlark::values::none::NoneOr;
+use starlark::values::structs::AllocStruct;
+
+use super::stages::sources;
+use crate::context::Context;
+use crate::values::{list, string};
+
+const DRIVER: [(&str, &str); 6] = [
+    ("driver.py", include_str!("../../std/python_project/driver.py")),
+    ("engine_cython.py", include_str!("../../std/python_project/engine_cython.py")),
+    ("engine_git.py", include_str!("../../std/python_project/engine_git.py")),
+    ("engine_leftovers.py", include_str!("../../std/python_project/engine_leftovers.py")),
+    ("engine_libraries.py", include_str!("../../std/python_project/engine_libraries.py")),
+    ("sitecustomize.py", include_str!("../../std/python_project/sitecustomize.py")),
+];
+
+/// Does work on the project that lies in `directory` of `src`.
+fn with_project<T>(
+    eval: &Evaluator,
+    src: Value,
+    directory: &str,
+    work: impl FnOnce(Project) -> Result<T>,
+) -> Result<T> {
+    let context = Context::of(eval);
+    let (trees, folder) = (sources(Some(src))?, inner_path(directory)?);
+    match context.off_the_clock(|| Project::find(context.session, &trees, &folder, context.origin(eval)))? {
+        Some(project) => context.off_the_clock(|| work(project)),
+        None => bail!(
+            problem!("there is no pyproject.toml or setup.py in {directory:?} of `src`")
+                .hint("`directory` names the project's folder; in git, a source leaves out ignored files")
+        ),
+    }
+}
+
+#[starlark_module]
+pub(super) fn register(globals: &mut GlobalsBuilder) {
+    fn _python_driver() -> anyhow::Result<SmallMap<&'static str, &'static str>> {
+        Ok(DRIVER.into_iter().collect())
+    }
+
+    fn _python_build_system<'v>(
+        src: Value<'v>,
+        directory: &str,
+        backend: NoneOr<&str>,
+        requires: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let own = list("requires", Some(requires), string)?;
+        let BuildSystem { requires, backend, backend_path } =
+            with_project(eval, src, directory, |project| project.build_system(backend.into_option(), &own))?;
+        let heap = eval.heap();
+        Ok(heap.alloc(AllocStruct([
+            ("requires", heap.alloc(requires)),
+            ("backend", heap.alloc(backend)),
+            ("backend_path", heap.alloc(backend_path)),
+        ])))
+    }
+
+    fn _python_unmet<'v>(answer: &str, requires: Value<'v>) -> anyhow::Result<Vec<String>> {
+        python_project::unmet(answer, &list("requires", Some(requires), string)?)
+    }
+
+    fn _python_git<'v>(
+        src: Value<'v>,
+        directory: &str,
+        requires: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let requires = list("requires", Some(requires), string)?;
+        let Some((prefix, facts)) = with_project(eval, src, directory, |project| project.git(&requires))?
+        else {
+            return Ok(Value::new_none());
+        };
+        Ok(eval.heap().alloc(AllocStruct([("prefix", prefix), ("facts", facts)])))
+    }
+}

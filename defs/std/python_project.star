@@ -1,0 +1,102 @@
+"""Builds the wheel of an unmodified PEP 517 or setup.py project. Its Python half is in `python_project/`."""
+
+_HOME = "/tmp/engine-python"
+
+_START = """\
+export PYTHONPATH={home}${{PYTHONPATH:+:$PYTHONPATH}}
+cd {directory}
+python3 {home}/engine_leftovers.py
+"""
+
+# The question is a step, so it is asked again only if a file that setup.py read has changed.
+_ASK = """\
+python3 {home}/driver.py requires --quick || {{ status=$?; [ $status = 75 ] && python3 {home}/driver.py requires; }}
+"""
+
+_BUILD = "python3 {home}/driver.py wheel\n"
+
+_GIT = """\
+mkdir -p {home}/bin /build/.git
+printf '#!/bin/sh\\nexec %s -I -S {home}/engine_git.py "$@"\\n' "$(command -v python3)" > {home}/bin/git
+chmod +x {home}/bin/git
+PATH={home}/bin:$PATH
+"""
+
+_CHECK_GIT = """\
+if [ -e {home}/unanswered ]; then
+  echo "The version may be wrong: the stage has no repository, and engine has no answer to \\`$(head -n 1 {home}/unanswered)\\`." >&2
+  echo 'State the version instead, as in env = {{"SETUPTOOLS_SCM_PRETEND_VERSION": "1.2"}}; git_info() gives the tag.' >&2
+  exit 1
+fi
+"""
+
+def _setting(name, value):
+    if type(value) in ("list", "tuple"):
+        return [_setting(name, item) for item in value]
+    if type(value) == "bool":
+        return "true" if value else "false"
+    if type(value) in ("string", "int"):
+        return str(value)
+    fail("the setting `%s` in `config_settings` is of type %s; give a string, number, bool or list" % (name, type(value)))
+
+def _script(command, project, job, git):
+    files = _python_driver() | {"job.json": json.encode(job)}
+    if git:
+        files["git.json"] = git.facts
+    script = "mkdir %s\n" % _HOME
+    for name, text in files.items():
+        script += "printf %%s %s > %s/%s\n" % (shell_quote(text), _HOME, name)
+    parts = [_GIT, _START, command, _CHECK_GIT] if git else [_START, command]
+    return script + "".join(parts).format(home = _HOME, directory = shell_quote("/build/" + project))
+
+def python_project(
+        name: str,
+        src,
+        requires: list | tuple | str = [],
+        config_settings: dict = {},
+        external: list | tuple | str = [],
+        backend: str | None = None,
+        directory: str = ".",
+        strip: bool = False,
+        **derivation_args):
+    """A stage with the repaired wheel of the project in `directory` of `src`."""
+    if "script" in derivation_args:
+        fail("`python_project` writes the script itself; use `derivation` for a script of your own")
+    trees = src if type(src) == "dict" else {".": src}
+    system = _python_build_system(trees, directory, backend, requires)
+    job = {
+        "backend": system.backend,
+        "backend_path": system.backend_path,
+        "config_settings": {key: _setting(key, value) for key, value in config_settings.items()},
+    }
+    tools = derivation_args.pop("tools", None)
+    if tools == None:
+        tools = [host_tools("cc", "c++", "python3")]
+    steps = derivation_args.pop("steps", None)
+
+    def stage(suffix, command, step, requirements, python, arguments):
+        git = _python_git(trees, directory, requirements)
+
+        # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
+        top = git.prefix + "/" if git and git.prefix else ""
+        own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
+        return derivation(
+            name = name + suffix,
+            src = {top + folder: tree for folder, tree in trees.items()},
+            script = _script(command, top + directory, job, git),
+            tools = python,
+            steps = False if steps == False else own + [step],
+            **arguments
+        )
+
+    requirements = system.requires
+    python = pinned_tools(name + "-python", pypi = requirements, python = tools)
+    offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
+    asked = stage("-requires", _ASK, "driver.py", requirements, python, offline)
+
+    # Back ends look for packages beside themselves, so all must be in one toolchain.
+    more = _python_unmet(read(asked, "requires.json"), requires)
+    if more:
+        requirements = requirements + more
+        python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
+    return stage("", _BUILD, "engine_cython.py", requirements, python, derivation_args)

@@ -1,0 +1,113 @@
+"""Calls a project's PEP 517 back end, in the project's folder. It runs on Python 3.6 and later.
+
+`requires` writes the build's dynamic requirements to `$out`, and `wheel` the wheel. `job.json`, beside
+this file, names the back end and holds its settings.
+"""
+
+import importlib
+import json
+import os
+import shlex
+import sys
+from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+
+# The status by which `requires --quick` asks to be run again without its short cuts.
+TRY_IN_FULL = 75
+
+
+def load_backend(job: "dict[str, Any]") -> Any:
+    # As under pip, the project can import its own modules only through `backend-path`.
+    sys.path[:1] = [os.path.abspath(folder) for folder in job["backend_path"]]
+    module, _, attributes = job["backend"].partition(":")
+    try:
+        backend = importlib.import_module(module.strip())
+    except ImportError as error:
+        if error.name != module.strip().split(".")[0]:
+            raise
+        sys.exit(
+            f"The build back end `{job['backend']}` is not installed. Name its package in "
+            "`build-system.requires` of pyproject.toml, or in `requires` of python_project."
+        )
+    for attribute in filter(None, attributes.strip().split(".")):
+        backend = getattr(backend, attribute)
+    return backend
+
+
+def settings_of(job: "dict[str, Any]") -> "dict[str, Any] | None":
+    settings = dict(job["config_settings"])
+    # Newer versions of setuptools split a string in this way, and older ones take only a list.
+    for name in ("--global-option", "--build-option"):
+        if isinstance(settings.get(name), str):
+            settings[name] = shlex.split(settings[name])
+    return settings or None
+
+
+def stop_at_setup() -> bool:
+    """Once `setup_requires` is known, setuptools would go on to `egg_info`, which looks at each source."""
+    build_meta = sys.modules.get("setuptools.build_meta")
+    if build_meta is None or not hasattr(build_meta, "SetupRequirementsError"):
+        return False
+    if os.path.exists("setup.py"):
+        with open("setup.py", "rb") as file:
+            if b"fetch_build_egg" in file.read():
+                return False
+
+    def stop(**arguments: object) -> None:
+        raise build_meta.SetupRequirementsError([])
+
+    vars(importlib.import_module("distutils.core"))["setup"] = stop
+    return True
+
+
+def installed() -> "list[list[str]]":
+    """The name and version of each package, in the order of `sys.path`."""
+    found = []
+    for folder in filter(lambda it: it.endswith("site-packages") and os.path.isdir(it), sys.path):
+        stems = [os.path.splitext(name) for name in os.listdir(folder)]
+        found += [stem.split("-")[:2] for stem, end in stems if end in (".dist-info", ".egg-info")]
+    return [parts for parts in found if len(parts) == 2]
+
+
+def write_requirements(job: "dict[str, Any]", is_quick: bool) -> None:
+    import engine_cython
+
+    packages = installed()
+    hook = getattr(load_backend(job), "get_requires_for_build_wheel", lambda settings: [])
+    is_cut_short = is_quick and stop_at_setup()
+    engine_cython.is_skipped = is_quick
+    try:
+        requires = [str(requirement) for requirement in hook(settings_of(job))]
+    except BaseException:
+        if is_cut_short or engine_cython.skipped:
+            sys.exit(TRY_IN_FULL)
+        raise
+    with open(os.path.join(os.environ["out"], "requires.json"), "w") as file:  # noqa: SIM112
+        json.dump({"requires": sorted(set(requires)), "installed": packages}, file)
+
+
+def write_wheel(job: "dict[str, Any]") -> None:
+    import engine_libraries
+
+    out = os.environ["out"]  # noqa: SIM112
+    # Some back ends work inside the folder that they are given, whose path must not follow the stage's name.
+    os.mkdir("/tmp/dist")
+    wheel = os.path.join("/tmp/dist", load_backend(job).build_wheel("/tmp/dist", settings_of(job)))
+    engine_libraries.keep(wheel, os.path.join(out, "libraries"))
+    importlib.import_module("shutil").move(wheel, out)
+
+
+def main() -> None:
+    with open(os.path.join(HERE, "job.json"), encoding="utf-8") as file:
+        job = json.load(file)
+    arguments = sys.argv[1:]
+    del sys.argv[1:]
+    if arguments[0] == "requires":
+        write_requirements(job, "--quick" in arguments)
+    else:
+        write_wheel(job)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,100 @@
+//! What tools such as setuptools-scm ask of git, gathered for a stage that has no repository.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{ask, entries, run, selection, work_tree};
+use crate::Host;
+
+/// The fields of `git log --format` that a stage can ask for.
+const FIELDS: [&str; 8] = ["%H", "%h", "%cI", "%ci", "%ct", "%aI", "%ai", "%at"];
+
+/// The place of `folder` in its work tree, and the facts that `engine_git.py` reads. `patterns` are those
+/// of `git describe --match`. It is `None` where git has no say, and before the first commit.
+pub(crate) fn history(
+    host: &Host,
+    folder: &Path,
+    patterns: &BTreeSet<String>,
+    first_parent: bool,
+) -> Result<Option<(String, String)>> {
+    let Some(top) = work_tree(folder) else { return Ok(None) };
+    let attempt = |arguments: &[&str]| {
+        let output = run(host, top, arguments)?;
+        anyhow::Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned()))
+    };
+    let format = format!("--format={}", FIELDS.join("%n"));
+    let Some(head) =
+        attempt(&["-c", "log.showSignature=false", "log", "-1", "--abbrev=7", &format, "HEAD", "--"])?
+    else {
+        return Ok(None);
+    };
+    if top != folder && selection(host, folder)?.is_none() {
+        return Ok(None);
+    }
+    let fields: BTreeMap<_, _> = FIELDS.into_iter().zip(head.lines()).collect();
+
+    let mut modes = vec![vec!["--tags"], vec![]];
+    if first_parent {
+        modes.extend([vec!["--tags", "--first-parent"], vec!["--first-parent"]]);
+    }
+    let (mut descriptions, mut lacks_tag) = (Vec::new(), false);
+    for flags in modes {
+        for pattern in [None].into_iter().chain(patterns.iter().map(Some)) {
+            let option = pattern.map(|pattern| format!("--match={pattern}"));
+            let options = ["describe", "--long", "--abbrev=40"].into_iter().chain(flags.clone());
+            let answer = attempt(&options.chain(option.as_deref()).collect::<Vec<_>>())?;
+            lacks_tag |= answer.is_none();
+            descriptions.push(json!({"flags": flags, "pattern": pattern, "answer": answer}));
+            if pattern.is_none() && answer.is_none() {
+                break;
+            }
+        }
+    }
+
+    let status = ask(host, top, &["status", "--porcelain", "-z", "--untracked-files=no", "--no-renames"])?;
+    let changed: Vec<_> =
+        entries(&status).map(|it| String::from_utf8_lossy(&it[3.min(it.len())..])).collect();
+    let prefix = folder.strip_prefix(top)?.to_string_lossy().into_owned();
+    let facts = json!({
+        "commit": fields.get("%H"),
+        "short": fields.get("%h"),
+        "fields": fields,
+        "branch": attempt(&["rev-parse", "--abbrev-ref", "HEAD"])?,
+        "shallow": attempt(&["rev-parse", "--is-shallow-repository"])?.as_deref() == Some("true"),
+        // Tools count the commits only where they find no tag.
+        "count": if lacks_tag { attempt(&["rev-list", "--count", "HEAD", "--"])? } else { None },
+        "descriptions": descriptions,
+        "dirty": !changed.is_empty(),
+        "changed": changed,
+        "files": exported(host, top, &prefix)?,
+    });
+    Ok(Some((prefix, facts.to_string())))
+}
+
+/// The tracked files under `prefix`, without those that `export-ignore` keeps out of an archive.
+fn exported(host: &Host, top: &Path, prefix: &str) -> Result<Vec<String>> {
+    let listing = ask(host, top, &["ls-files", "-z", "--recurse-submodules"])?;
+    let all: Vec<_> = entries(&listing).map(|it| String::from_utf8_lossy(it).into_owned()).collect();
+    let has_attributes = all.iter().any(|file| file.ends_with(".gitattributes"));
+    let mut files: Vec<_> = all.into_iter().filter(|file| Path::new(file).starts_with(prefix)).collect();
+    if !has_attributes {
+        return Ok(files);
+    }
+    // A folder's attribute is not its files', and git knows a folder by its last `/`.
+    let places = |file: &str| -> Vec<String> {
+        file.match_indices('/').map(|(at, _)| file[..=at].to_owned()).chain([file.to_owned()]).collect()
+    };
+    let paths: BTreeSet<_> = files.iter().flat_map(|file| places(file)).collect();
+    let mut ignored = BTreeSet::new();
+    for some in paths.iter().map(String::as_str).collect::<Vec<_>>().chunks(2000) {
+        let said = ask(host, top, &[&["check-attr", "-z", "export-ignore", "--"], some].concat())?;
+        let said: Vec<_> = entries(&said).collect();
+        let set = said.chunks_exact(3).filter(|triple| triple[2] == b"set");
+        ignored.extend(set.map(|triple| String::from_utf8_lossy(triple[0]).into_owned()));
+    }
+    files.retain(|file| !places(file).iter().any(|place| ignored.contains(place)));
+    Ok(files)
+}

@@ -1,0 +1,144 @@
+//! What `python_project` reads from a project before it builds: the back end, its requirements, and
+//! what git says of the version.
+
+mod requirements;
+mod versioning;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use serde::Deserialize;
+
+pub use self::requirements::unmet;
+use crate::{Filter, Origin, Session, Tree, inner_path, problem, text};
+
+/// What pip takes for a project that names no back end.
+const LEGACY: (&str, &str) = ("setuptools.build_meta:__legacy__", "setuptools>=40.8.0");
+
+/// The package of each well-known back end, by its top module.
+const PACKAGES: [(&str, &str); 6] = [
+    ("setuptools", "setuptools"),
+    ("scikit_build_core", "scikit-build-core"),
+    ("mesonpy", "meson-python"),
+    ("hatchling", "hatchling"),
+    ("flit_core", "flit-core"),
+    ("maturin", "maturin"),
+];
+
+pub struct Project<'a> {
+    session: &'a Session,
+    origin: Origin,
+    /// The tree of `src` that holds the project, and its folder in `/build`.
+    tree: Tree,
+    at: PathBuf,
+    /// The project's folder in that tree.
+    folder: PathBuf,
+    files: Vec<String>,
+}
+
+pub struct BuildSystem {
+    pub requires: Vec<String>,
+    pub backend: String,
+    pub backend_path: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Document {
+    build_system: Option<Table>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Table {
+    requires: Vec<String>,
+    build_backend: Option<String>,
+    #[serde(default)]
+    backend_path: Vec<String>,
+}
+
+impl<'a> Project<'a> {
+    /// The project in `directory` of a `/build` that starts with these trees.
+    pub fn find(
+        session: &'a Session,
+        src: &[(PathBuf, Tree)],
+        directory: &Path,
+        origin: Origin,
+    ) -> Result<Option<Self>> {
+        for (at, tree) in src {
+            let Ok(folder) = directory.strip_prefix(at) else { continue };
+            let (origin, files) = (origin.clone(), session.files(tree)?);
+            let project =
+                Self { session, origin, tree: tree.clone(), at: at.clone(), folder: folder.into(), files };
+            if project.has("pyproject.toml") || project.has("setup.py") {
+                return Ok(Some(project));
+            }
+        }
+        Ok(None)
+    }
+
+    /// `backend` replaces the project's own, and `own` adds to its requirements or overrides them.
+    pub fn build_system(&self, backend: Option<&str>, own: &[String]) -> Result<BuildSystem> {
+        let text = text::decode(&self.read("pyproject.toml")?, "pyproject.toml".as_ref())?;
+        let document: Document = toml::from_str(&text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            problem!("pyproject.toml:{line} in {}: {}", self.tree.describe(), error.message())
+                .hint("the file must be TOML, and [build-system] must have `requires`, a list of strings")
+        })?;
+        let Table { mut requires, build_backend, mut backend_path } = document
+            .build_system
+            .unwrap_or(Table { requires: Vec::new(), build_backend: None, backend_path: Vec::new() });
+        if let Some(folder) = backend_path.iter().find(|folder| inner_path(folder).is_err()) {
+            bail!(
+                problem!("{folder:?} in `backend-path` of pyproject.toml leaves the project")
+                    .hint("use a relative path with no `..`")
+            );
+        }
+        let module = |backend: &str| backend.split([':', '.']).next().unwrap_or_default().trim().to_owned();
+        let is_engines = |backend: &str| module(backend) == "engine_build";
+        let named = build_backend.as_deref();
+        let chosen = match backend.or(named.filter(|it| !is_engines(it))) {
+            Some(backend) if !is_engines(backend) => backend,
+            None if named.is_none() || self.has("setup.py") => LEGACY.0,
+            None if !self.has("CMakeLists.txt") && !self.has("meson.build") => "setuptools.build_meta",
+            _ => bail!(
+                problem!("the back end `engine_build` runs engine, so `python_project` needs another").hint(
+                    "name the one that builds the project, as in backend = \"scikit_build_core.build\""
+                )
+            ),
+        };
+        if named != Some(chosen) {
+            requirements::remove(&mut requires, "engine-build");
+            let package = PACKAGES.iter().find(|(top, _)| *top == module(chosen)).map(|(_, it)| *it);
+            if let Some(package) = package {
+                backend_path.clear();
+                if !requirements::has(&requires, package) {
+                    requires.push(if chosen == LEGACY.0 { LEGACY.1 } else { package }.to_owned());
+                }
+            }
+        }
+        Ok(BuildSystem {
+            requires: requirements::merge(requires, own)?,
+            backend: chosen.into(),
+            backend_path,
+        })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.files.binary_search(&self.folder.join(name).to_string_lossy().into_owned()).is_ok()
+    }
+
+    /// A file that is missing is empty.
+    fn read(&self, name: &str) -> Result<Vec<u8>> {
+        if !self.has(name) {
+            return Ok(Vec::new());
+        }
+        let path = self.folder.join(name);
+        self.session.read(&self.tree.clone().pick(
+            &path.to_string_lossy(),
+            Filter::default(),
+            self.origin.clone(),
+        )?)
+    }
+}
