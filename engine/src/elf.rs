@@ -2,12 +2,13 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use object::read::elf::{Dyn, FileHeader, ProgramHeader};
-use object::{Endianness, FileKind, ReadCache, ReadRef, elf};
+use object::{Endian, Endianness, FileKind, ReadCache, ReadRef, elf};
 
 #[derive(Debug, Default)]
 pub(crate) struct Elf {
@@ -18,7 +19,22 @@ pub(crate) struct Elf {
     /// The entries that steer the search for libraries, each with its tag.
     pub needs: Vec<(u32, String)>,
     /// The offset and size of the names that the loader uses.
-    strings: (u64, u64),
+    pub strings: (u64, u64),
+    /// The tag and value of each dynamic entry.
+    pub entries: Vec<(u32, u64)>,
+    /// Where in the file they lie.
+    entries_at: u64,
+    loads: Vec<Load>,
+    endian: Endianness,
+}
+
+/// A segment that the loader maps.
+#[derive(Debug)]
+struct Load {
+    address: u64,
+    offset: u64,
+    size: u64,
+    alignment: u64,
 }
 
 impl Elf {
@@ -39,6 +55,70 @@ impl Elf {
         File::open(path).ok()?.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
     }
 
+    /// Each symbol version that the file needs, after the library that must define it.
+    pub fn versions(path: &Path) -> Option<Vec<(String, String)>> {
+        let (found, data) = (Self::read(path)?, ReadCache::new(File::open(path).ok()?));
+        let (endian, mut versions) = (found.endian, Vec::new());
+        let mut at = found.offset_of(found.entry(elf::DT_VERNEED)?)?;
+        // Files have a few dozen; the limits keep a damaged one from taking for ever.
+        for _ in 0..found.entry(elf::DT_VERNEEDNUM)?.min(1024) {
+            let need = (&data).read_at::<elf::Verneed<Endianness>>(at).ok()?;
+            let library = found.string(&data, need.vn_file.get(endian).into())?;
+            let mut next = at + u64::from(need.vn_aux.get(endian));
+            for _ in 0..need.vn_cnt.get(endian).min(1024) {
+                let version = (&data).read_at::<elf::Vernaux<Endianness>>(next).ok()?;
+                versions.push((library.clone(), found.string(&data, version.vna_name.get(endian).into())?));
+                next += u64::from(version.vna_next.get(endian));
+            }
+            at += u64::from(need.vn_next.get(endian));
+        }
+        Some(versions)
+    }
+
+    /// The libraries that it names.
+    pub fn needed(&self) -> impl Iterator<Item = &str> {
+        self.needs.iter().filter(|(tag, _)| *tag == elf::DT_NEEDED).map(|(_, name)| name.as_str())
+    }
+
+    /// The entries of RUNPATH, or else of RPATH, which the loader heeds only then.
+    pub fn run_path(&self) -> impl Iterator<Item = &str> {
+        let find = |wanted| self.needs.iter().find(|(tag, _)| *tag == wanted);
+        find(elf::DT_RUNPATH).or(find(elf::DT_RPATH)).into_iter().flat_map(|(_, text)| text.split(':'))
+    }
+
+    /// Whether the loader can map each segment.
+    pub fn is_aligned(&self) -> bool {
+        self.loads.iter().all(|load| load.address.wrapping_sub(load.offset) % load.alignment.max(1) == 0)
+    }
+
+    /// Writes these over its dynamic entries, of which there must be as many or more.
+    pub fn write_entries(&self, file: &File, entries: &[(u32, u64)]) -> io::Result<()> {
+        let padded = entries.iter().copied().chain(std::iter::repeat((elf::DT_NULL, 0)));
+        let mut bytes = Vec::new();
+        for word in padded.take(self.entries.len()).flat_map(|(tag, value)| [tag.into(), value]) {
+            match self.machine.1 {
+                true => bytes.extend(self.endian.write_u64_bytes(word)),
+                false => bytes.extend(self.endian.write_u32_bytes(word as u32)),
+            }
+        }
+        file.write_all_at(&bytes, self.entries_at)
+    }
+
+    fn entry(&self, wanted: u32) -> Option<u64> {
+        self.entries.iter().find(|(tag, _)| *tag == wanted).map(|(_, value)| *value)
+    }
+
+    fn offset_of(&self, address: u64) -> Option<u64> {
+        self.loads.iter().find_map(|load| {
+            load.offset.checked_add(address.checked_sub(load.address).filter(|inside| *inside < load.size)?)
+        })
+    }
+
+    fn string(&self, data: &ReadCache<File>, at: u64) -> Option<String> {
+        let bytes = data.read_bytes_at_until(self.strings.0.checked_add(at)?..data.len().ok()?, 0).ok()?;
+        Some(String::from_utf8_lossy(bytes).into_owned())
+    }
+
     fn parse<Header: FileHeader<Endian = Endianness>>(data: &ReadCache<File>) -> Option<Self> {
         let header = Header::parse(data).ok()?;
         let endian = header.endian().ok()?;
@@ -47,28 +127,27 @@ impl Elf {
         let mut found = Self {
             machine: (header.e_machine(endian), header.is_type_64()),
             loader: loader.map(|path| OsStr::from_bytes(path).into()),
+            endian,
             ..Self::default()
         };
-        let entries =
-            segments.iter().find_map(|segment| segment.dynamic(endian, data).ok()?).unwrap_or_default();
+        for segment in segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD) {
+            let (offset, size) = segment.file_range(endian);
+            let (address, alignment) = (segment.p_vaddr(endian).into(), segment.p_align(endian).into());
+            found.loads.push(Load { address, offset, size, alignment });
+        }
+        let dynamic = |segment: &Header::ProgramHeader| {
+            Some((segment.p_offset(endian).into(), segment.dynamic(endian, data).ok()??))
+        };
+        let (entries_at, entries) = segments.iter().find_map(dynamic).unwrap_or_default();
         let entries =
             entries.iter().filter_map(|entry| Some((entry.tag32(endian)?, entry.d_val(endian).into())));
-        let entries: Vec<(u32, u64)> = entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect();
-        let Some(&(_, address)) = entries.iter().find(|(tag, _)| *tag == elf::DT_STRTAB) else {
-            return Some(found);
-        };
-        let strings =
-            segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD).find_map(|segment| {
-                let (offset, size) = segment.file_range(endian);
-                let inside =
-                    address.checked_sub(segment.p_vaddr(endian).into()).filter(|inside| *inside < size)?;
-                offset.checked_add(inside)
-            })?;
-        found.strings = (strings, entries.iter().find(|(tag, _)| *tag == elf::DT_STRSZ).map_or(0, |it| it.1));
-        for (tag, at) in entries {
+        found.entries = entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect();
+        found.entries_at = entries_at;
+        let Some(address) = found.entry(elf::DT_STRTAB) else { return Some(found) };
+        found.strings = (found.offset_of(address)?, found.entry(elf::DT_STRSZ).unwrap_or(0));
+        for &(tag, at) in &found.entries {
             if matches!(tag, elf::DT_NEEDED | elf::DT_RPATH | elf::DT_RUNPATH | elf::DT_SONAME) {
-                let bytes = data.read_bytes_at_until(strings.checked_add(at)?..data.len().ok()?, 0).ok()?;
-                let text = String::from_utf8_lossy(bytes).into_owned();
+                let text = found.string(data, at)?;
                 match tag {
                     elf::DT_SONAME => found.soname = Some(text),
                     _ => found.needs.push((tag, text)),

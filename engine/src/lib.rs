@@ -39,7 +39,7 @@ mod toolchain;
 mod tree;
 
 pub use builtin::fetch::Fetch;
-pub use builtin::wheel::{Wheel, WheelArguments};
+pub use builtin::wheel::{Wheel, WheelArguments, read_requirements};
 pub use cancel::Cancel;
 pub use derivation::{Action, Script, Stage, Tool};
 pub use event::{Event, Outcome, Status, StepCounts};

@@ -1,4 +1,4 @@
-//! `derivation`, the fetches and `wheel`.
+//! `derivation`, the fetches and the wheels.
 
 // The arguments are those of the Starlark functions.
 #![allow(clippy::too_many_arguments)]
@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use engine_core::{
     Action, Fetch, Script, Stage, Tool, Tree, Wheel, WheelArguments, inner_path, parse_size, problem,
+    read_requirements,
 };
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
@@ -185,6 +186,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = NoneOr::None)] version: NoneOr<String>,
         requires: Option<Value<'v>>,
         external: Option<Value<'v>>,
+        #[starlark(default = false)] strip: bool,
+        #[starlark(default = NoneOr::None)] abi3: NoneOr<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let entries = dict("contents", Some(contents), |place, trees| list(place, Some(trees), tree))?;
@@ -200,7 +203,25 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             version: version.into_option(),
             requires: list("requires", requires, string)?,
             external: list("external", external, string)?,
+            strip,
+            abi3: abi3.into_option(),
         })?;
         define(eval, name, Action::Wheel { wheel: Box::new(wheel), contents, tools })
+    }
+
+    fn repair_wheel<'v>(
+        name: &str,
+        wheel: Value<'v>,
+        external: Option<Value<'v>>,
+        #[starlark(default = false)] strip: bool,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<TreeValue> {
+        let contents = vec![tree("`wheel`", wheel)?];
+        let wheel = Box::new(Wheel::repaired(list("external", external, string)?, strip)?);
+        define(eval, name, Action::Wheel { wheel, contents, tools: Vec::new() })
+    }
+
+    fn requirements<'v>(path: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Vec<String>> {
+        read_requirements(&folder_of(&Context::of(eval).origin(eval)).join(path))
     }
 }

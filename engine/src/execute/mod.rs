@@ -11,6 +11,7 @@ use engine_store::Digest;
 use self::log::Log;
 use crate::budget::Slot;
 use crate::builtin::Job;
+use crate::builtin::wheel::Workshop;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
 use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processor};
@@ -110,7 +111,15 @@ pub(crate) fn execute(run: &Run) -> Result<Digest> {
     match &run.stage.action {
         Action::Script(script) => script::run(run, script),
         Action::Fetch(fetch) => built_in(run, |job| fetch.run(job)),
-        Action::Wheel { wheel, .. } => built_in(run, |job| wheel.run(job)),
+        Action::Wheel { wheel, .. } => built_in(run, |job| {
+            let (session, budget) = (run.session, run.session.budget()?);
+            let warn = |text: &str| {
+                (job.log)(text);
+                session.emit(Event::Warning(&format!("stage `{}`: {text}", run.stage.name)));
+            };
+            let (store, libraries) = (&session.store, &run.request.libraries);
+            wheel.run(&Workshop { job, store, libraries, spare_slot: &|| budget.try_take(), warn: &warn })
+        }),
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, FIXED_TIME, Node, Store};
 
+pub(crate) use self::libraries::{Libraries, View};
 use crate::derivation::{Identity, is_variable_name};
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
@@ -15,6 +16,8 @@ use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{Toolchain, ToolchainKind, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Action, Stage, Tool, Tree, problem, text};
+
+mod libraries;
 
 /// Raise this with any change to what a sandbox shows or does that the other ingredients miss.
 pub(crate) const SANDBOX_VERSION: u32 = 1;
@@ -46,6 +49,8 @@ pub(crate) struct Request {
     pub variables: BTreeMap<String, String>,
     /// A built-in stage's trees.
     pub contents: Vec<Digest>,
+    /// What a wheel may bundle.
+    pub libraries: Libraries,
 }
 
 impl Request {
@@ -59,12 +64,14 @@ impl Request {
         };
         match &stage.action {
             Action::Fetch(_) => {}
-            Action::Wheel { contents, tools, .. } => {
+            Action::Wheel { wheel, contents, tools } => {
                 builder.request.contents =
                     contents.iter().map(|tree| Ok(resolver.content(tree)?.folder)).collect::<Result<_>>()?;
                 if !tools.is_empty() {
                     builder.add_sandbox(stage, &BTreeMap::new())?;
                 }
+                builder.request.libraries =
+                    Libraries::resolve(stage, &builder.request, contents, wheel.is_packed(), resolver)?;
             }
             Action::Script(script) => {
                 let nest = |(folder, tree): &(PathBuf, Tree)| {
@@ -112,6 +119,7 @@ impl Request {
         (1..)
             .zip(&self.contents)
             .for_each(|(rank, tree)| all.add(Kind::Tree, format!("contents {rank}"), tree));
+        self.libraries.add_to(&mut all);
         (1..).zip(&self.roots).for_each(|(rank, root)| all.add(Kind::Toolchain, rank.to_string(), root));
         for sdk in &self.sdks {
             all.add(Kind::Toolchain, format!("sdk {}", sdk.name), sdk.content);

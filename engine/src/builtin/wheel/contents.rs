@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use engine_store::Digest;
 use walkdir::WalkDir;
 
 use super::field::breaks_line;
@@ -25,6 +26,15 @@ pub(super) struct File {
     pub source: PathBuf,
     pub size: u64,
     pub is_executable: bool,
+    /// Which of the stage's trees it is from, and its path there.
+    pub tree: Option<(usize, PathBuf)>,
+}
+
+impl File {
+    /// A file that the stage has written itself.
+    pub fn at(source: PathBuf, is_executable: bool) -> Result<Self> {
+        Ok(Self { size: source.metadata()?.len(), source, is_executable, tree: None })
+    }
 }
 
 enum Entry {
@@ -60,24 +70,33 @@ pub(super) fn member_name(path: &Path) -> Result<String> {
 
 pub(super) fn collect(folders: &[String], trees: &[PathBuf], cancel: &Cancel) -> Result<Files> {
     let mut merged = Merged(BTreeMap::from([(String::new(), Entry::Folder)]));
-    for (folder, tree) in folders.iter().zip(trees) {
-        merged.add_tree(folder, tree, cancel)?;
+    for (rank, (folder, tree)) in folders.iter().zip(trees).enumerate() {
+        merged.add_tree(rank, folder, tree, cancel)?;
     }
     let mut files = Files::new();
     merged.flatten("", "", &mut Vec::new(), &mut files, &mut 0)?;
-    let top_folders = files.keys().filter_map(|name| name.split('/').next());
-    if let Some(name) = { top_folders }.find(|name| name.ends_with(".dist-info")) {
+    Ok(files)
+}
+
+/// The `.dist-info` folder of each file that lies in one.
+pub(super) fn dist_info_folders(files: &Files) -> impl Iterator<Item = &str> {
+    files.keys().filter_map(|name| name.split('/').next()).filter(|name| name.ends_with(".dist-info"))
+}
+
+/// Refuses top folders of `contents` that would mislead an installer.
+pub(super) fn check_top(files: &Files, stem: &str) -> Result<()> {
+    if let Some(name) = dist_info_folders(files).next() {
         return Err(problem!(
             "`contents` holds {name}, but a wheel's one .dist-info folder is made from pyproject.toml"
         )
         .hint("leave it out: pick(tree, exclude = [\"*.dist-info/**\"])")
         .into());
     }
-    Ok(files)
+    check_data(files, stem)
 }
 
 /// Installers move what lies in `STEM.data/KIND/`, and fail or disagree on anything else in a `.data` folder.
-pub(super) fn check_data(files: &Files, stem: &str) -> Result<()> {
+fn check_data(files: &Files, stem: &str) -> Result<()> {
     const KINDS: [&str; 5] = ["scripts", "headers", "data", "purelib", "platlib"];
     let data = format!("{stem}.data");
     let is_misplaced = |name: &&String| match name.splitn(3, '/').collect::<Vec<_>>()[..] {
@@ -95,12 +114,16 @@ fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
 }
 
+pub(super) fn leaf(name: &str) -> &str {
+    name.rsplit_once('/').map_or(name, |(_, leaf)| leaf)
+}
+
 fn parent(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(parent, _)| parent)
 }
 
 impl Merged {
-    fn add_tree(&mut self, folder: &str, tree: &Path, cancel: &Cancel) -> Result<()> {
+    fn add_tree(&mut self, rank: usize, folder: &str, tree: &Path, cancel: &Cancel) -> Result<()> {
         let mut above = folder;
         while !above.is_empty() {
             self.add(above.into(), Entry::Folder)?;
@@ -118,7 +141,8 @@ impl Merged {
                 Entry::Link(std::fs::read_link(found.path())?)
             } else {
                 let is_executable = status.permissions().mode() & 0o100 != 0;
-                Entry::File(File { source: found.into_path(), size: status.len(), is_executable })
+                let tree = Some((rank, found.path().strip_prefix(tree)?.to_owned()));
+                Entry::File(File { source: found.into_path(), size: status.len(), is_executable, tree })
             };
             self.add(name, entry)?;
         }
@@ -219,10 +243,10 @@ impl Merged {
 }
 
 fn same_bytes(one: &File, other: &File) -> Result<bool> {
-    let hash = |file: &File| -> Result<_> {
-        let reader = std::fs::File::open(&file.source)
-            .with_context(|| format!("cannot read {}", file.source.display()))?;
-        Ok(blake3::Hasher::new().update_reader(reader)?.finalize())
-    };
-    Ok(one.size == other.size && hash(one)? == hash(other)?)
+    Ok(one.size == other.size && digest_of(&one.source)? == digest_of(&other.source)?)
+}
+
+pub(super) fn digest_of(path: &Path) -> Result<Digest> {
+    let reader = std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(blake3::Hasher::new().update_reader(reader)?.finalize().into())
 }

@@ -1,29 +1,49 @@
-//! Wheels: a project's metadata and the files of some trees, packed to the same bytes every time.
+//! Wheels: a project's metadata and the files of some trees, made portable and packed to the same bytes
+//! every time.
 
+mod built;
 mod contents;
+mod deflate;
 mod entry_points;
 mod field;
 mod licence;
 mod metadata;
 mod native;
+mod needs;
 mod pack;
+mod patch;
+mod policy;
 mod project;
+mod repair;
 mod requirement;
+mod requirement_file;
+mod scripts;
+mod search;
+mod strip;
 mod tag;
 #[cfg(test)]
 mod tests;
+mod zip;
 
+use std::fs;
 use std::path::PathBuf;
 
-use anyhow::Result;
-use engine_store::Digest;
+use anyhow::{Result, bail};
+use engine_store::{Digest, Store};
+use globset::{Glob, GlobSet};
 
+use self::built::Built;
+use self::contents::{File, Files};
+use self::project::Project;
+pub use self::requirement_file::read_requirements;
+use self::tag::Tag;
 use super::Job;
-use crate::Problem;
-use project::Project;
+use crate::budget::Slot;
+use crate::request::Libraries;
+use crate::{Problem, problem};
 
-/// Raised whenever the same ingredients would give other bytes, through a new compressor too.
-const RECIPE: &str = "1";
+/// Raised whenever the same ingredients would give other bytes, through a new compressor or patchelf too.
+const RECIPE: &str = "2";
 
 /// The arguments of `wheel` in a definition, less the trees themselves.
 pub struct WheelArguments {
@@ -35,57 +55,146 @@ pub struct WheelArguments {
     pub version: Option<String>,
     pub requires: Vec<String>,
     pub external: Vec<String>,
+    pub strip: bool,
+    /// The oldest Python whose stable ABI the modules keep to.
+    pub abi3: Option<String>,
 }
 
 /// A wheel to be made. It holds all that it needs of the project's folder, and never reads that again.
 #[derive(Debug)]
 pub struct Wheel {
+    /// `None` if the stage's one tree holds a wheel that a back end has built.
+    plan: Option<Plan>,
+    repair: Repair,
+}
+
+#[derive(Debug)]
+struct Plan {
     project: Project,
     folders: Vec<String>,
     has_python: bool,
+    abi3: Option<(u32, u32)>,
+}
+
+#[derive(Debug)]
+struct Repair {
     external: Vec<String>,
+    matcher: GlobSet,
+    strip: bool,
+}
+
+/// What a wheel's stage is given, beyond what every built-in one is.
+pub(crate) struct Workshop<'a> {
+    pub job: &'a Job<'a>,
+    pub store: &'a Store,
+    pub libraries: &'a Libraries,
+    /// One more of the run's job slots, if one is free now.
+    pub spare_slot: &'a dyn Fn() -> Option<Slot>,
+    pub warn: &'a dyn Fn(&str),
 }
 
 impl Wheel {
     pub fn new(arguments: WheelArguments) -> Result<Self> {
-        let WheelArguments { project, folders, has_python, version, requires, external } = arguments;
+        let WheelArguments { project, folders, has_python, version, requires, external, strip, abi3 } =
+            arguments;
         // Errors name the file, and `project` is usually ".".
         let project: PathBuf = project.components().collect();
-        let checked = || -> Result<Self> {
-            Ok(Self {
+        let plan = || -> Result<Plan> {
+            let requires = requirement_file::expand(&requires, &project)?;
+            Ok(Plan {
                 folders: folders.iter().map(|folder| contents::folder(folder)).collect::<Result<_>>()?,
-                project: Project::read(&project, version.as_deref(), &requires)?,
+                project: Project::read(&project, version.as_deref().map(str::trim), &requires)?,
                 has_python,
-                external,
+                abi3: abi3.as_deref().map(tag::oldest_python).transpose()?,
             })
         };
-        checked().map_err(|error| Problem::of(&error).misuse().into())
+        let plan = plan().map_err(|error| Problem::of(&error).misuse())?;
+        Ok(Self { plan: Some(plan), ..Self::repaired(external, strip)? })
     }
 
-    /// All that shapes the wheel's bytes, beside its trees and its Python.
+    /// The wheel in the stage's one tree, repaired and packed again.
+    pub fn repaired(external: Vec<String>, strip: bool) -> Result<Self> {
+        let mut matcher = GlobSet::builder();
+        for pattern in &external {
+            let fault = |cause: &dyn std::fmt::Display| {
+                problem!("the pattern {pattern:?} of `external` is not valid: {cause}")
+                    .hint("a pattern matches a library's file name, as \"libcublas.so*\" does")
+                    .misuse()
+            };
+            if pattern.contains('/') {
+                bail!(fault(&"it holds a slash"));
+            }
+            matcher.add(Glob::new(pattern).map_err(|error| fault(error.kind()))?);
+        }
+        Ok(Self { plan: None, repair: Repair { matcher: matcher.build()?, external, strip } })
+    }
+
+    /// Whether its files come packed in a wheel.
+    pub(crate) fn is_packed(&self) -> bool {
+        self.plan.is_none()
+    }
+
+    /// All that shapes the wheel's bytes, beside its trees, their libraries and its Python.
     pub(crate) fn ingredients(&self) -> Vec<(String, String)> {
-        let mut all = vec![
-            ("recipe".into(), RECIPE.into()),
-            ("machine".into(), native::MACHINE.into()),
-            ("distribution".into(), self.project.stem.clone()),
-            ("python".into(), self.has_python.to_string()),
-        ];
-        all.extend(self.folders.iter().enumerate().map(|(at, name)| (format!("folder {at}"), name.clone())));
-        all.extend(
-            self.external.iter().enumerate().map(|(at, name)| (format!("external {at}"), name.clone())),
-        );
+        let mut all = vec![("recipe".into(), RECIPE.into()), ("machine".into(), native::MACHINE.into())];
+        let mut list = |what: &str, items: &[String]| {
+            all.extend(items.iter().enumerate().map(|(at, item)| (format!("{what} {at}"), item.clone())));
+        };
+        list("external", &self.repair.external);
+        list("folder", self.plan.as_ref().map_or(&[], |plan| &plan.folders));
+        all.push(("strip".into(), self.repair.strip.to_string()));
+        let Some(plan) = &self.plan else { return all };
+        all.push(("distribution".into(), plan.project.stem.clone()));
+        all.push(("python".into(), plan.has_python.to_string()));
+        all.extend(plan.abi3.map(|(major, minor)| ("abi3".into(), format!("{major}.{minor}"))));
         let digest = |(name, bytes): (&String, &Vec<u8>)| (name.clone(), Digest::of(bytes).to_string());
-        all.extend(self.project.dist_info.iter().map(digest));
+        all.extend(plan.project.dist_info.iter().map(digest));
         all
     }
 
-    pub(crate) fn run(&self, job: &Job) -> Result<()> {
-        let files = contents::collect(&self.folders, job.trees, job.cancel)?;
-        contents::check_data(&files, &self.project.stem)?;
-        let binaries = native::find(&files, job.cancel)?;
-        let tag = tag::choose(&binaries, self.has_python.then_some(job.script))?;
-        let name = pack::write(&self.project, &files, &tag, job)?;
+    pub(crate) fn run(&self, shop: &Workshop) -> Result<()> {
+        let job = shop.job;
+        let mut wheel = match &self.plan {
+            Some(plan) => plan.gather(job)?,
+            None => Built::unpack(job)?,
+        };
+        let binaries = native::find(&wheel.files, job.cancel)?;
+        if let Some(plan) = &self.plan {
+            wheel.tag = tag::choose(&binaries, plan.has_python.then_some(job.script), plan.abi3)?;
+        }
+        scripts::fix_first_lines(&mut wheel.files, job)?;
+        if let Some(machine) = wheel.machine(&binaries) {
+            let project = wheel.stem.split('-').next().unwrap_or_default();
+            wheel.tag.platform = self.repair.run(&mut wheel.files, &binaries, machine, project, shop)?;
+        }
+
+        let Built { stem, tag, mut files, dist_info, about } = wheel;
+        add_text(&mut files, format!("{dist_info}/WHEEL"), (about + &tag.lines()).as_bytes(), job)?;
+        let name = format!("{stem}-{tag}.whl");
+        pack::write(&name, &files, &dist_info, shop)?;
         (job.log)(&name);
         Ok(())
     }
+}
+
+impl Plan {
+    /// The wheel before its tag is chosen.
+    fn gather(&self, job: &Job) -> Result<Built> {
+        let stem = self.project.stem.clone();
+        let mut files = contents::collect(&self.folders, job.trees, job.cancel)?;
+        contents::check_top(&files, &stem)?;
+        let dist_info = format!("{stem}.dist-info");
+        for (name, bytes) in &self.project.dist_info {
+            add_text(&mut files, format!("{dist_info}/{name}"), bytes, job)?;
+        }
+        let about = "Wheel-Version: 1.0\nGenerator: engine\n".into();
+        Ok(Built { stem, tag: Tag::any_python("any".into()), files, dist_info, about })
+    }
+}
+
+fn add_text(files: &mut Files, name: String, bytes: &[u8], job: &Job) -> Result<()> {
+    let path = job.scratch.join(Digest::of(name.as_bytes()).to_string());
+    fs::write(&path, bytes)?;
+    files.insert(name, File::at(path, false)?);
+    Ok(())
 }

@@ -27,12 +27,29 @@ print(sys.argv[1] + json.dumps({
 type Script<'a> = &'a dyn Fn(&str) -> Result<String>;
 
 pub(super) struct Tag {
-    python: String,
-    abi: String,
-    platform: String,
+    pub python: String,
+    pub abi: String,
+    pub platform: String,
 }
 
 impl Tag {
+    pub fn any_python(platform: String) -> Self {
+        Self { python: "py3".into(), abi: "none".into(), platform }
+    }
+
+    /// What `WHEEL` says of it. A file name joins tags with dots, where `WHEEL` lists each.
+    pub fn lines(&self) -> String {
+        let mut lines = format!("Root-Is-Purelib: {}\n", self.is_pure());
+        for python in self.python.split('.') {
+            for abi in self.abi.split('.') {
+                lines.extend(
+                    self.platform.split('.').map(|platform| format!("Tag: {python}-{abi}-{platform}\n")),
+                );
+            }
+        }
+        lines
+    }
+
     pub fn is_pure(&self) -> bool {
         self.platform == "any"
     }
@@ -53,13 +70,24 @@ struct Interpreter {
     machine: String,
 }
 
-pub(super) fn choose(binaries: &[Binary], python: Option<Script>) -> Result<Tag> {
-    let any_python = |platform| Tag { python: "py3".into(), abi: "none".into(), platform };
+/// The value of `abi3`.
+pub(super) fn oldest_python(text: &str) -> Result<(u32, u32)> {
+    match text.strip_prefix("3.").and_then(|minor| minor.parse().ok()) {
+        Some(minor @ 2..) => Ok((3, minor)),
+        _ => Err(problem!("`abi3` is {text:?}, which is no version of Python with a stable ABI")
+            .hint("give the one that Py_LIMITED_API names, such as \"3.9\"")
+            .into()),
+    }
+}
+
+/// The platform is `any` or `linux_*`; repair makes it more exact.
+pub(super) fn choose(binaries: &[Binary], python: Option<Script>, abi3: Option<(u32, u32)>) -> Result<Tag> {
+    let any_python = Tag::any_python;
     if binaries.is_empty() {
         return Ok(any_python("any".into()));
     }
     let modules: Vec<_> =
-        binaries.iter().filter_map(|binary| Some((binary, binary.module_suffix?))).collect();
+        binaries.iter().filter_map(|binary| Some((binary, binary.module_suffix.as_deref()?))).collect();
     let Some(script) = python else {
         if let Some((module, _)) = modules.first() {
             return Err(problem!(
@@ -74,9 +102,13 @@ pub(super) fn choose(binaries: &[Binary], python: Option<Script>) -> Result<Tag>
 
     let interpreter = Interpreter::ask(script)?;
     modules.iter().try_for_each(|(module, suffix)| interpreter.check(module, suffix))?;
-    let is_stable = !modules.is_empty() && modules.iter().all(|(_, suffix)| *suffix == ".abi3.so");
+    let is_stable =
+        abi3.is_some() || (!modules.is_empty() && modules.iter().all(|(_, suffix)| *suffix == ".abi3.so"));
+    if let Some(oldest) = abi3 {
+        interpreter.check_stable(oldest, &modules)?;
+    }
     Ok(Tag {
-        python: interpreter.python_tag(),
+        python: interpreter.python_tag(abi3.unwrap_or(interpreter.version)),
         abi: if is_stable { "abi3".into() } else { interpreter.abi_tag()? },
         platform: if modules.is_empty() {
             platform(binaries)?
@@ -136,13 +168,27 @@ impl Interpreter {
         Err(problem.hint("give `wheel` the same Python as the stage that builds the module").into())
     }
 
-    fn python_tag(&self) -> String {
+    fn check_stable(&self, oldest: (u32, u32), modules: &[(&Binary, &str)]) -> Result<()> {
+        let problem =
+            if let Some((module, _)) = modules.iter().find(|(_, end)| !matches!(*end, ".so" | ".abi3.so")) {
+                problem!("`abi3` is given, but only one version of Python imports {}", module.name)
+                    .hint("compile it with Py_LIMITED_API, and name it NAME.abi3.so")
+            } else if oldest > self.version || !self.suffixes.iter().any(|suffix| suffix == ".abi3.so") {
+                problem!("`python` does not have the stable ABI of Python {}.{}", oldest.0, oldest.1)
+                    .hint("lower `abi3`, or build with a CPython of that version or a later one")
+            } else {
+                return Ok(());
+            };
+        Err(problem.into())
+    }
+
+    fn python_tag(&self, (major, minor): (u32, u32)) -> String {
         let name = match self.implementation.as_str() {
             "cpython" => "cp",
             "pypy" => "pp",
             other => other,
         };
-        format!("{name}{}{}", self.version.0, self.version.1)
+        format!("{name}{major}{minor}")
     }
 
     /// From the most exact suffix, such as `.cpython-313t-x86_64-linux-gnu.so` or `.pypy310-pp73-….so`.

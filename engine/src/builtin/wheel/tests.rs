@@ -19,6 +19,8 @@ fn define(pyproject: &str, change: impl FnOnce(&mut WheelArguments)) -> Wheel {
         version: None,
         requires: Vec::new(),
         external: Vec::new(),
+        strip: false,
+        abi3: None,
     };
     change(&mut arguments);
     Wheel::new(arguments).unwrap()
@@ -32,6 +34,8 @@ fn the_ingredients_hold_what_shapes_the_wheel_and_nothing_else() {
         define(&format!("{PYPROJECT}description = 'x'"), |_| ()),
         define(&format!("{PYPROJECT}scripts.a = 'a:main'"), |_| ()),
         define(PYPROJECT, |arguments| arguments.folders[0] = "b".into()),
+        define(PYPROJECT, |arguments| arguments.strip = true),
+        define(PYPROJECT, |arguments| arguments.abi3 = Some("3.9".into())),
         define(PYPROJECT, |arguments| arguments.has_python = true),
         define(PYPROJECT, |arguments| arguments.external.push("libx.so".into())),
         define(PYPROJECT, |arguments| fs::write(arguments.project.join("LICENSE"), "x").unwrap()),
@@ -41,8 +45,8 @@ fn the_ingredients_hold_what_shapes_the_wheel_and_nothing_else() {
 
 #[test]
 fn a_recipe_always_gives_the_same_bytes() {
-    let [tree, out] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let text: String = (0..100_000u64).map(|number| format!("{}\n", number * number % 9973)).collect();
+    let [tree, out, store] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+    let text: String = (0..300_000u64).map(|number| format!("{}\n", number * number % 9973)).collect();
     fs::write(tree.path().join("numbers.txt"), text).unwrap();
     let job = Job {
         out: out.path(),
@@ -55,7 +59,9 @@ fn a_recipe_always_gives_the_same_bytes() {
         progress: &|_, _| (),
         script: &|_| unreachable!("a pure wheel runs no Python"),
     };
-    define(PYPROJECT, |_| ()).run(&job).unwrap();
+    let (store, libraries) = (&Store::open(store.path()).unwrap(), &Libraries::default());
+    let shop = Workshop { job: &job, store, libraries, spare_slot: &|| None, warn: &|_| () };
+    define(PYPROJECT, |_| ()).run(&shop).unwrap();
     let digest = Digest::of(&fs::read(out.path().join("a-1-py3-none-any.whl")).unwrap());
-    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("1", "b78a3f990911e3b2"));
+    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("2", "b78a3f990911e3b2"));
 }

@@ -4,7 +4,7 @@
 
 mod conda;
 mod lock;
-mod parallel;
+pub(crate) mod parallel;
 mod prefix;
 pub(crate) mod pypi;
 

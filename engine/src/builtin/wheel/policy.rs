@@ -1,0 +1,217 @@
+//! What a manylinux system promises, and so the lowest tag that is true of some files.
+//!
+//! The facts are those of auditwheel 6.8's policy. A *level* is the N of `manylinux_2_N`.
+
+use super::needs::{Member, Need};
+use super::{Workshop, native};
+use crate::elf::Elf;
+
+/// The levels that have a policy. Above these, glibc's own version is the level.
+const LEVELS: [u32; 16] = [5, 12, 17, 24, 26, 27, 28, 31, 34, 35, 36, 37, 38, 39, 40, 41];
+
+/// The libraries that every system has, from a level on.
+const LIBRARIES: [(u32, &str); 3] = [
+    (
+        5,
+        "libc.so.6 libm.so.6 libdl.so.2 librt.so.1 libpthread.so.0 libutil.so.1 libanl.so.1 libnsl.so.1 \
+         libresolv.so.2 libgcc_s.so.1 libstdc++.so.6 libatomic.so.1 libz.so.1 libGL.so.1 libX11.so.6 \
+         libXext.so.6 libXrender.so.1 libICE.so.6 libSM.so.6 libglib-2.0.so.0 libgobject-2.0.so.0 \
+         libgthread-2.0.so.0",
+    ),
+    (12, "libexpat.so.1"),
+    (24, "libmvec.so.1"),
+];
+
+/// For each family of symbol versions, the newest one that each level brings.
+type Versions = [(&'static str, &'static [(u32, &'static str)]); 5];
+
+#[rustfmt::skip]
+const X86_64: Versions = [
+    ("GLIBCXX", &[(5, "3.4.8"), (12, "3.4.13"), (17, "3.4.19"), (24, "3.4.22"), (27, "3.4.24"),
+        (31, "3.4.28"), (34, "3.4.29"), (35, "3.4.30"), (39, "3.4.33")]),
+    ("CXXABI", &[(5, "1.3.1"), (12, "1.3.3"), (17, "1.3.7"), (24, "1.3.10"), (27, "1.3.11"),
+        (31, "1.3.12"), (34, "1.3.13"), (39, "1.3.15")]),
+    ("GCC", &[(5, "4.2.0"), (12, "4.3.0"), (17, "4.8.0"), (27, "7.0.0"), (35, "12.0.0"), (39, "14.0.0")]),
+    ("ZLIB", &[(12, "1.2.2.4"), (17, "1.2.5.2"), (27, "1.2.9"), (37, "1.2.12")]),
+    ("LIBATOMIC", &[(24, "1.2")]),
+];
+
+#[rustfmt::skip]
+const AARCH64: Versions = [
+    ("GLIBCXX", &[(17, "3.4.19"), (24, "3.4.22"), (26, "3.4.24"),
+        (31, "3.4.28"), (34, "3.4.29"), (35, "3.4.30"), (39, "3.4.33")]),
+    ("CXXABI", &[(17, "1.3.7"), (24, "1.3.10"), (26, "1.3.11"),
+        (31, "1.3.12"), (34, "1.3.13"), (39, "1.3.15")]),
+    ("GCC", &[(17, "4.7.0"), (26, "7.0.0"), (34, "11.0"), (39, "14.0.0")]),
+    ("ZLIB", &[(17, "1.2.5.2"), (27, "1.2.9"), (37, "1.2.12")]),
+    ("LIBATOMIC", &[(17, "1.0"), (24, "1.2")]),
+];
+
+/// Versions that are not numbers.
+const NAMED: [(u32, &str); 3] = [(17, "CXXABI_TM_1"), (24, "CXXABI_FLOAT128"), (36, "GLIBC_ABI_DT_RELR")];
+
+/// Symbols that some systems lack in spite of their version: the libraries, and the level from which all have them.
+const SYMBOLS: [(&str, Option<u32>, &str); 5] = [
+    (
+        "libc.so.6 libm.so.6 libpthread.so.0",
+        Some(24),
+        "__cxa_thread_atexit_impl __issignaling __issignalingf __issignalingl pthread_getattr_default_np \
+         pthread_setattr_default_np",
+    ),
+    ("libz.so.1", Some(34), "uncompress2"),
+    (
+        "libz.so.1",
+        Some(36),
+        "bi_windup crc_fold_512to32 crc_fold_copy crc_fold_init deflate_medium fill_window flush_pending \
+         longest_match slide_hash_sse static_ltree x86_check_features x86_cpu_has_pclmul x86_cpu_has_sse2 \
+         x86_cpu_has_sse42",
+    ),
+    ("libz.so.1", Some(37), "crc32_combine_gen crc32_combine_gen64 crc32_combine_op"),
+    (
+        "libz.so.1",
+        None,
+        "_dist_code _length_code _tr_align _tr_flush_block _tr_init _tr_stored_block _tr_tally adler32_default \
+         crc32_acle crc32_le_vgfm_16 crc32_neon crc32_vpmsum crc32_z_default deflate_copyright gzflags \
+         inflate_copyright inflate_fast inflate_table sse2_slide_hash z_errmsg z_vstring zcalloc zcfree",
+    ),
+];
+
+fn lists(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == name)
+}
+
+fn library_level(name: &str) -> Option<u32> {
+    LIBRARIES.iter().find(|(_, list)| lists(list, name)).map(|(level, _)| *level)
+}
+
+pub(super) fn is_allowed(name: &str) -> bool {
+    library_level(name).is_some()
+}
+
+pub(super) fn is_python(name: &str) -> bool {
+    name.strip_prefix("libpython").is_some_and(|rest| rest.starts_with(['2', '3']))
+}
+
+fn is_loader(name: &str) -> bool {
+    ["ld-linux", "ld64.so."].iter().any(|start| name.starts_with(start))
+}
+
+fn is_musl(name: &str) -> bool {
+    name == "libc.so" || ["libc.musl-", "ld-musl-"].iter().any(|start| name.starts_with(start))
+}
+
+/// The loader, musl, and the GPU's driver, which must be the one that fits the kernel.
+pub(super) fn is_never_bundled(name: &str) -> bool {
+    let drivers = ["libcuda.so", "libcudadebugger.so", "libnvidia-", "libnvcuvid.so", "libnvoptix.so"];
+    is_loader(name) || is_musl(name) || drivers.iter().any(|start| name.starts_with(start))
+}
+
+pub(super) fn loader(machine: &str) -> Option<&'static str> {
+    match machine {
+        "x86_64" => Some("/lib64/ld-linux-x86-64.so.2"),
+        "aarch64" => Some("/lib/ld-linux-aarch64.so.1"),
+        _ => None,
+    }
+}
+
+/// The platform tag. If no manylinux tag is true, it is `linux_*`, and a warning says why.
+pub(super) fn platform(members: &[Member], machine: &str, shop: &Workshop) -> String {
+    let plain = |why: String| {
+        (shop.warn)(&format!("{why}, so the wheel is tagged linux_{machine}, which PyPI does not accept"));
+        format!("linux_{machine}")
+    };
+    let (mut level, versions) = match machine {
+        "x86_64" => (5, &X86_64),
+        "aarch64" => (17, &AARCH64),
+        _ => return plain(format!("engine knows no manylinux policy for {machine}")),
+    };
+    let mut cause = None;
+    for member in members {
+        for (needed, what) in demands(member, versions) {
+            match needed {
+                None => return plain(format!("{} needs {what}, which no manylinux promises", member.name)),
+                Some(needed) if needed > level => (level, cause) = (needed, Some((&member.name, what))),
+                Some(_) => {}
+            }
+        }
+    }
+    if let Some((name, what)) = cause {
+        (shop.job.log)(&format!("manylinux_2_{level}, since {name} needs {what}"));
+    }
+    format!("manylinux_2_{level}_{machine}")
+}
+
+/// What a file asks of the system, each with the level that has it.
+fn demands(member: &Member, versions: &Versions) -> Vec<(Option<u32>, String)> {
+    let (path, mut all) = (&member.file.source, Vec::new());
+    let outside = member.needs.iter().filter(|(_, need)| *need == Need::Outside);
+    let outside: Vec<_> = outside.map(|(name, _)| super::contents::leaf(name)).collect();
+    for name in &outside {
+        if is_musl(name) || is_python(name) || is_allowed(name) {
+            all.push((library_level(name), (*name).to_owned()));
+        }
+    }
+    // A copy in the wheel does not help if the process has loaded the system's before.
+    for (library, version) in Elf::versions(path).unwrap_or_default() {
+        let library = super::contents::leaf(&library);
+        if is_allowed(library) || is_loader(library) {
+            all.push((version_level(&version, versions), version));
+        }
+    }
+    let imports: Vec<_> = native::symbols(path).into_iter().filter(|symbol| symbol.is_required).collect();
+    for (libraries, level, symbols) in SYMBOLS {
+        if outside.iter().any(|name| lists(libraries, name)) {
+            let used =
+                symbols.split_whitespace().filter(|name| imports.iter().any(|it| it.name == name.as_bytes()));
+            all.extend(used.map(|name| (level, name.to_owned())));
+        }
+    }
+    if imports.iter().any(|symbol| symbol.name.starts_with(b"PyFPE_")) {
+        all.push((None, "a Python that was built with fpectl".into()));
+    }
+    all.extend(native::x86_level(path).map(|level| (None, format!("an x86-64-v{level} processor"))));
+    all
+}
+
+fn version_level(version: &str, versions: &Versions) -> Option<u32> {
+    let numbers = |text: &str| text.split('.').map(|part| part.parse().ok()).collect::<Option<Vec<u32>>>();
+    if let Some((level, _)) = NAMED.iter().find(|(_, name)| *name == version) {
+        return Some(*level);
+    }
+    let (family, number) = version.split_once('_').unwrap_or((version, ""));
+    if family == "GLIBC" {
+        let [2, minor, ..] = numbers(number)?[..] else { return None };
+        return Some(LEVELS.into_iter().find(|level| *level >= minor).unwrap_or(minor));
+    }
+    let Some((_, steps)) = versions.iter().find(|(name, _)| *name == family) else { return Some(0) };
+    let number = Some(numbers(number)?);
+    steps.iter().find(|(_, newest)| number <= numbers(newest)).map(|(level, _)| *level)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_needs_the_first_level_that_has_it() {
+        for (version, on_x86, on_arm) in [
+            ("GLIBC_2.14", Some(17), Some(17)),
+            ("GLIBC_2.29", Some(31), Some(31)),
+            ("GLIBC_2.50", Some(50), Some(50)),
+            ("GLIBC_PRIVATE", None, None),
+            ("GLIBC_ABI_DT_RELR", Some(36), Some(36)),
+            ("GLIBCXX_3.4", Some(5), Some(17)),
+            ("GLIBCXX_3.4.23", Some(27), Some(26)),
+            ("GLIBCXX_3.4.34", None, None),
+            ("CXXABI_1.3.10", Some(24), Some(24)),
+            ("GCC_14.0", Some(39), Some(39)),
+            ("ZLIB_1.2.0", Some(12), Some(17)),
+        ] {
+            assert_eq!(
+                [&X86_64, &AARCH64].map(|it| version_level(version, it)),
+                [on_x86, on_arm],
+                "{version}"
+            );
+        }
+    }
+}
