@@ -77,6 +77,8 @@ pub struct Script {
     pub memory_per_job: Option<u64>,
     /// More programs whose runs are memoised; `None` turns steps off.
     pub steps: Option<Vec<String>>,
+    /// What the stage may miss with no warning.
+    pub without: Vec<String>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -137,6 +139,7 @@ impl Stage {
                 "output_hash": script.output_hash,
                 "timeout": script.timeout.map(|limit| limit.as_secs_f64()),
                 "memory_per_job": script.memory_per_job,
+                "without": script.without,
                 "steps": script.steps.clone().map_or(false.into(), serde_json::Value::from),
             }),
             Action::Fetch(fetch) => pairs(fetch.ingredients()),

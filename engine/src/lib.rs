@@ -30,6 +30,7 @@ mod results;
 mod sandbox;
 mod schedule;
 mod session;
+mod sought;
 mod source;
 mod speculate;
 mod step;

@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_store::{Claim, Digest};
+use engine_store::{Claim, Digest, empty_folder};
 
 use crate::budget::Slot;
 use crate::execute::{self, Run};
 use crate::key::Ingredients;
 use crate::request::Request;
-use crate::{Event, Key, Outcome, Problem, Session, Stage, Status, explain, results};
+use crate::sought::{self, Wants};
+use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results};
 
 /// A stage whose dependencies are all realised.
 pub(crate) struct Task<'a> {
@@ -31,7 +32,7 @@ impl<'a> Task<'a> {
     /// The outcome, if the store has it.
     pub fn reuse(&self, dry: bool) -> Option<Outcome> {
         let (output, is_native) = results::lookup(&self.session.store, self.key)?;
-        self.warn_if(is_native);
+        self.warn(output, is_native, &results::wants(&self.session.store, self.key, is_native));
         if !dry {
             results::note_use(&self.session.store, self.stage, self.key);
         }
@@ -83,6 +84,8 @@ impl<'a> Task<'a> {
             return Ok(outcome.status);
         }
         let output: Digest = execute::execute(run)?;
+        let wants = run.wants.lock().unwrap().clone();
+        results::note_wants(&self.session.store, self.key, run.is_native(), &wants)?;
         results::record(
             &self.session.store,
             self.stage,
@@ -91,11 +94,26 @@ impl<'a> Task<'a> {
             run.is_native(),
             &run.log.bytes(),
         )?;
-        self.warn_if(run.is_native());
+        self.warn(output, run.is_native(), &wants);
         Ok(Status::Built(output))
     }
 
-    fn warn_if(&self, is_native: bool) {
+    /// A reused result is as hollow as a new one, so it warns again.
+    fn warn(&self, output: Digest, is_native: bool, wants: &Wants) {
+        for warning in sought::warnings(self.session, self.stage, &self.request, wants) {
+            self.session.emit(Event::Warning(&warning));
+        }
+        // A stage that only checks something has no use for `$out`.
+        let means_to_fill = |script: &Script| {
+            ["$out", "${out}"].iter().any(|it| script.script.contains(it))
+                && !script.without.iter().any(|it| it == "output")
+        };
+        if output == empty_folder() && self.stage.script().is_some_and(means_to_fill) {
+            self.session.emit(Event::Warning(&format!(
+                "stage `{}` left `$out` empty\n  --> {}\nhint: if that is meant, give the stage `without = [\"output\"]`",
+                self.stage.name, self.stage.origin
+            )));
+        }
         if is_native {
             self.session.emit(Event::Warning(&format!(
                 "stage `{}` uses `-march=native` or a flag like it, so its output may not run on another CPU, and is reused only on this model",

@@ -8,6 +8,7 @@ use bincode::{Decode, Encode};
 use engine_store::{Digest, Store, Table};
 
 use crate::key::Ingredients;
+use crate::sought::Wants;
 use crate::{Key, Session, Stage, processor};
 
 /// By key. It is written last, after the output's blobs and trees.
@@ -19,6 +20,9 @@ struct Record {
     log: Digest,
     ingredients: Ingredients,
 }
+
+/// What the run behind a result looked for in vain, if anything; by the same key, and written before it.
+const WANTS: Table<Wants> = Table::new("sought-1");
 
 /// By the defining file and the stage's name. It serves messages and `engine log`, never reuse.
 const LATEST: Table<Latest> = Table::new("latest-1");
@@ -37,6 +41,17 @@ const LINKS: Table<Vec<u8>> = Table::new("link-1");
 pub(crate) fn lookup(store: &Store, key: Key) -> Option<(Digest, bool)> {
     let (Record { output, .. }, is_native) = find(store, key)?;
     store.trusts_tree(output).then_some((output, is_native))
+}
+
+pub(crate) fn wants(store: &Store, key: Key, is_native: bool) -> Wants {
+    store.get(&WANTS, shelf(key, is_native)).unwrap_or_default()
+}
+
+pub(crate) fn note_wants(store: &Store, key: Key, is_native: bool, now: &Wants) -> Result<()> {
+    if *now != wants(store, key, is_native) {
+        store.set(&WANTS, shelf(key, is_native), now)?;
+    }
+    Ok(())
 }
 
 fn find(store: &Store, key: Key) -> Option<(Record, bool)> {

@@ -31,4 +31,4 @@ pub use scratch::{Scratch, remove_all};
 pub use selection::Selection;
 pub use stat_cache::Stamp;
 pub use store::Store;
-pub use tree::{Node, Tree};
+pub use tree::{Node, Tree, empty_folder};

@@ -21,6 +21,10 @@ use crate::Digest;
 const MAGIC: &[u8] = b"tree1\n";
 pub(crate) const MAX_DEPTH: usize = 256;
 
+pub fn empty_folder() -> Digest {
+    Digest::of(MAGIC)
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
     File { digest: Digest, size: u64, executable: bool },

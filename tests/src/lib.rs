@@ -7,6 +7,7 @@ mod cuda;
 mod definitions;
 mod fetching;
 mod five_stages;
+mod hidden;
 mod host_tools;
 mod init;
 mod jobs;

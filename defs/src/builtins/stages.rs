@@ -118,6 +118,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         timeout: Option<Value<'v>>,
         memory_per_job: Option<Value<'v>>,
         steps: Option<Value<'v>>,
+        without: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         if script.contains(TREE_MARK) {
@@ -138,6 +139,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             timeout: given(timeout).map(seconds).transpose()?,
             memory_per_job: given(memory_per_job).map(memory).transpose()?,
             steps: step_programs(steps)?,
+            without: list("without", without, string)?,
         };
         define(eval, name, Action::Script(script))
     }

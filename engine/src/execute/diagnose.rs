@@ -3,16 +3,20 @@
 use nix::sys::signal::Signal;
 use regex_lite::Regex;
 
+use super::Run;
 use crate::sandbox::Exit;
-use crate::{Problem, Stage, problem};
+use crate::sought::{self, Advice, Sought};
+use crate::{Problem, problem};
 
 const SHOWN_LINES: usize = 20;
 const SEARCHED_LINES: usize = 400;
+const MOST_HIDDEN: usize = 8;
 
 /// How compilers, shells and make report a child that got `SIGKILL`.
 const KILLED: &str = r"\bKilled\b(?: signal|$|  )|signal 9\b|Error 137$";
 const OUT_OF_MEMORY: &str =
     r"(?i)out of memory|memory exhausted|std::bad_alloc|^MemoryError|Cannot allocate memory";
+const OFFLINE: &str = r"Could not resolve host|Temporary failure in name resolution|Network is unreachable|Name or service not known";
 
 /// A pattern in a log, and a hint in which `$1` stands for what the pattern's group matched.
 const HINTS: &[(&str, &str)] = &[
@@ -46,10 +50,6 @@ const HINTS: &[(&str, &str)] = &[
         "a stage sees Python's standard library and a virtual environment's packages; `$1` is in neither",
     ),
     (
-        r"Could not resolve host|Temporary failure in name resolution|Network is unreachable|Name or service not known",
-        "a stage has no network; download with `fetch`, `fetch_git` or `fetch_pypi`, and pass the result in `inputs`",
-    ),
-    (
         r"Read-only file system",
         "a stage writes only to /build, $$out, /tmp and $$HOME; a tree in `src` is writable",
     ),
@@ -69,7 +69,19 @@ const HINTS: &[(&str, &str)] = &[
     (r"\$'[^']*\\r'|\^M: bad interpreter", "a script has Windows line ends; save it with LF"),
 ];
 
-pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8], memory_ran_out: bool) -> Problem {
+/// What the host has and the sandbox hid. That which the log complains of comes first.
+fn hidden(run: &Run, log: &[u8], is_offline: bool) -> Vec<Advice> {
+    let mut said = sought::in_log(log, true);
+    said.extend(is_offline.then_some(Sought::Network));
+    let wants = &said | &*run.wants.lock().unwrap();
+    let mut advice = sought::advise(run.session, run.stage, run.request, &wants);
+    advice.sort_by_key(|advice| !advice.sought.iter().any(|sought| said.contains(sought)));
+    advice.truncate(MOST_HIDDEN);
+    advice
+}
+
+pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
+    let (stage, log, memory_ran_out) = (run.stage, run.log.bytes(), run.session.memory.has_run_out());
     let name = &stage.name;
     let mut problem = match exit {
         Exit::Status(status) => {
@@ -80,7 +92,7 @@ pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8], memory_ran_out: boo
         Exit::TimedOut(limit) => problem!("stage `{name}` timed out after {} s", limit.as_secs_f64())
             .hint("raise its `timeout`, or find what it waits for"),
     };
-    let text = String::from_utf8_lossy(log);
+    let text = String::from_utf8_lossy(&log);
     let mut lines: Vec<&str> = text.trim_end().lines().rev().take(SEARCHED_LINES).collect();
     lines.reverse();
     let says = |pattern: &str| {
@@ -98,9 +110,14 @@ pub(super) fn failure(stage: &Stage, exit: Exit, log: &[u8], memory_ran_out: boo
             "set or raise its `memory_per_job`, as in \"4G\", so that fewer jobs run at once; or lower `-j`",
         );
     }
+    let hidden = hidden(run, &log, says(OFFLINE));
+    problem.hints.extend(hidden.iter().map(Advice::hint));
+    let is_answered = |name: &str| hidden.iter().flat_map(|it| &it.sought).any(|it| it.name() == name);
     for (pattern, hint) in HINTS {
         let pattern = Regex::new(pattern).expect("the patterns are valid");
-        if let Some(found) = lines.iter().rev().find_map(|line| pattern.captures(line)) {
+        if let Some(found) = lines.iter().rev().find_map(|line| pattern.captures(line))
+            && !found.get(1).is_some_and(|name| is_answered(name.as_str()))
+        {
             let mut text = String::new();
             found.expand(hint, &mut text);
             problem = problem.hint(text);

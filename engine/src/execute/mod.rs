@@ -14,6 +14,7 @@ use crate::builtin::Job;
 use crate::builtin::wheel::Workshop;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
+use crate::sought::Wants;
 use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
@@ -30,6 +31,8 @@ pub(crate) struct Run<'a> {
     pub request: &'a Request,
     pub log: Log,
     pub steps: Mutex<StepCounts>,
+    /// What its programs were seen to look for in vain.
+    pub wants: Mutex<Wants>,
     slot: Mutex<Option<Slot>>,
     /// Moved on by the time spent waiting for a slot.
     clock: Mutex<Instant>,
@@ -39,7 +42,7 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot>) -> Self {
-        let (log, steps) = Default::default();
+        let (log, steps, wants) = Default::default();
         let (slot, clock) = (Mutex::new(slot), Mutex::new(Instant::now()));
         Self {
             session,
@@ -47,6 +50,7 @@ impl<'a> Run<'a> {
             request,
             log,
             steps,
+            wants,
             slot,
             clock,
             announced: Once::new(),
@@ -78,6 +82,10 @@ impl<'a> Run<'a> {
 
     pub fn note_native(&self, is_native: bool) {
         self.is_native.fetch_or(is_native, Ordering::Relaxed);
+    }
+
+    pub fn note_wants(&self, wants: Wants) {
+        self.wants.lock().unwrap().extend(wants);
     }
 
     /// For a stage whose commands engine does not see: any mention of such a flag counts.

@@ -12,6 +12,7 @@ use super::sdks::Sdks;
 use super::{Run, diagnose, jobs, root};
 use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, STAGES};
 use crate::sandbox::{Exit, Mount, Sandbox};
+use crate::sought::{self, Counters, Sought};
 use crate::step::{self, Layout};
 use crate::{Script, problem};
 
@@ -85,6 +86,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
 
     let sandbox = Sandbox { root: root_folder, mounts, covers, files, variables, network: script.network };
     let started = sandbox.start().or_else(|error| sdks.confirm().and(Err(error)))?;
+    let counters = (!script.network).then(|| Counters::open(started.pid())).flatten();
     run.work()?;
     session.memory.watch();
     let exit = match &script.steps {
@@ -111,9 +113,13 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     if run.log.ends_within_a_line() {
         run.print(b"\n");
     }
-    if exit != Exit::Status(0) {
-        bail!(diagnose::failure(stage, exit, &run.log.bytes(), session.memory.has_run_out()));
+    if counters.is_some_and(Counters::show_an_attempt) {
+        run.note_wants([Sought::Network].into());
     }
+    if exit != Exit::Status(0) {
+        bail!(diagnose::failure(run, exit));
+    }
+    run.note_wants(sought::in_log(&run.log.bytes(), false));
 
     if stage.script().is_some() {
         run.rest();

@@ -14,6 +14,7 @@ use self::command::Command;
 use self::gate::Ticket;
 use self::kernel::Image;
 pub(crate) use self::pending::Pending;
+pub(crate) use self::programs::is_compiler;
 use self::programs::{Kind, Program};
 use self::record::Recording;
 use self::streams::Streams;
@@ -131,6 +132,7 @@ impl Steps<'_> {
         if let Some(replay) = replay::find(&self.world, key, held.process(), &streams) {
             self.count(|counts| counts.reused += 1);
             self.run.note_native(replay.is_native());
+            self.run.note_wants(replay.wants.clone());
             // A build tool does not write a file just before the step that the file depends on.
             if command.kind != Kind::Compiler || (program.through_shell.is_none() && !command.is_under_make())
             {
@@ -143,7 +145,8 @@ impl Steps<'_> {
         }
         self.count(|counts| counts.run += 1);
         let recorded = Recording::start(&self.world, held, &command, streams).and_then(|recording| {
-            let (recorded, is_native) = recording.follow();
+            let (recorded, is_native, wants) = recording.follow();
+            self.run.note_wants(wants);
             self.run.note_native(is_native);
             recorded
         });

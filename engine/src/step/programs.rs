@@ -140,7 +140,7 @@ impl Program {
     }
 }
 
-pub(super) fn is_compiler(name: &str) -> bool {
+pub(crate) fn is_compiler(name: &str) -> bool {
     is_among(name, COMPILERS)
 }
 
@@ -155,6 +155,10 @@ pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
 /// Whether the program traces others, which it cannot do while engine does.
 pub(super) fn is_debugger(file: &[u8]) -> bool {
     is_among(&show(base_name(file)), &["gdb", "lldb", "strace", "ltrace", "rr", "proot"])
+}
+
+pub(super) fn is_pkg_config(file: &[u8]) -> bool {
+    is_among(&show(base_name(file)), &["pkg-config", "pkgconf"])
 }
 
 fn is_among(name: &str, known: &[&str]) -> bool {

@@ -22,6 +22,7 @@ use super::stored::{self, Blob, Made, Step, Time, What};
 use super::streams::Streams;
 use super::world::{World, modified, show};
 use crate::processor;
+use crate::sought::Wants;
 
 /// Files beyond this total are read twice: once to check them, and once to write them.
 const MOST_IN_MEMORY: u64 = 64 << 20;
@@ -29,6 +30,7 @@ const MOST_IN_MEMORY: u64 = 64 << 20;
 /// A step that holds, with all of its blobs checked, so that a damaged store is a miss.
 pub(super) struct Replay {
     step: Step,
+    pub wants: Wants,
     printed: Vec<Vec<u8>>,
     contents: HashMap<Digest, Vec<u8>>,
 }
@@ -53,7 +55,7 @@ impl Tick {
 pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Streams) -> Option<Replay> {
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).ok() };
-    stored::candidates(world, key).find_map(|step| {
+    stored::candidates(world, key).find_map(|(step, wants)| {
         let common_age = |paths: &Vec<Vec<u8>>| {
             let mut ages = paths.iter().map(|path| age(world, path));
             ages.next()?.filter(|first| ages.all(|other| other == Some(*first)))
@@ -80,7 +82,7 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
                 return None;
             }
         }
-        Some(Replay { printed: step.printed.iter().map(read).collect::<Option<_>>()?, step, contents })
+        Some(Replay { printed: step.printed.iter().map(read).collect::<Option<_>>()?, step, wants, contents })
     })
 }
 

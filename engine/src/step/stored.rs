@@ -6,6 +6,7 @@
 //! no part of its shape, since that includes temporary names, nor are the toolchains, which seldom change.
 //!
 //! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
+//! If it looked for something in vain, `sought-1` says what.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -16,9 +17,11 @@ use engine_store::{Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
 use super::world::{Found, World, parent};
+use crate::sought::Wants;
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");
+const WANTS: &str = "sought-1";
 const MOST_SHAPES: usize = 64;
 const MOST_STEPS: usize = 16;
 
@@ -32,6 +35,7 @@ pub(super) struct Recorded {
     pub inputs: Facts,
     pub toolchain: Facts,
     pub step: Step,
+    pub wants: Wants,
 }
 
 #[derive(Encode, Decode)]
@@ -91,13 +95,17 @@ impl Step {
     }
 }
 
-pub(super) fn keep(store: &Store, key: Digest, Recorded { inputs, toolchain, step }: Recorded) -> Result<()> {
+pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<()> {
+    let Recorded { inputs, toolchain, step, wants } = recorded;
     let file =
         |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
     let mut tree: Tree =
         step.files().chain(step.printed.iter().copied()).filter(|blob| blob.size > 0).map(file).collect();
     tree.insert("notes".into(), store.put_file(&encode(&step), false)?);
     tree.insert("toolchain".into(), store.put_file(&encode(&toolchain), false)?);
+    if !wants.is_empty() {
+        tree.insert(WANTS.into(), store.put_file(&encode(&wants), false)?);
+    }
     let tree = store.put_tree(tree)?;
 
     let shape: Shape = inputs.iter().map(|(path, depth, fact)| (path.clone(), *depth, fact.kind())).collect();
@@ -108,7 +116,7 @@ pub(super) fn keep(store: &Store, key: Digest, Recorded { inputs, toolchain, ste
 }
 
 /// The recorded runs of this command whose inputs, absences and toolchain are as they are now.
-pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Item = Step> + 'a {
+pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Item = (Step, Wants)> + 'a {
     let (store, asked) = (world.store, SystemTime::now());
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
         let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
@@ -134,7 +142,7 @@ pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Ite
                 .all(|path| world.is_absent(path, folders.get(parent(path)).copied(), asked))
                 && (step.root == world.layout.root
                     || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
-            fits.then_some(step)
+            fits.then(|| (step, part(store, tree, WANTS).unwrap_or_default()))
         })
     })
 }

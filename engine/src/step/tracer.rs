@@ -18,6 +18,7 @@ use super::{Steps, record, warn_of_no_steps};
 use crate::elf::Elf;
 use crate::processor;
 use crate::sandbox::Started;
+use crate::sought::{self, Wants};
 
 /// The sandbox's first process ignores this signal, but it stops for it, which wakes its tracer.
 const WAKE: i32 = libc::SIGURG;
@@ -31,6 +32,8 @@ pub(super) struct Tracer<'a> {
     /// The running build tools, and those of their commands that have been let through.
     gates: HashMap<Process, Arc<Gate>>,
     tickets: HashMap<Tracee, Ticket>,
+    /// What each running pkg-config was asked for.
+    questions: HashMap<Tracee, Wants>,
     status: Option<i32>,
 }
 
@@ -95,6 +98,7 @@ impl<'a> Tracer<'a> {
             ending: HashMap::new(),
             gates: HashMap::new(),
             tickets: HashMap::new(),
+            questions: HashMap::new(),
             status: None,
         })
     }
@@ -109,11 +113,16 @@ impl<'a> Tracer<'a> {
             let (tracee, stop) = wait_for_any()?;
             match stop {
                 Stop::Ended(status) if tracee == self.init => return Ok(*self.status.insert(status)),
-                Stop::Ended(_) => drop((
-                    self.ending.remove(&tracee),
-                    self.gates.remove(&tracee.0),
-                    self.tickets.remove(&tracee),
-                )),
+                Stop::Ended(status) => {
+                    drop((
+                        self.ending.remove(&tracee),
+                        self.gates.remove(&tracee.0),
+                        self.tickets.remove(&tracee),
+                    ));
+                    if let Some(wants) = self.questions.remove(&tracee).filter(|_| status != 0) {
+                        steps.run.note_wants(wants);
+                    }
+                }
                 Stop::Starting if !self.ending.contains_key(&tracee) => self.admit(tracee, scope, steps),
                 Stop::Ending => {
                     self.ending.get(&tracee).inspect(|words| words.flush());
@@ -160,6 +169,9 @@ impl<'a> Tracer<'a> {
         if needs_ptrace(steps, tracee.0, &image) {
             self.tickets.remove(&tracee);
             return tracee.release();
+        }
+        if programs::is_pkg_config(&image.file) {
+            self.questions.insert(tracee, sought::packages_in(&image.arguments));
         }
         if programs::runs_jobs_on_its_own(&image) {
             let gate = steps.run.session.budget().ok().and_then(|budget| Gate::new(&budget).ok());

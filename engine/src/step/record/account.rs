@@ -33,7 +33,12 @@ pub(in crate::step) fn quiet(world: &World, step: Process) -> Option<BTreeMap<i3
 }
 
 impl Recording<'_> {
-    pub(super) fn note(&self, account: &mut Account, notice: &Notice, call: Call) -> Result<(), Uncached> {
+    pub(super) fn note(
+        &mut self,
+        account: &mut Account,
+        notice: &Notice,
+        call: Call,
+    ) -> Result<(), Uncached> {
         let thread = notice.thread;
         let is_cmake = self.kind == Kind::Configure && thread == self.root;
         let mut find =
@@ -65,6 +70,9 @@ impl Recording<'_> {
             }
             Call::Signal(_) | Call::Exit(_) | Call::Harmless => return Ok(()),
         };
+        if let Call::Look { at, .. } | Call::Open { at, .. } = &call {
+            self.lookups.note(&at.0, found.as_ref().is_some_and(|(_, fact)| *fact != Fact::Absent));
+        }
         let Some((path, fact)) = found else { return Ok(()) };
         let ledger = &mut account.ledger;
         let mut needs_quiet = false;

@@ -45,7 +45,7 @@ pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> 
         made,
         printed,
     };
-    Ok(Recorded { inputs, toolchain, step })
+    Ok(Recorded { inputs, toolchain, step, wants: Default::default() })
 }
 
 fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {

@@ -20,6 +20,7 @@ use super::tracer::Held;
 use super::world::World;
 use super::{Uncached, uncached};
 use crate::processor;
+use crate::sought::{Lookups, Wants};
 
 mod account;
 mod calls;
@@ -39,6 +40,7 @@ pub(super) struct Recording<'a> {
     /// Processes that have asked for a new program, whose arguments are yet to be read.
     starting: Vec<Process>,
     is_native: bool,
+    lookups: Lookups,
 }
 
 enum State<'a> {
@@ -92,12 +94,13 @@ impl<'a> Recording<'a> {
             state: State::Running(account.into()),
             starting: vec![root],
             is_native: false,
+            lookups: Lookups::default(),
         })
     }
 
     /// Returns when the step and all that it started have ended. It also says whether any of them
-    /// was told to tune code to this processor.
-    pub fn follow(mut self) -> (Result<Recorded, Uncached>, bool) {
+    /// was told to tune code to this processor, and what they looked for in vain.
+    pub fn follow(mut self) -> (Result<Recorded, Uncached>, bool, Wants) {
         std::thread::scope(|scope| {
             self.streams.pump().map(|pump| scope.spawn(pump));
             while let Some(notice) = self.listener.next() {
@@ -106,15 +109,17 @@ impl<'a> Recording<'a> {
             }
         });
         self.streams.flush();
+        let wants = self.lookups.finish();
         let recorded = match self.state {
             State::Running(_) => Err(uncached!("it was killed")),
             State::Ended(mut recorded) => {
                 recorded.step.processor = self.is_native.then(|| *processor::IDENTITY);
+                recorded.wants.clone_from(&wants);
                 Ok(*recorded)
             }
             State::Spoilt(why) => Err(why),
         };
-        (recorded, self.is_native)
+        (recorded, self.is_native, wants)
     }
 
     fn hear(&mut self, notice: &Notice) {

@@ -18,13 +18,13 @@ pub(super) const VARIABLES: [&str; 3] = ["LIBRARY_PATH", "PKG_CONFIG_PATH", "CMA
 /// These come with the compiler.
 const STANDARD: [&str; 9] = ["c", "m", "dl", "rt", "pthread", "util", "gcc", "gcc_s", "stdc++"];
 
-struct Libraries<'a> {
+pub(super) struct Libraries<'a> {
     closure: &'a Closure<'a>,
-    folders: Vec<PathBuf>,
+    pub folders: Vec<PathBuf>,
     /// Those of the folders that the loader searches unaided, as real paths.
     system: Vec<PathBuf>,
     /// Where pkg-config files are.
-    descriptions: Vec<PathBuf>,
+    pub descriptions: Vec<PathBuf>,
 }
 
 pub(super) fn add_requested(closure: &Closure, name: &str) -> Result<()> {
@@ -33,24 +33,21 @@ pub(super) fn add_requested(closure: &Closure, name: &str) -> Result<()> {
         return Ok(());
     }
     let files = libraries.folders.iter().flat_map(|folder| closure.list(folder)).map(|path| name_of(&path));
-    let stem = |file: &str| {
-        Some(
-            file.strip_prefix("lib")?
-                .rsplit_once('.')
-                .filter(|(_, end)| ["so", "a"].contains(end))?
-                .0
-                .to_owned(),
-        )
-    };
     let plain = name.strip_prefix("-l").or(name.strip_prefix("lib")).unwrap_or(name);
     Err(problem!("the library `{name}` is not installed: there is no lib{name}.so or lib{name}.a")
-        .suggest(plain, files.filter_map(|file| stem(&file)))
+        .suggest(plain, files.filter_map(|file| link_name(&file)))
         .hint("install its development package, or add its folder to LIBRARY_PATH")
         .into())
 }
 
+/// The name for `-l` of a library's file.
+pub(super) fn link_name(file: &str) -> Option<String> {
+    let (name, end) = file.strip_prefix("lib")?.rsplit_once('.')?;
+    matches!(end, "so" | "a").then(|| name.to_owned())
+}
+
 impl<'a> Libraries<'a> {
-    fn new(closure: &'a Closure<'a>) -> Self {
+    pub fn new(closure: &'a Closure<'a>) -> Self {
         let libc = loader::system_folder(closure).unwrap_or_default();
         let triple = Some(name_of(&libc)).filter(|name| is_triple(name));
         let under = |prefix: PathBuf| {
@@ -210,7 +207,7 @@ impl<'a> Libraries<'a> {
 }
 
 /// `/opt/a/lib` and `/opt/a/lib/x86_64-linux-gnu` give `/opt/a`. Any other folder is its own prefix.
-fn prefix_of(folder: &Path) -> &Path {
+pub(super) fn prefix_of(folder: &Path) -> &Path {
     let inner = if is_triple(&name_of(folder)) { folder_of(folder) } else { folder };
     if inner.ends_with("lib") || inner.ends_with("lib64") { folder_of(inner) } else { folder }
 }

@@ -9,6 +9,7 @@ mod closure;
 mod command;
 mod compiler;
 mod headers;
+mod hidden;
 mod library;
 mod linker;
 mod loader;
@@ -31,6 +32,7 @@ use engine_store::{Digest, Import, Node, Selection, Store, Table};
 use rayon::prelude::*;
 
 use self::closure::Closure;
+pub(crate) use self::hidden::{Hidden, Remedy, find_hidden};
 pub(crate) use self::mounted::{Mounted, needs_of};
 pub(crate) use self::python::is_named as is_python;
 use self::watch::Watch;

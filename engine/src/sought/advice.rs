@@ -1,0 +1,139 @@
+//! Says which of the things that a stage missed are on this machine, and what to add to the definition.
+
+use std::path::Path;
+
+use super::{Sought, Wants};
+use crate::request::Request;
+use crate::toolchain::host::{Hidden, Remedy, find_hidden};
+use crate::{Session, Stage, ToolchainKind};
+
+const FETCH_FIRST: &str =
+    "download beforehand with `fetch`, `fetch_git` or `fetch_pypi`, and pass the result in `inputs`";
+
+/// One thing to add, which may answer several searches.
+pub(crate) struct Advice {
+    pub sought: Vec<Sought>,
+    /// Finishes "it …".
+    what: String,
+    how: String,
+    /// Its name in `without`.
+    name: String,
+}
+
+impl Advice {
+    pub fn hint(&self) -> String {
+        match &self.sought[0] {
+            Sought::Program(name) => format!("`{name}` is not among this stage's tools; {}", self.how),
+            _ => format!("the stage {}; {}", self.what, self.how),
+        }
+    }
+}
+
+/// For a stage that has succeeded.
+pub(crate) fn warnings(session: &Session, stage: &Stage, request: &Request, wants: &Wants) -> Vec<String> {
+    let without = stage.script().map_or(&[][..], |script| &script.without);
+    let is_meant = |advice: &Advice| {
+        without.iter().any(|it| *it == advice.name || advice.sought.iter().any(|sought| sought.name() == it))
+    };
+    let warning = |Advice { what, how, name, .. }| {
+        let (stage, origin) = (&stage.name, &stage.origin);
+        format!(
+            "stage `{stage}` {what}, and went on without it\n  --> {origin}\nhint: {how}\n\
+             hint: if it is left out on purpose, give the stage `without = {:?}`",
+            [without, &[name]].concat()
+        )
+    };
+    advise(session, stage, request, wants)
+        .into_iter()
+        .filter(|advice| !is_meant(advice))
+        .map(warning)
+        .collect()
+}
+
+pub(crate) fn advise(session: &Session, stage: &Stage, request: &Request, wants: &Wants) -> Vec<Advice> {
+    let store = &session.store;
+    let is_in_sight = |hidden: &Hidden| match &hidden.sought {
+        Sought::Program(name) if request.programs.contains_key(name) => true,
+        _ => request.roots.iter().any(|root| {
+            matches!(store.find(*root, Path::new(&hidden.file), Some("/".as_ref())), Ok(Some(_)))
+        }),
+    };
+    let mut all: Vec<Advice> = Vec::new();
+    for hidden in find_hidden(store, &session.host, wants).into_iter().filter(|it| !is_in_sight(it)) {
+        let Some(how) = remedy(stage, &hidden.remedy) else { continue };
+        if let Some(same) = all.iter_mut().find(|advice| advice.how == how) {
+            same.sought.push(hidden.sought);
+            continue;
+        }
+        let Hidden { sought, file, remedy } = hidden;
+        let kind = match sought {
+            Sought::Header(_) => "header",
+            Sought::Library(_) => "library",
+            Sought::Package(_) => "package",
+            _ => "program",
+        };
+        let what = format!(
+            "looked for the {kind} `{}`, which this machine has ({file}) but the sandbox hides",
+            sought.name()
+        );
+        let name = if let Remedy::Library(name) = remedy { name } else { sought.name().to_owned() };
+        all.push(Advice { sought: vec![sought], what, how, name });
+    }
+    if wants.contains(&Sought::Network) && stage.script().is_some_and(|script| !script.network) {
+        let runs_cmake = request.programs.contains_key("cmake");
+        let more = if runs_cmake {
+            "; FetchContent takes it from the define FETCHCONTENT_SOURCE_DIR_<NAME>"
+        } else {
+            ""
+        };
+        let runs_python = request.programs.contains_key("python3");
+        let python =
+            if runs_python { "; Python packages go in pinned_tools(pypi = […]) or `requires`" } else { "" };
+        all.push(Advice {
+            sought: vec![Sought::Network],
+            what: "tried to download something, though a stage has no network".to_owned(),
+            how: format!("{FETCH_FIRST}{more}{python}"),
+            name: Sought::Network.name().to_owned(),
+        });
+    }
+    all
+}
+
+/// `None` if the definition already says so.
+fn remedy(stage: &Stage, remedy: &Remedy) -> Option<String> {
+    let hosts = stage.toolchains().filter_map(|spec| match &spec.kind {
+        ToolchainKind::Host(tools) => Some((tools, &spec.origin)),
+        _ => None,
+    });
+    let hosts: Vec<_> = hosts.collect();
+    let with_compiler = hosts.iter().find(|(tools, _)| {
+        tools.programs.iter().any(|it| it.rsplit('/').next().is_some_and(crate::step::is_compiler))
+    });
+    let conda = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty());
+    let place = with_compiler.or(hosts.first());
+    let (argument, item, mut items) = match (remedy, conda) {
+        (Remedy::Program(name), _) => return Some(format!("add host_tools({name:?}) to `tools`")),
+        // A pinned compiler does not search the host's folders.
+        (_, Some(tools)) if with_compiler.is_none() => {
+            return Some(format!("add the package of `{}` to `conda` in `{}`", remedy.name(), tools.name));
+        }
+        (Remedy::Library(name), _) if hosts.iter().any(|(tools, _)| tools.libraries.contains(name)) => {
+            return None;
+        }
+        (Remedy::Library(name), _) => {
+            ("libraries", name, place.map_or(Vec::new(), |it| it.0.libraries.clone()))
+        }
+        (Remedy::Path(path), _) => {
+            let paths = place.into_iter().flat_map(|it| &it.0.paths);
+            ("paths", path, paths.map(|path| path.display().to_string()).collect())
+        }
+    };
+    items.push(item.clone());
+    Some(match place {
+        Some((_, origin)) if items.len() == 1 => {
+            format!("add `{argument} = {items:?}` to host_tools at {origin}")
+        }
+        Some((_, origin)) => format!("write `{argument} = {items:?}` in host_tools at {origin}"),
+        None => format!("add `host_tools({argument} = {items:?})` to `tools`"),
+    })
+}
