@@ -99,4 +99,5 @@ def python_project(
     if more:
         requirements = requirements + more
         python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
-    return stage("", _BUILD, "engine_cython.py", requirements, python, derivation_args)
+    built = stage("-build", _BUILD, "engine_cython.py", requirements, python, derivation_args)
+    return repair_wheel(name = name, wheel = built, external = external, strip = strip)

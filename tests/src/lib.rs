@@ -14,6 +14,7 @@ mod jobs;
 mod pinned;
 mod probes;
 mod processor;
+mod python_project;
 mod reuse;
 mod sandbox;
 mod sdk;

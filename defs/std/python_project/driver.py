@@ -74,7 +74,7 @@ def write_requirements(job: "dict[str, Any]", is_quick: bool) -> None:
     import engine_cython
 
     packages = installed()
-    hook = getattr(load_backend(job), "get_requires_for_build_wheel", lambda settings: [])
+    hook: Any = getattr(load_backend(job), "get_requires_for_build_wheel", lambda settings: [])
     is_cut_short = is_quick and stop_at_setup()
     engine_cython.is_skipped = is_quick
     try:

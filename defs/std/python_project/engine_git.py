@@ -52,7 +52,10 @@ def describe(facts: Any, words: "list[str]") -> str:
     values = values_of(words, "--match") + values_of(words, "--exclude")
     if any(word.split("=")[0] not in flags.split() and word not in values for word in words):
         raise Unknown
-    length = int(([word[9:] for word in words if word.startswith("--abbrev=")] or [len(facts["short"])])[-1])
+    length = len(facts["short"])
+    for word in words:
+        if word.startswith("--abbrev="):
+            length = int(word[9:])
     marks = [word[8:] or "-dirty" for word in words if word.startswith("--dirty")]
     mark = marks[-1] if marks and facts["dirty"] else ""
     answer = nearest(facts, words)

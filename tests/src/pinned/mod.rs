@@ -4,5 +4,5 @@ mod channel;
 mod conda_forge;
 mod installing;
 mod locking;
-mod python;
+pub mod python;
 mod settings;

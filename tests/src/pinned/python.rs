@@ -1,6 +1,6 @@
 //! The `pypi` packages of `pinned_tools`.
 
-mod index;
+pub mod index;
 
 use self::index::Index;
 use crate::support::{NOTHING, Project};
