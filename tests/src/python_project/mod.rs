@@ -36,7 +36,7 @@ fn wheel(report: &Report) -> PathBuf {
 /// The text of the member whose name ends so.
 fn member(report: &Report, ending: &str) -> Option<String> {
     let mut archive = zip::ZipArchive::new(std::fs::File::open(wheel(report)).unwrap()).unwrap();
-    let name = archive.file_names().find(|name| name.ends_with(ending))?.to_owned();
+    let name = archive.file_names().flatten().find(|name| name.ends_with(ending))?.into_owned();
     let mut text = String::new();
     archive.by_name(&name).unwrap().read_to_string(&mut text).unwrap();
     Some(text)
