@@ -34,17 +34,26 @@ def is_patched() -> bool:
     return any(map(is_foreign, files))
 
 
-def as_step(function: str, arguments: Any, named: Any) -> Any:
+def global_settings() -> "list[tuple[str, str, object]]":
+    """Those that a `setup.py` may have changed, each with its module and name."""
+    settings = [("Errors", "LEVEL", sys.modules["Cython.Compiler.Errors"].LEVEL)]
+    for module in ("Options", "DebugFlags"):
+        for name, value in getattr(sys.modules.get("Cython.Compiler." + module), "__dict__", {}).items():
+            # That one is a table of functions.
+            if isinstance(value, PLAIN) and not name.startswith("__") and name != "directive_types":
+                settings.append((module, name, value))
+    return settings
+
+
+def as_step(arguments: Any, named: Any) -> Any:
     """The result's fields, or `None`."""
     import hashlib
     import pickle
     import subprocess
 
-    options = vars(sys.modules["Cython.Compiler.Options"])
-    settings = {name: it for name, it in options.items() if isinstance(it, PLAIN) and name[:2] != "__"}
     head = (sys.modules["Cython"].__file__, sys.path, sys.getrecursionlimit())
     try:
-        job = pickle.dumps(head) + pickle.dumps((function, arguments, named, settings))
+        job = pickle.dumps(head) + pickle.dumps((arguments, named, global_settings()))
     except (pickle.PicklingError, TypeError, AttributeError):
         return None
     path = "/tmp/cython-" + hashlib.sha256(job).hexdigest()[:16]
@@ -53,7 +62,8 @@ def as_step(function: str, arguments: Any, named: Any) -> Any:
     sys.stdout.flush()
     variables = {name: value for name, value in os.environ.items() if name != "out"}
     command = [sys.executable, __file__, path]
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=-1, stderr=-2, env=variables)
+    streams: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, env=variables, **streams)
     os.remove(path)
     if done.returncode:
         return None
@@ -76,7 +86,7 @@ def take_over(main: Any) -> None:
             return result
         # A cache or a context is state that another process would not share.
         is_plain = all(isinstance(it, PLAIN) for it in (*arguments, *named.values())) and not is_patched()
-        fields = as_step("compile_single", (source, options, *arguments), named) if is_plain else None
+        fields = as_step((source, options, *arguments), named) if is_plain else None
         if fields is None:
             return original(source, options, *arguments, **named)
         vars(result).update(fields)
@@ -94,19 +104,19 @@ def translate(path: str) -> None:
     main = importlib.import_module("Cython.Compiler.Main")
     with open(path, "rb") as file:
         cython, sys.path[:], depth = pickle.load(file)
-        function, arguments, named, settings = pickle.load(file)
+        arguments, named, settings = pickle.load(file)
     if cython != sys.modules["Cython"].__file__:
         sys.exit(1)
     sys.setrecursionlimit(depth)
-    options = vars(importlib.import_module("Cython.Compiler.Options"))
-    for name, value in settings.items():
+    for module, name, value in settings:
+        options = vars(importlib.import_module("Cython.Compiler." + module))
         # Other modules may hold the same dict.
         if isinstance(options.get(name), dict) and isinstance(value, dict):
             options[name].clear()
             options[name].update(value)
         else:
             options[name] = value
-    result = getattr(main, function)(*arguments, **named)
+    result = main.compile_single(*arguments, **named)
     if result.num_errors:
         sys.exit(1)
     with open(path + ".result", "wb") as written:

@@ -69,7 +69,8 @@ fn an_edit_redoes_one_compile_and_no_leftover_gets_into_the_wheel() {
     assert_eq!(with_wheel(&project, &third, code), "2 42 None");
 
     // With no step to replay, from another folder.
-    let other = Project { store: project.store.clone(), ..project.elsewhere("other") };
+    let mut other = project.elsewhere("other");
+    other.store.clone_from(&project.store);
     other.sh(r#"sed -i 's/requires =/steps = False, env = {"A": 1}, &/' engine.star"#);
     let again = other.realize(&["--offline", "--locked"]);
     assert_eq!(again.steps("wheel-build"), (0, 0));
