@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use engine_store::{Digest, Node, Store};
 
 use crate::key::{Ingredients, Kind};
+use crate::request::LIBRARIES;
 use crate::sandbox::layout::{BUILD, INPUTS, STAGES};
 
 /// Looking further would only change a number in the message.
@@ -17,11 +18,16 @@ pub(crate) fn summary(store: &Store, before: &Ingredients, now: &Ingredients) ->
         return Some("tools changed".to_owned());
     }
     let mut changes = Vec::new();
-    for entry @ (kind, name) in before.0.keys().chain(now.0.keys()).collect::<BTreeSet<_>>() {
+    let mut entries = Vec::from_iter(before.0.keys().chain(now.0.keys()).collect::<BTreeSet<_>>());
+    // A wheel's own libraries are among those that it may bundle, so those are named only if nothing else is.
+    entries.sort_by_key(|(_, name)| name.starts_with(LIBRARIES));
+    let mut has_others = false;
+    for entry @ (kind, name) in entries {
         let (old, new) = (before.0.get(entry), now.0.get(entry));
-        if old == new {
+        if old == new || (has_others && name.starts_with(LIBRARIES)) {
             continue;
         }
+        has_others |= !name.starts_with(LIBRARIES);
         let digest = |value: Option<&String>| value?.parse::<Digest>().ok();
         let count = changes.len();
         if let (Kind::Tree | Kind::Toolchain, Some(old), Some(new)) = (kind, digest(old), digest(new)) {

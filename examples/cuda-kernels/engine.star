@@ -17,3 +17,9 @@ def kernels(device):
     )
 
 default = {device: kernels(device) for device in ["cpu", "cuda"]}
+
+# The CUDA runtime is bundled, since the library needs it.
+default["wheel"] = wheel(
+    name = "wheel",
+    contents = {"cuda_kernels": [source("python/cuda_kernels"), pick(default["cuda"], "lib")]},
+)

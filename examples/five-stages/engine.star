@@ -38,8 +38,6 @@ blosc = cmake(
         "DEACTIVATE_ZLIB": "ON",
         "DEACTIVATE_ZSTD": "ON",
         "CMAKE_INSTALL_LIBDIR": "lib",
-        # One libblosc.so, and not a file with two symlinks, which a wheel cannot hold.
-        "CMAKE_PLATFORM_NO_VERSIONED_SONAME": "ON",
     },
 )
 
@@ -69,16 +67,12 @@ bindings = derivation(
     script = "PYTHONPATH=$PYYAML python3 generate.py $SPECS $out/ops.py",
 )
 
-# 5. The wheel, with the libraries that the kernels need and their licences.
+# 5. The wheel, with the licences of the libraries that it bundles.
 default = wheel(
     name = "wheel",
     contents = {
         "five_stages": [source("python/five_stages"), bindings],
-        "five_stages/lib": [
-            pick(kernels, "lib"),
-            pick(blosc, "lib", include = ["*.so"]),
-            pick(openblas, "scipy_openblas32/lib", include = ["*.so"]),
-        ],
+        "five_stages/lib": pick(kernels, "lib"),
         "five_stages/licenses/blosc": pick(blosc_sdist, "blosc/c-blosc", include = ["LICENSE.txt", "LICENSES/*"]),
         "five_stages/licenses/openblas": pick(openblas, "scipy_openblas32-0.3.34.481.6.dist-info/licenses"),
     },

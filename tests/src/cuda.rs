@@ -5,6 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::support::{Done, NOTHING, Project, Report};
+use crate::wheels::agrees_with_auditwheel;
 
 const NUMBERS: &str = "saxpy 1000000\ndot 1498500\n";
 const NO_DEVICE: i32 = 77;
@@ -65,13 +66,14 @@ fn the_example_and_its_toolchain() {
     let other = project.elsewhere("other");
 
     let first = project.realize(&["--locked", "-j2", "-v"]);
-    assert_eq!(first.built(), ["cuda-nvcc", "driver", "kernels-cpu", "kernels-cuda"]);
+    assert_eq!(first.built(), ["cuda-nvcc", "driver", "kernels-cpu", "kernels-cuda", "wheel"]);
     assert!(!first.stderr.contains("is not kept"), "{}", first.stderr);
     assert_eq!(run(&project, &program(&first, "cpu")).expect(0).stdout, NUMBERS);
     if !has_gpu() {
         run(&project, &program(&first, "cuda")).expect(NO_DEVICE).saying(&["no usable GPU"]);
     }
     both_architectures_are_in_the_fat_binary(&project);
+    the_wheel_holds_the_runtime_and_is_imported(&project);
     assert_eq!(other.realize(&["--locked", "-j1"]).field("digest"), first.field("digest"));
 
     let bare = project.with_variable("PATH", "/nowhere");
@@ -79,6 +81,14 @@ fn the_example_and_its_toolchain() {
     an_edit_compiles_one_file(&bare, &project, &first);
     nvcc_in_a_script_is_reproducible(&project, &other);
     probes_and_find_package_work(&project);
+}
+
+fn the_wheel_holds_the_runtime_and_is_imported(project: &Project) {
+    let wheel = project.sh("ls result-wheel/cuda_kernels-1.0.0-py3-none-manylinux_*.whl");
+    agrees_with_auditwheel(project, wheel.as_ref());
+    project.sh(&format!("python3 -m zipfile -e {wheel} ../site; ls ../site/cuda_kernels.libs/libcudart-*"));
+    let count = project.sh("cd ../site; python3 -c 'import cuda_kernels as k; print(k.device_count())'");
+    assert_eq!(count != "0", has_gpu());
 }
 
 fn both_architectures_are_in_the_fat_binary(project: &Project) {
@@ -112,11 +122,11 @@ fn an_edit_compiles_one_file(bare: &Project, project: &Project, first: &Report) 
     for (file, old, new) in [("cuda/saxpy.cu", "+= a", "-= a"), ("cuda/warp.cuh", "value +=", "value -=")] {
         project.write(file, &project.read(file).replace(old, new));
         let report = bare.realize(&["--offline", "--locked"]);
-        assert_eq!(report.built(), ["kernels-cuda"]);
+        assert_eq!(report.built(), ["kernels-cuda", "wheel"]);
         assert_eq!(
             report.steps("kernels-cuda"),
-            (2, run + reused - 2),
-            "one compile and the link, after {file}"
+            (3, run + reused - 3),
+            "one compile and two links, after {file}"
         );
         assert_ne!(report.field("digest"), before);
         before = report.field("digest");

@@ -1,6 +1,7 @@
 //! `examples/five-stages`, from its real downloads to a wheel that pip installs.
 
 use crate::support::{NOTHING, Project, Report};
+use crate::wheels::agrees_with_auditwheel;
 
 /// The one wheel's name and bytes.
 fn wheel(report: &Report) -> (String, Vec<u8>) {
@@ -16,7 +17,8 @@ fn the_example_builds_runs_and_is_rebuilt_only_where_it_changed() {
     let first = project.realize(&[]);
     assert_eq!(first.built(), ["bindings", "blosc", "blosc-sdist", "kernels", "openblas", "pyyaml", "wheel"]);
     let original = wheel(&first);
-    assert!(original.0.starts_with("five_stages-1.0.0-") && original.0.contains("linux"), "{}", original.0);
+    assert!(original.0.starts_with("five_stages-1.0.0-py3-none-manylinux_"), "{}", original.0);
+    agrees_with_auditwheel(&project, &first.path().join(&original.0));
 
     project.sh("python3 -m venv ../venv; ../venv/bin/pip install --quiet result/*.whl");
     let printed = project.sh("../venv/bin/python check.py");

@@ -15,6 +15,9 @@ use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::STAGES;
 use crate::{Stage, Tool, Tree};
 
+/// How the names of these ingredients start.
+pub(crate) const LIBRARIES: &str = "libraries";
+
 /// From one tree, or from all of a sandbox's, to the part that leads to libraries.
 const REDUCED: Table<Digest> = Table::new("libraries-1");
 /// Whether a tree may hold native code.
@@ -96,13 +99,17 @@ impl Libraries {
     pub(super) fn add_to(&self, all: &mut Ingredients) {
         for (rank, maker) in (1..).zip(&self.makers) {
             if let Some((at, view)) = maker {
-                all.add(Kind::Setting, format!("place of contents {rank}"), format!("{at:?} {view}"));
+                all.add(
+                    Kind::Setting,
+                    format!("{LIBRARIES} beside contents {rank}"),
+                    format!("{at:?} {view}"),
+                );
             }
         }
         for (rank, View { stage, tree, search, pinned, sdks }) in self.views.iter().enumerate() {
-            all.add(Kind::Tree, format!("libraries of {stage}"), tree);
+            all.add(Kind::Tree, format!("{LIBRARIES} of {stage}"), tree);
             let path = format!("{rank} {search:?} {pinned:?} {sdks:?}");
-            all.add(Kind::Setting, format!("library path of {stage}"), path);
+            all.add(Kind::Setting, format!("{LIBRARIES} searched in {stage}"), path);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, FIXED_TIME, Node, Store};
 
-pub(crate) use self::libraries::{Libraries, View};
+pub(crate) use self::libraries::{LIBRARIES, Libraries, View};
 use crate::derivation::{Identity, is_variable_name};
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};

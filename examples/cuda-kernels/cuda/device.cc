@@ -13,6 +13,11 @@ static void check(cudaError_t error) {
   std::exit(is_absent ? no_device : 1);
 }
 
+extern "C" int device_count() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess ? count : 0;
+}
+
 DeviceArray::DeviceArray(int n, const float *from) : bytes_(n * sizeof(float)) {
   check(cudaMalloc(reinterpret_cast<void **>(&data_), bytes_));
   check(cudaMemcpy(data_, from, bytes_, cudaMemcpyHostToDevice));

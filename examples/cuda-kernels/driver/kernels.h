@@ -5,7 +5,7 @@
 constexpr int no_device = 77;
 
 // y[i] = a * x[i] + y[i]
-void saxpy(int n, float a, const float *x, float *y);
+extern "C" void saxpy(int n, float a, const float *x, float *y);
 
 // The sum of x[i] * y[i].
-float dot(int n, const float *x, const float *y);
+extern "C" float dot(int n, const float *x, const float *y);

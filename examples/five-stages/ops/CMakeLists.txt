@@ -10,7 +10,4 @@ add_library(kernels SHARED compress.cc matmul.cc row_norms.cc)
 target_compile_features(kernels PRIVATE cxx_std_17)
 target_include_directories(kernels SYSTEM PRIVATE ${OPENBLAS_INCLUDE} ${BLOSC_INCLUDE})
 target_link_libraries(kernels PRIVATE ${OPENBLAS_LIBRARY} ${BLOSC_LIBRARY})
-
-# In the wheel, the three libraries lie in one folder.
-set_target_properties(kernels PROPERTIES INSTALL_RPATH "$ORIGIN" BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS kernels LIBRARY DESTINATION lib)

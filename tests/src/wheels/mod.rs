@@ -1,17 +1,20 @@
 //! `wheel`: what it writes, and that pip installs it.
 
 mod contents;
+mod large;
 mod metadata;
 mod refusals;
+mod repair;
+mod requirements;
 mod tags;
 
 use std::fs::File;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use zip::ZipArchive;
 
-use crate::support::Project;
+use crate::support::{Project, repository};
 
 const HEAD: &str = "[project]\nname = 'ops'\nversion = '1.0'\n";
 
@@ -26,6 +29,16 @@ fn package(more: &str) -> Project {
 
 fn define(project: &Project, arguments: &str) {
     project.define(&format!("default = wheel('wheel', {{'ops': source('ops')}}, {arguments})"));
+}
+
+/// The wheel's platform tag must be the one that `auditwheel show` finds.
+#[track_caller]
+pub fn agrees_with_auditwheel(project: &Project, wheel: &Path) {
+    let python = repository().join("target/venv/bin/python");
+    let project = project.with_variable("PYTHON", python).with_variable("WHEEL", wheel);
+    let shown = project.sh(r#""$PYTHON" -m auditwheel show "$WHEEL" | tr '\n' ' '"#);
+    let platform = wheel.file_stem().unwrap().to_str().unwrap().rsplit('-').next().unwrap();
+    assert!(shown.contains(&format!("following platform tag: \"{platform}\"")), "{shown}");
 }
 
 struct Wheel {

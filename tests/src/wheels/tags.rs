@@ -1,7 +1,5 @@
 //! Tags, for wheels with and without native code.
 
-use std::env::consts::ARCH;
-
 use super::{Wheel, define, package};
 use crate::support::Project;
 
@@ -31,9 +29,10 @@ fn python_tag(project: &Project) -> String {
 }
 
 #[track_caller]
-fn tagged(project: &Project, tag: &str) -> Wheel {
+fn tagged(project: &Project, start: &str) -> Wheel {
     let wheel = Wheel::of(project);
-    assert_eq!(wheel.name, format!("ops-1.0-{tag}.whl"));
+    let tag = wheel.name.strip_prefix("ops-1.0-").unwrap().strip_suffix(".whl").unwrap();
+    assert!(tag.starts_with(start), "{tag}");
     let is_pure = tag.ends_with("-any");
     let about = format!("Wheel-Version: 1.0\nGenerator: engine\nRoot-Is-Purelib: {is_pure}\nTag: {tag}\n");
     assert_eq!(wheel.text("/WHEEL"), about);
@@ -54,7 +53,7 @@ fn a_library_or_a_program_ties_it_to_the_machine() {
     for flags in ["-shared -fPIC -o ops/libk.so", "-o ops/tool"] {
         let project = package("");
         project.sh(&format!("echo 'int main() {{}}' | cc -xc - {flags}"));
-        tagged(&project, &format!("py3-none-linux_{ARCH}"));
+        tagged(&project, "py3-none-manylinux_2_");
     }
 }
 
@@ -62,7 +61,7 @@ fn a_library_or_a_program_ties_it_to_the_machine() {
 fn an_extension_module_ties_it_to_its_python_and_is_imported() {
     let project = with_module("_native.so");
     let python = python_tag(&project);
-    let user = tagged(&project, &format!("{python}-{python}-linux_{ARCH}")).install(&project);
+    let user = tagged(&project, &format!("{python}-{python}-manylinux_2_")).install(&project);
     assert_eq!(user.sh("python -c 'from ops import _native; print(_native.__doc__)'"), "compiled");
     define(&project, "");
     project.refused(1, &["ops/_native.so is an extension module", "python = "]);
@@ -71,7 +70,14 @@ fn an_extension_module_ties_it_to_its_python_and_is_imported() {
 #[test]
 fn a_modules_name_tells_its_abi() {
     let project = with_module("_native.abi3.so");
-    tagged(&project, &format!("{}-abi3-linux_{ARCH}", python_tag(&project)));
+    tagged(&project, &format!("{}-abi3-manylinux_2_", python_tag(&project)));
+    define(&project, &format!("{PYTHON}, abi3 = '3.8'"));
+    tagged(&project, "cp38-abi3-manylinux_2_");
+    for (oldest, status, words) in [("3.99", 1, "stable ABI of Python 3.99"), ("38", 2, "such as \"3.9\"")] {
+        define(&project, &format!("{PYTHON}, abi3 = '{oldest}'"));
+        project.refused(status, &[words]);
+    }
+    define(&project, PYTHON);
     project.sh("mv ops/_native.abi3.so ops/_native.cpython-35m-x86_64-linux-gnu.so");
     project.refused(1, &["cpython-35m", "built for another Python", "same Python"]);
 }
