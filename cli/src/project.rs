@@ -32,6 +32,11 @@ impl<'a> Project<'a> {
         Ok((self.evaluated[&file].clone(), if name.is_empty() { "default" } else { name }))
     }
 
+    /// Lets each definition be evaluated again.
+    pub fn forget(&mut self) {
+        self.evaluated.clear();
+    }
+
     /// The stages that `defs` stand for, each once.
     pub fn stages(&mut self, defs: &[String]) -> Result<Vec<Arc<Stage>>> {
         let (mut stages, mut by_name) = (Vec::new(), HashMap::new());

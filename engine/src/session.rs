@@ -257,16 +257,21 @@ impl Session {
         })
     }
 
+    /// Drops all that was resolved, so that it is looked at again.
+    pub fn forget(&self) {
+        self.contents.lock().unwrap().clear();
+        self.toolchains.lock().unwrap().clear();
+        self.sdks.lock().unwrap().clear();
+        self.outputs.lock().unwrap().clear();
+    }
+
     /// Does the work; if the store turns out to have lost a piece, does it again, checking every piece.
     pub(crate) fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
         match work() {
             Err(error) if !self.store.is_wary() && Problem::of(&error).is_damage => {
                 self.emit(Event::Warning(&format!("{}; making it again", error.root_cause())));
                 self.store.grow_wary();
-                self.contents.lock().unwrap().clear();
-                self.toolchains.lock().unwrap().clear();
-                self.sdks.lock().unwrap().clear();
-                self.outputs.lock().unwrap().clear();
+                self.forget();
                 work()
             }
             outcome => outcome,

@@ -28,6 +28,16 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
 
     let chosen = defined().filter(|(name, _)| flags.names.is_empty() || flags.names.contains(name));
     session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>())?;
+    // What the definition read from stages, such as a project's dynamic requirements, may differ now.
+    let mut definition = definition.clone();
+    if !session.outcomes().is_empty() && flags.names.is_empty() {
+        session.forget();
+        project.forget();
+        definition = project.open(flags.def.as_deref())?.0;
+        session.complete_lock(&definition.pinned.iter().map(|spec| &**spec).collect::<Vec<_>>())?;
+    }
+    let names: Vec<_> =
+        definition.pinned.iter().filter_map(|spec| Some(spec.pinned()?.name.as_str())).collect();
     // Another option, SDK or definition in this folder may need them, and a lost pin cannot be had again.
     let unused = session.unused_pins(&definition.file, &names, false)?;
     if flags.names.is_empty() && !unused.is_empty() {

@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import shlex
+import shutil
 import sys
 from typing import Any
 
@@ -44,21 +45,31 @@ def settings_of(job: "dict[str, Any]") -> "dict[str, Any] | None":
     return settings or None
 
 
-def stop_at_setup() -> bool:
-    """Once `setup_requires` is known, setuptools would go on to `egg_info`, which looks at each source."""
+def mentioned(words: "list[bytes]") -> "set[bytes]":
+    """Those that are in the project's Python files and settings."""
+    found = set()  # type: set[bytes]
+    for folder, _, names in os.walk("."):
+        for path in [os.path.join(folder, name) for name in names if name.endswith((".py", ".cfg"))]:
+            if os.path.exists(path):
+                with open(path, "rb") as file:
+                    found.update(filter(file.read().replace(b"-", b"_").__contains__, words))
+    return found
+
+
+def cut_setuptools_short(backend: str) -> None:
+    """To learn `setup_requires`, it would run setup.py, which may build things, and then `egg_info`."""
     build_meta = sys.modules.get("setuptools.build_meta")
     if build_meta is None or not hasattr(build_meta, "SetupRequirementsError"):
-        return False
-    if os.path.exists("setup.py"):
-        with open("setup.py", "rb") as file:
-            if b"fetch_build_egg" in file.read():
-                return False
+        return
 
-    def stop(**arguments: object) -> None:
+    def stop(*arguments: object, **named: object) -> None:
         raise build_meta.SetupRequirementsError([])
 
-    vars(importlib.import_module("distutils.core"))["setup"] = stop
-    return True
+    words = mentioned([b"setup_requires", b"fetch_build_egg"])
+    if not words and backend.startswith("setuptools.build_meta"):
+        build_meta._BuildMetaBackend.run_setup = build_meta._BuildMetaLegacyBackend.run_setup = stop
+    elif b"fetch_build_egg" not in words:
+        vars(importlib.import_module("distutils.core"))["setup"] = stop
 
 
 def installed() -> "list[list[str]]":
@@ -75,12 +86,13 @@ def write_requirements(job: "dict[str, Any]", is_quick: bool) -> None:
 
     packages = installed()
     hook: Any = getattr(load_backend(job), "get_requires_for_build_wheel", lambda settings: [])
-    is_cut_short = is_quick and stop_at_setup()
     engine_cython.is_skipped = is_quick
     try:
+        if is_quick:
+            cut_setuptools_short(job["backend"])
         requires = [str(requirement) for requirement in hook(settings_of(job))]
     except BaseException:
-        if is_cut_short or engine_cython.skipped:
+        if is_quick:
             sys.exit(TRY_IN_FULL)
         raise
     with open(os.path.join(os.environ["out"], "requires.json"), "w") as file:  # noqa: SIM112
@@ -95,7 +107,7 @@ def write_wheel(job: "dict[str, Any]") -> None:
     os.mkdir("/tmp/dist")
     wheel = os.path.join("/tmp/dist", load_backend(job).build_wheel("/tmp/dist", settings_of(job)))
     engine_libraries.keep(wheel, os.path.join(out, "libraries"))
-    importlib.import_module("shutil").move(wheel, out)
+    shutil.move(wheel, out)
 
 
 def main() -> None:

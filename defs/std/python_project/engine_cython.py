@@ -11,7 +11,6 @@ from typing import Any
 
 # Set while a project is only asked for its requirements.
 is_skipped = False
-skipped = []  # type: list[str]
 
 PLAIN = (bool, int, float, str, bytes, list, tuple, set, dict, type(None))
 
@@ -81,7 +80,6 @@ def take_over(main: Any) -> None:
     def compile_single(source: str, options: Any, *arguments: Any, **named: Any) -> Any:
         result = main.CompilationResult()
         if is_skipped:
-            skipped.append(source)
             result.num_errors = 0
             return result
         # A cache or a context is state that another process would not share.

@@ -45,6 +45,10 @@ impl Project<'_> {
             patterns.extend(PATTERNS.map(|pattern| format!("{prefix}{pattern}")));
         }
         let folder = source.folder().join(self.tree.position().0);
+        // An sdist states its version, whatever work tree it was unpacked in.
+        if self.has("PKG-INFO") && !folder.join(".git").exists() {
+            return Ok(None);
+        }
         git::history(self.session.host(), &folder, &patterns, text.contains("--first-parent"))
     }
 }

@@ -4,12 +4,13 @@ use super::member;
 use crate::pinned::python::index::Index;
 use crate::support::{NOTHING, Project};
 
-/// It packs the version of each module that `dynamic.txt` names, and of `fixed`.
+/// It packs the version of each module that `dynamic.txt` names, and of `fixed`. With the second
+/// version of that, `NEW` stands for one more.
 const BACKEND: &str = r#"
     import zipfile
 
     def get_requires_for_build_wheel(settings):
-        return open("dynamic.txt").read().split()
+        return open("dynamic.txt").read().replace("NEW", "later" * (__import__("fixed").VERSION == "2")).split()
 
     def build_wheel(folder, settings, metadata=None):
         names = ["fixed"] + [it.split("<")[0] for it in get_requires_for_build_wheel(settings)]
@@ -55,13 +56,13 @@ fn requirements_are_pinned_overridden_and_updated() {
     ["fixed", "late"].iter().for_each(|name| index.add(name, "2", &[]));
     assert_eq!(project.realize(&["--offline", "--locked"]).built(), NOTHING);
 
-    project.write("dynamic.txt", "late<2 later");
+    project.write("dynamic.txt", "late<2 NEW");
     project.engine(&["realize", "--locked"]).expect(2).saying(&["engine.lock"]);
-    assert_eq!(seen(&[]), "fixed1 late1 later1");
+    assert_eq!(seen(&[]), "fixed1 late1");
     project.engine(&["lock"]).expect(0);
     assert_eq!(seen(&["--locked"]), "fixed2 late1 later1");
     define(&project, r#"requires = ["Fixed==1", "late>1"]"#);
-    assert_eq!(seen(&[]), "fixed1 late2 later1");
+    assert_eq!(seen(&[]), "fixed1 late2");
 }
 
 #[test]

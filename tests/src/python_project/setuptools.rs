@@ -23,7 +23,7 @@ const SETUP: &str = r#"
     names = [("OWN", tempfile.mktemp()), ("CHILDS", child.strip())]
     native = Extension("native", ["module.c", "answer.c"], define_macros=names)
     fast = Extension("fast", ["fast.pyx"], libraries=["base"], library_dirs=["vendored"], extra_compile_args=["-O0", "-g0"])
-    setup(name="demo", version="1", ext_modules=[native, *cythonize(fast)], cmdclass={"build_ext": Build},
+    setup(name="demo", version="1", setup_requires=["cython"], ext_modules=[native, *cythonize(fast)], cmdclass={"build_ext": Build},
           description=" ".join(glob.glob("vendor/*.txt")))
 "#;
 
@@ -92,11 +92,12 @@ fn condas_python_3_6_builds_with_the_packages_that_it_has() {
         import idna, pathlib, six, sys, setuptools
         sys.argv.remove("--own-flag")
         said = [sys.version[:3], idna.__file__.split("/")[2], six.__file__.split("/")[2]]
-        setuptools.setup(name="demo", version="1", description=" ".join(said + [*map(str, pathlib.Path().iterdir())][-1:]))
+        setuptools.setup(name="demo", version="1", setup_requires=["iniconfig"],
+                         description=" ".join(said + [*map(str, pathlib.Path().iterdir())][-1:]))
         "#,
     );
     let metadata = member(&project.realize(&[]), "METADATA").unwrap();
-    assert!(metadata.contains("Summary: 3.6 wheel-python old setup.py"), "{metadata}");
+    assert!(metadata.contains("Summary: 3.6 wheel-python-dynamic old setup.py"), "{metadata}");
     assert_eq!(
         project.with_variable("PATH", "/nowhere").realize(&["--offline", "--locked"]).built(),
         NOTHING

@@ -293,6 +293,17 @@ impl Session {
         Ok(())
     }
 
+    /// Pins what the lock file lacks for these toolchains, as their first use would.
+    pub fn complete_lock(&self, toolchains: &[&ToolchainSpec]) -> Result<()> {
+        for spec in toolchains {
+            let Some(tools) = spec.pinned().filter(|tools| !tools.is_bare()) else { continue };
+            let file = LockFile::new(self, &tools.lock);
+            let entry = tools.on_this_machine(self).and_then(|tools| complete(self, &file, &tools));
+            entry.map_err(|error| Problem::of(&error).at(&spec.origin))?;
+        }
+        Ok(())
+    }
+
     /// The toolchains that the lock file beside `definition` holds for this platform, other than those
     /// in `used`. With `remove`, they are taken out of it.
     pub fn unused_pins(&self, definition: &str, used: &[&str], remove: bool) -> Result<Vec<String>> {
