@@ -149,3 +149,37 @@ fn a_missed_program_an_empty_output_and_a_download_are_named() {
     define(&project, "'python3'", "python3 local.py", "");
     assert_silent(&project);
 }
+
+#[test]
+fn cmakes_quiet_searches_count() {
+    let project = Project::new();
+    project.write(
+        "../prefix/lib/cmake/Extra-1/ExtraConfig.cmake",
+        "set(EXTRA ${CMAKE_CURRENT_LIST_DIR}/../../libextra.a)\n",
+    );
+    project.sh("ar rc ../prefix/lib/libextra.a");
+    let project = project.with_variable("CMAKE_PREFIX_PATH", project.root().join("prefix"));
+    project.write(
+        "CMakeLists.txt",
+        r#"
+        cmake_minimum_required(VERSION 3.16)
+        project(a C)
+        find_package(Extra QUIET)
+        find_package(Nowhere QUIET)
+        find_package(Git)
+        find_library(YAML_LIBRARY yaml)
+        file(WRITE found "${Extra_FOUND} ${YAML_LIBRARY}")
+        "#,
+    );
+    let script = "cmake -G Ninja . && cp found $out";
+    define(&project, "'cc', 'cmake', 'ninja'", script, "");
+    let said = project
+        .engine(&["realize"])
+        .expect(0)
+        .saying(&[r#"libraries = ["extra"]"#, r#"libraries = ["yaml"]"#]);
+    assert_eq!(said.stderr.matches("warning:").count(), 2, "{}", said.stderr);
+    define(&project, "'cc', 'cmake', 'ninja', libraries = ['extra', 'yaml']", script, "");
+    assert_silent(&project);
+    let found = project.read("result/found");
+    assert!(found.starts_with("1 /") && found.ends_with("/libyaml.so"), "{found}");
+}

@@ -45,6 +45,23 @@ impl Lookups {
         }
     }
 
+    /// CMake finds libraries and packages by listing folders, so only its cache tells what it wanted.
+    pub fn note_cmake_cache(&mut self, cache: &str) {
+        const ENDS: [&str; 6] =
+            ["_INCLUDE_DIR", "_DIR", "_LIBRARY_RELEASE", "_LIBRARY", "_LIBRARIES", "_LIB"];
+        for (entry, value) in cache.lines().filter_map(|line| line.split_once('=')) {
+            let Some((variable, "PATH" | "FILEPATH")) = entry.split_once(':') else { continue };
+            let Some(name) = ENDS.iter().find_map(|end| variable.strip_suffix(end)) else { continue };
+            // A module may find what the search for a configuration file did not. No file's name has a slash.
+            let answer = format!("/{}", name.to_lowercase());
+            if value.ends_with("-NOTFOUND") {
+                self.missed.insert(Sought::Package(name.to_owned()), answer);
+            } else {
+                self.found.insert(answer);
+            }
+        }
+    }
+
     pub fn finish(self) -> Wants {
         self.missed
             .into_iter()
@@ -72,9 +89,12 @@ mod tests {
                       /build/libf.a /usr/lib/libg.so.1 /usr/lib/pkgconfig/h-0.1.pc /usr/bin/nasm /usr/bin/objdump";
         missed.split(' ').for_each(|path| lookups.note(path.as_bytes(), false));
         ["/build/c.h", "/engine/e/libe.a"].iter().for_each(|path| lookups.note(path.as_bytes(), true));
+        lookups.note_cmake_cache(
+            "I_DIR:PATH=I_DIR-NOTFOUND\nI_LIBRARY:FILEPATH=/i\nJ_DIR:PATH=J_DIR-NOTFOUND\n",
+        );
         assert_eq!(
             lookups.finish().iter().map(Sought::name).collect::<Vec<_>>(),
-            ["a/b.h", "d", "h-0.1", "nasm"]
+            ["a/b.h", "d", "J", "h-0.1", "nasm"]
         );
     }
 }

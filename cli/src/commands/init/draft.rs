@@ -6,10 +6,12 @@ const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 const CMAKE_FILES: [&str; 2] = ["CMakeLists.txt", ".cmake"];
 
 /// Programs that a build runs if it has such files, or if its scripts have such words.
-const SIGNS: [(&str, &[&str], &[&str]); 10] = [
+const SIGNS: [(&str, &[&str], &[&str]); 12] = [
     ("gfortran", &["f", "f77", "f90", "f95", "f03", "f08", "F", "F90"], &[]),
     ("bison", &["y", "yy"], &[]),
     ("flex", &["l", "ll"], &[]),
+    ("yacc", &["y"], &[]),
+    ("lex", &["l"], &[]),
     ("swig", &[], &["swig", "swig_opts"]),
     ("nasm", &[], &["nasm", "asm_nasm"]),
     ("m4", &[], &["m4"]),

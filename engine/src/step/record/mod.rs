@@ -130,7 +130,10 @@ impl<'a> Recording<'a> {
         self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
         let state = std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())));
         self.state = match (state, call) {
-            (state, Ok(Call::Exit(status))) if self.root.has_thread(notice.thread) => self.end(state, status),
+            (state, Ok(Call::Exit(status))) if self.root.has_thread(notice.thread) => {
+                self.read_cmake_cache(&state);
+                self.end(state, status)
+            }
             (State::Running(mut account), call) => {
                 match call.and_then(|call| self.note(&mut account, notice, call)) {
                     Ok(()) => State::Running(account),
@@ -140,6 +143,14 @@ impl<'a> Recording<'a> {
             (State::Ended(_), _) => State::Spoilt(uncached!("a process of its outlived it")),
             (State::Spoilt(why), _) => self.spoil(notice, why),
         };
+    }
+
+    fn read_cmake_cache(&mut self, state: &State) {
+        let (Kind::Configure, State::Running(account)) = (self.kind, state) else { return };
+        let caches = account.ledger.touched.keys().filter(|path| path.ends_with(b"/CMakeCache.txt"));
+        for cache in caches.flat_map(|path| self.world.read(path, 16 << 20)) {
+            self.lookups.note_cmake_cache(&String::from_utf8_lossy(&cache));
+        }
     }
 
     /// From here on, each process prints straight to the files that it was meant to.
