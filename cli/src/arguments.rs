@@ -61,6 +61,33 @@ pub enum Command {
     },
     /// Pin toolchains in engine.lock to the newest packages that fit
     Lock(Lock),
+    /// What the hooks of `engine_build` run
+    #[command(hide = true)]
+    Backend(Backend),
+}
+
+#[derive(Args)]
+pub struct Backend {
+    pub hook: Hook,
+    /// Where the front end wants the result
+    #[arg(long)]
+    pub out: PathBuf,
+    /// The Python that runs the hook
+    #[arg(long)]
+    pub python: PathBuf,
+    /// That Python outside its venv
+    #[arg(long)]
+    pub base_python: PathBuf,
+    /// Its tag, such as cp311
+    #[arg(long)]
+    pub abi: String,
+}
+
+#[derive(Clone, clap::ValueEnum)]
+pub enum Hook {
+    Wheel,
+    Editable,
+    Sdist,
 }
 
 #[derive(Args)]

@@ -8,6 +8,7 @@ use engine_core::{Problem, StageFailed};
 mod arguments;
 mod commands;
 mod config;
+mod editable;
 mod interrupt;
 mod outputs;
 mod progress;

@@ -25,6 +25,8 @@ pub struct Definition {
     /// The other top-level variables, with their types.
     others: Vec<(String, &'static str)>,
     pub file: String,
+    /// That file and those that it loads.
+    pub files: Vec<std::path::PathBuf>,
 }
 
 impl Definition {
@@ -53,6 +55,7 @@ impl Definition {
             targets,
             others,
             file: file.display().to_string(),
+            files: context.files.take().into_values().map(|origin| origin.path.to_path_buf()).collect(),
         })
     }
 

@@ -19,6 +19,7 @@ const MAX_HEAP: usize = 1 << 30;
 /// Each file of the standard library, and the names that it gives. A file may use those above it.
 pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("shell", include_str!("../std/shell.star"), &["shell_quote", "shell_expand"]),
+    ("check_wheel", include_str!("../std/check_wheel.star"), &["check_wheel"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
     ("make", include_str!("../std/make.star"), &["make_project"]),
     ("python_project", include_str!("../std/python_project.star"), &["python_project"]),

@@ -14,6 +14,7 @@ use rayon::prelude::*;
 use crate::budget::Budget;
 use crate::derivation::Identity;
 use crate::key::Ingredients;
+use crate::packaging::record::Seen;
 use crate::request::{Request, Resolver};
 use crate::resources::Memory;
 use crate::toolchain::sdk::{Sdk, SdkPlace};
@@ -49,6 +50,7 @@ pub struct Session {
     pub(crate) runnable: AtomicUsize,
     events: Box<dyn Fn(Event) + Send + Sync>,
     contents: Mutex<HashMap<Identity, Content>>,
+    pub(crate) seen: Mutex<Seen>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
     sdks: Mutex<HashMap<Identity, Arc<Sdk>>>,
     /// The outputs that later stages may use.
@@ -83,6 +85,7 @@ impl Session {
             cancel,
             events: Box::new(events),
             contents,
+            seen: Mutex::default(),
             toolchains,
             sdks: Mutex::default(),
             outputs,
@@ -295,6 +298,7 @@ impl Resolver for Session {
                 remember(&self.contents, identity, || pick.apply(&self.store, &self.content(&pick.of)?))
             }
             Tree::Source(source) => remember(&self.contents, identity, || {
+                self.seen.lock().unwrap().sources.push(source.clone());
                 source
                     .import(&self.store, &self.host)
                     .map_err(|error| Problem::of(&error).at(&source.origin).misuse().into())

@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use engine_store::{Digest, Import, Selection, Store};
 
 use crate::derivation::Identity;
+use crate::packaging::record;
 use crate::tree::Content;
 use crate::{Filter, Host, Origin, Tree, git, problem};
 
@@ -17,8 +18,8 @@ pub struct Source {
     pub(crate) written: String,
     /// If the source is a file: its name as written, even where that is a link's.
     file_name: Option<PathBuf>,
-    real: PathBuf,
-    filter: Filter,
+    pub(crate) real: PathBuf,
+    pub(crate) filter: Filter,
     pub(crate) origin: Origin,
 }
 
@@ -53,15 +54,34 @@ impl Source {
         &self.real
     }
 
+    /// All of a folder, whose path holds no link.
+    pub(crate) fn whole(real: &Path) -> Self {
+        let (file_name, filter, origin) = Default::default();
+        Self { written: ".".to_owned(), file_name, real: real.to_owned(), filter, origin }
+    }
+
     pub(crate) fn import(&self, store: &Store, host: &Host) -> Result<Content> {
+        self.import_where(store, host, &|_, _| true)
+    }
+
+    /// `is_wanted` takes a path in the folder, and whether that is a folder too.
+    pub(crate) fn import_where(
+        &self,
+        store: &Store,
+        host: &Host,
+        is_wanted: &(dyn Fn(&Path, bool) -> bool + Sync),
+    ) -> Result<Content> {
         if let Some(name) = &self.file_name {
             return self.import_file(store, name);
         }
-        let tracked = git::selection(host, &self.real)?;
+        let added_by_sdist = record::added_under(&self.real)?;
+        let tracked = if added_by_sdist.is_some() { None } else { git::selection(host, &self.real)? };
         let pass = self.filter.start();
         let store_inside = store.root().strip_prefix(&self.real).ok();
         let admit = |path: &Path, is_folder| {
             Some(path) != store_inside
+                && !added_by_sdist.as_ref().is_some_and(|added| added.contains(path))
+                && is_wanted(path, is_folder)
                 && !self.is_engines_own(path, is_folder)
                 && pass.admits(path, is_folder)
         };

@@ -2,6 +2,8 @@
 
 #![cfg(test)]
 
+mod backend;
+mod check_wheel;
 mod commands;
 mod cuda;
 mod definitions;

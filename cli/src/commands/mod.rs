@@ -12,6 +12,7 @@ use crate::interrupt;
 use crate::progress::Progress;
 use crate::project::Project;
 
+mod backend;
 mod init;
 mod list;
 mod lock;
@@ -34,6 +35,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             show::run(&session, &Project::new(&session, set).one_stage(def)?)
         }
         (Command::Lock(flags), Ok(session)) => lock::run(&session, Project::new(&session, set), flags),
+        (Command::Backend(flags), Ok(session)) => {
+            backend::run(&session, &backend::Settings::read(session.host().folder(), set)?, flags)
+        }
         (Command::Log { def }, Ok(session)) => log::run(&session, Project::new(&session, set), def),
     }
 }
@@ -48,6 +52,13 @@ fn open(arguments: &Arguments) -> Result<Session> {
     let config = Config::load(&host)?;
     let store = Store::open(&config.store(&host)?)
         .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
+    let host = match command {
+        Command::Backend(flags) => {
+            let settings = backend::Settings::read(host.folder(), &common.set)?;
+            backend::environment::restore(&host, &store, &settings, flags)?
+        }
+        _ => host,
+    };
     let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
     let settings = Settings {
         jobs: common.jobs.or(config.jobs(&host)?).map_or_else(cpus, |jobs| jobs.get().into()),
@@ -58,6 +69,7 @@ fn open(arguments: &Arguments) -> Result<Session> {
     };
     let cancel = Arc::new(Cancel::new()?);
     interrupt::cancel_on_signal(cancel.clone())?;
-    let progress = Progress::new(&host, common.verbose, !matches!(command, Command::Realize(_)));
+    let progress =
+        Progress::new(&host, common.verbose, !matches!(command, Command::Realize(_) | Command::Backend(_)));
     Ok(Session::new(store, host, settings, cancel, move |event| progress.show(event)))
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::arguments::Realize;
 use crate::project::Project;
-use crate::{interrupt, outputs, report};
+use crate::{editable, interrupt, outputs, report};
 
 pub fn run(session: Result<Session>, set: &[(String, String)], flags: &Realize) -> Result<()> {
     let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
@@ -48,7 +48,11 @@ fn realize(
     if flags.dry_run {
         session.dry_run(&targets)?;
     } else {
-        let paths = session.realize(&targets)?;
+        let paths = session.realize(&targets);
+        // A wheel that fails its check is the one to debug.
+        let refreshed = if interrupt::happened() { Ok(()) } else { editable::refresh(session) };
+        let paths = paths?;
+        refreshed?;
         outputs
             .extend(targets.iter().zip(paths).filter_map(|(stage, path)| Some((stage.name.clone(), path?))));
     }

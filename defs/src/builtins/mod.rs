@@ -2,6 +2,7 @@
 
 use starlark::environment::GlobalsBuilder;
 
+mod installs;
 mod probes;
 mod python;
 mod settings;
@@ -12,6 +13,7 @@ mod trees;
 pub(crate) fn register(globals: &mut GlobalsBuilder) {
     trees::register(globals);
     stages::register(globals);
+    installs::register(globals);
     probes::register(globals);
     python::register(globals);
     toolchains::register(globals);

@@ -15,7 +15,7 @@ use crate::source::is_result_link;
 use crate::{Host, problem};
 
 /// The result of `git_info`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct GitInfo {
     pub commit: String,
@@ -30,6 +30,9 @@ pub struct GitInfo {
 pub fn git_info(host: &Host, path: &Path) -> Result<Option<GitInfo>> {
     let path = path.canonicalize().map_err(|error| problem!("cannot open {}: {error}", path.display()))?;
     let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
+    if let Some(recorded) = crate::packaging::record::git_of(folder)? {
+        return Ok(recorded);
+    }
     let Some(top) = work_tree(folder) else { return Ok(None) };
     let text =
         |arguments: &[&str]| anyhow::Ok(String::from_utf8_lossy(&ask(host, top, arguments)?).into_owned());
@@ -120,12 +123,13 @@ fn work_tree(folder: &Path) -> Option<&Path> {
 }
 
 /// Source archives often hold a submodule's `.git` file, which points to a repository that is not there.
+/// uv puts an empty one in its cache.
 fn is_top(folder: &Path) -> bool {
     let git = folder.join(".git");
     match std::fs::read(&git) {
         Ok(text) => text
             .strip_prefix(b"gitdir:")
-            .is_none_or(|to| folder.join(OsStr::from_bytes(to.trim_ascii())).exists()),
+            .is_some_and(|to| folder.join(OsStr::from_bytes(to.trim_ascii())).exists()),
         Err(_) => git.join("HEAD").exists(),
     }
 }

@@ -6,6 +6,7 @@ use anyhow::Result;
 use regex_lite::Regex;
 
 use super::{Project, requirements};
+use crate::packaging::record;
 use crate::{Tree, git};
 
 const PACKAGES: [&str; 8] = [
@@ -45,10 +46,12 @@ impl Project<'_> {
             patterns.extend(PATTERNS.map(|pattern| format!("{prefix}{pattern}")));
         }
         let folder = source.folder().join(self.tree.position().0);
-        // An sdist states its version, whatever work tree it was unpacked in.
-        if self.has("PKG-INFO") && !folder.join(".git").exists() {
-            return Ok(None);
-        }
-        git::history(self.session.host(), &folder, &patterns, text.contains("--first-parent"))
+        record::history_of(self.session, &folder, || {
+            // An sdist states its version, whatever work tree it was unpacked in.
+            if self.has("PKG-INFO") && !folder.join(".git").exists() {
+                return Ok(None);
+            }
+            git::history(self.session.host(), &folder, &patterns, text.contains("--first-parent"))
+        })
     }
 }

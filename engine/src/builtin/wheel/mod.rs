@@ -134,6 +134,15 @@ impl Wheel {
         self.plan.is_none()
     }
 
+    pub(crate) fn folders(&self) -> &[String] {
+        self.plan.as_ref().map_or(&[], |plan| &plan.folders)
+    }
+
+    /// `METADATA`, if it is known before the wheel is built.
+    pub(crate) fn metadata(&self) -> Option<&Vec<u8>> {
+        self.plan.as_ref()?.project.dist_info.get("METADATA")
+    }
+
     /// All that shapes the wheel's bytes, beside its trees, their libraries and its Python.
     pub(crate) fn ingredients(&self) -> Vec<(String, String)> {
         let mut all = vec![("recipe".into(), RECIPE.into()), ("machine".into(), native::MACHINE.into())];

@@ -67,7 +67,7 @@ impl Python {
 
 impl host::HostTools {
     /// `python3` if it is among the programs, as that is what a stage runs.
-    fn python(&self) -> Option<&str> {
+    pub(crate) fn python(&self) -> Option<&str> {
         let all = || self.programs.iter().map(|it| (it.rsplit('/').next().unwrap_or(it), it.as_str()));
         let plain = all().find(|(name, _)| *name == "python3");
         plain.or_else(|| all().find(|(name, _)| host::is_python(name))).map(|(_, program)| program)

@@ -1,0 +1,63 @@
+//! The links through which editable installs see the latest wheel.
+//!
+//! `result-STAGE@ABI` lies beside the definition. Like any `result` link, it is in no source and keeps its target.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use engine_core::{Event, Session, Stage, is_result_link};
+
+use crate::outputs;
+
+fn folder_of(session: &Session, stage: &Stage) -> PathBuf {
+    let file = session.host().folder().join(&*stage.origin.root);
+    file.parent().unwrap_or(&file).to_owned()
+}
+
+/// Makes or moves the link of a stage that the session has realised, and gives its path.
+pub fn link(session: &Session, stage: &Arc<Stage>, abi: &str) -> Result<PathBuf> {
+    let link = folder_of(session, stage).canonicalize()?.join(format!("result-{}@{abi}", stage.name));
+    outputs::link(session, &link, &session.editable(stage)?)?;
+    Ok(link)
+}
+
+/// Moves the links of all stages that the session has realised.
+pub fn refresh(session: &Session) -> Result<()> {
+    let outcomes = session.outcomes();
+    let mut one_for_each_definition: Vec<_> = outcomes.iter().map(|it| &it.stage).collect();
+    one_for_each_definition.dedup_by_key(|stage| stage.origin.root.clone());
+    for first in one_for_each_definition {
+        for (name, abi) in links_in(&folder_of(session, first)) {
+            let realised = outcomes.iter().filter(|it| it.output().is_some()).map(|it| &it.stage);
+            let Some(stage) = { realised }.find(|it| it.name == name && it.origin.root == first.origin.root)
+            else {
+                continue;
+            };
+            let why = match session.wheel_of(stage) {
+                Ok(wheel) if wheel.suits(&abi) => {
+                    link(session, stage, &abi)?;
+                    continue;
+                }
+                Ok(wheel) => {
+                    format!("{} is for another Python; realise with that install's first on PATH", wheel.name)
+                }
+                Err(error) => error.to_string(),
+            };
+            session.emit(Event::Warning(&format!(
+                "the editable install for {abi} is not updated: {why}. If it is gone, remove result-{name}@{abi}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Each link's stage and ABI.
+fn links_in(folder: &Path) -> Vec<(String, String)> {
+    let parse = |entry: std::fs::DirEntry| {
+        let name = entry.file_name().into_string().ok()?;
+        let (stage, abi) = name.strip_prefix("result-")?.split_once('@')?;
+        is_result_link(&entry.path()).then(|| (stage.to_owned(), abi.to_owned()))
+    };
+    folder.read_dir().into_iter().flatten().flatten().filter_map(parse).collect()
+}

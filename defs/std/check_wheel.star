@@ -1,0 +1,38 @@
+"""Runs a script on an installed wheel, with nothing of its build in sight."""
+
+# The user's script has a shell of its own, so that its `exit 0` or `trap` cannot keep the wheel from $out.
+_CHECK = """\
+mv {folder} /tmp/wheel
+python3 -I -c {installer} /tmp/wheel /tmp/venv {packages}
+VIRTUAL_ENV=/tmp/venv PATH=/tmp/venv/bin:$PATH bash -euo pipefail -c {script} check
+chmod -R u+rwX "$out"
+find "$out" -mindepth 1 -delete
+cp -R /tmp/wheel/. "$out"
+"""
+
+def check_wheel(name, wheel, script: str, requires: list[str] = [], python = None, **derivation_args):
+    """A stage whose output is `wheel`, if `script` passes where that is installed."""
+    needs = _wheel_needs(wheel)
+    if python == None:
+        python = pinned_tools(name + "-python", conda = needs.conda) if needs.conda else host_tools(needs.program)
+    packages = name + "-packages"
+    tools = pinned_tools(packages, pypi = needs.requires + requires, python = python)
+    own = derivation_args.pop("tools", None) or []
+    tools += list(own) if type(own) in ("list", "tuple") else [own]
+
+    # In `inputs`, the wheel would bring its `runtime` along.
+    src = derivation_args.pop("src", None)
+    src = dict(src) if type(src) == "dict" else {} if src == None else {".": src}
+    src[needs.folder] = wheel
+    return derivation(
+        name = name,
+        src = src,
+        tools = tools,
+        script = _CHECK.format(
+            folder = needs.folder,
+            installer = shell_quote(needs.installer),
+            packages = shell_quote("/engine/" + packages),
+            script = shell_quote(script),
+        ),
+        **derivation_args
+    )

@@ -1,0 +1,124 @@
+//! What becomes of a stage's wheel: an sdist, an editable install, or an install that is checked.
+
+mod editable;
+mod live;
+mod needs;
+pub(crate) mod record;
+mod sdist;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+pub use self::needs::WheelPython;
+pub use self::sdist::Sdist;
+use crate::{Stage, problem};
+
+/// The sub-folder of `src` in which `check_wheel` takes its wheel.
+pub const CHECKED_WHEEL: &str = ".engine-wheel";
+
+/// The one wheel in a stage's output.
+pub struct WheelFile {
+    pub path: PathBuf,
+    pub name: String,
+}
+
+impl WheelFile {
+    pub fn find(stage: &Stage, output: &Path) -> Result<Self> {
+        let names = output.read_dir()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names: Vec<_> =
+            names.filter(|name| name.ends_with(".whl") && name.split('-').count() >= 5).collect();
+        if names.len() != 1 {
+            bail!(
+                problem!("the output of stage `{}` holds {} wheels, and not one", stage.name, names.len())
+                    .at(&stage.origin)
+                    .hint("name a stage that `wheel`, `python_project` or `check_wheel` gives")
+                    .misuse()
+            );
+        }
+        let name = names.remove(0);
+        Ok(Self { path: output.join(&name), name })
+    }
+
+    /// Whether a Python with this ABI tag, such as `cp313t`, can install it.
+    pub fn suits(&self, abi: &str) -> bool {
+        let mut tags = self.name.rsplit('-').skip(1);
+        let (abis, pythons) = (tags.next().unwrap_or_default(), tags.next().unwrap_or_default());
+        let minor = |tag: &str| tag.strip_prefix("cp3")?.parse::<u32>().ok();
+        let own = abi.split('_').next().unwrap_or(abi).trim_end_matches(['d', 't']).replace("pypy", "pp");
+        abis.split('.').any(|wanted| {
+            pythons.split('.').any(|python| match wanted {
+                "none" => python.starts_with("py3") || python == own,
+                "abi3" => minor(python).zip(minor(abi)).is_some_and(|(oldest, own)| oldest <= own),
+                exact => exact == abi,
+            })
+        })
+    }
+
+    /// The name and the version, as in `my_ops-1.0`.
+    fn stem(&self) -> String {
+        self.name.split('-').take(2).collect::<Vec<_>>().join("-")
+    }
+
+    fn metadata(&self) -> Result<Vec<u8>> {
+        let read = || {
+            let mut archive = zip::ZipArchive::new(File::open(&self.path)?)?;
+            let is_metadata =
+                |name: &str| name.strip_suffix(".dist-info/METADATA").is_some_and(|it| !it.contains('/'));
+            for index in (0..archive.len()).rev() {
+                let mut entry = archive.by_index(index)?;
+                if is_metadata(&String::from_utf8_lossy(entry.name_raw())) {
+                    let mut bytes = Vec::new();
+                    entry.read_to_end(&mut bytes)?;
+                    return Ok(bytes);
+                }
+            }
+            bail!("it has no METADATA")
+        };
+        read().with_context(|| format!("cannot read {}", self.name))
+    }
+}
+
+/// The stage that makes the wheel which this one checks, or else this one.
+pub fn unchecked(stage: &Arc<Stage>) -> &Arc<Stage> {
+    let mut src = stage.script().into_iter().flat_map(|script| &script.src);
+    let checked = src.find(|(folder, _)| folder == Path::new(CHECKED_WHEEL));
+    checked.and_then(|(_, tree)| tree.stage()).map_or(stage, unchecked)
+}
+
+/// This stage and all that it depends on, each once and the nearest first.
+fn lineage(stage: &Arc<Stage>) -> Vec<&Arc<Stage>> {
+    let (mut all, mut seen) = (vec![stage], std::collections::HashSet::new());
+    let mut next = 0;
+    while let Some(&stage) = all.get(next) {
+        all.extend(stage.dependencies().into_iter().filter(|it| seen.insert(it.identity)));
+        next += 1;
+    }
+    all
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wheel_suits_the_pythons_of_its_tag() {
+        for (tag, expected) in [
+            ("py2.py3-none", "cp39 cp311 cp313t pypy310_pp73"),
+            ("cp311-cp311", "cp311"),
+            ("cp313-cp313", ""),
+            ("cp313-cp313t", "cp313t"),
+            ("cp310-abi3", "cp311"),
+            ("cp313-none", "cp313t"),
+            ("pp310-pypy310_pp73", "pypy310_pp73"),
+        ] {
+            let wheel = WheelFile { path: PathBuf::new(), name: format!("a-1-{tag}-linux_x86_64.whl") };
+            let suited =
+                ["cp39", "cp311", "cp313t", "pypy310_pp73"].into_iter().filter(|abi| wheel.suits(abi));
+            assert_eq!(suited.collect::<Vec<_>>().join(" "), expected, "{tag}");
+        }
+    }
+}

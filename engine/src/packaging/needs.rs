@@ -1,0 +1,118 @@
+//! What a wheel needs where it is installed: its Python and its dependencies, from the definition if it tells.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::Result;
+use regex_lite::Regex;
+
+use super::{WheelFile, lineage, unchecked};
+use crate::request::Resolver;
+use crate::{Action, Filter, Session, Stage, Tool, ToolchainKind, ToolchainSpec, Tree, inner_path, text};
+
+/// A Python with none of the tools that it came with.
+pub enum WheelPython {
+    /// A program's name or path.
+    Host(String),
+    /// The conda packages to ask for.
+    Conda(Vec<String>),
+}
+
+impl Session {
+    /// The first Python among the tools of this stage, or of the nearest one that it depends on.
+    pub fn wheel_python(&self, stage: &Arc<Stage>) -> Result<WheelPython> {
+        for stage in lineage(unchecked(stage)) {
+            for tool in stage.tools() {
+                let Tool::Toolchain(spec) = tool else { continue };
+                let found = match &spec.kind {
+                    ToolchainKind::Host(tools) => tools.python().map(|it| WheelPython::Host(it.to_owned())),
+                    ToolchainKind::Pinned(tools) => self
+                        .conda_python(spec, &tools.conda, stage.script().is_none())?
+                        .map(WheelPython::Conda),
+                    ToolchainKind::Sdk(_) => None,
+                };
+                if let Some(python) = found {
+                    return Ok(python);
+                }
+            }
+        }
+        Ok(WheelPython::Host("python3".to_owned()))
+    }
+
+    /// The toolchain is installed only if its packages leave the version open.
+    fn conda_python(
+        &self,
+        spec: &ToolchainSpec,
+        conda: &[String],
+        is_likely: bool,
+    ) -> Result<Option<Vec<String>>> {
+        static EXACT: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"^python ?=?=? ?3\.\d+(\.\d+)?(\.\*)?$").expect("it is a pattern"));
+        let named: Vec<_> = conda.iter().filter(|it| it.starts_with("python")).collect();
+        match named[..] {
+            [only] if EXACT.is_match(only) => return Ok(Some(vec![only.clone()])),
+            [] if conda.is_empty() || !is_likely => return Ok(None),
+            _ => {}
+        }
+        let toolchain = self.toolchain(Some(spec))?;
+        // conda also links `python3.1` to later versions.
+        let versions = toolchain.programs.iter().filter_map(|(name, _)| {
+            let version = name.strip_prefix("python3.")?;
+            Some((version.trim_end_matches('t').parse::<u32>().ok()?, version.ends_with('t')))
+        });
+        Ok(versions.max().map(|(minor, is_free)| {
+            [format!("python=3.{minor}")]
+                .into_iter()
+                .chain(is_free.then(|| "python-freethreading".into()))
+                .collect()
+        }))
+    }
+
+    /// Its `Requires-Dist`, without what only extras need. The wheel is built if nothing else tells.
+    pub fn wheel_requirements(&self, stage: &Arc<Stage>) -> Result<Vec<String>> {
+        let stage = unchecked(stage);
+        if let Action::Wheel { wheel, .. } = &stage.action
+            && let Some(metadata) = wheel.metadata()
+        {
+            return Ok(requirements(&String::from_utf8_lossy(metadata)));
+        }
+        if let Some(declared) =
+            lineage(stage).into_iter().take(2).find_map(|it| self.declared_requirements(it))
+        {
+            return Ok(declared);
+        }
+        self.files(&Tree::Output(stage.clone()))?;
+        let output = self.content(&Tree::Output(stage.clone()))?.folder;
+        let metadata = WheelFile::find(stage, &self.store.mountable(output)?)?.metadata()?;
+        Ok(requirements(&String::from_utf8_lossy(&metadata)))
+    }
+
+    /// Those of the `[project]` table, if this is the build of a `python_project` and they are not dynamic.
+    fn declared_requirements(&self, stage: &Stage) -> Option<Vec<String>> {
+        let script = stage.script().filter(|it| it.script.contains("/driver.py wheel\n"))?;
+        let folder =
+            script.script.lines().rev().find_map(|it| it.strip_prefix("cd '/build/")?.strip_suffix('\''))?;
+        let path = inner_path(folder).ok()?.join("pyproject.toml");
+        let bytes = script.src.iter().find_map(|(at, tree)| {
+            let file = tree.clone().pick(
+                path.strip_prefix(at).ok()?.to_str()?,
+                Filter::default(),
+                stage.origin.clone(),
+            );
+            self.read(&file.ok()?).ok()
+        })?;
+        let mut document: toml::Table = text::decode(&bytes, &path).ok()?.parse().ok()?;
+        let project = document.remove("project")?;
+        let list = |key| project.get(key).map_or(Some(Vec::<String>::new()), |it| it.clone().try_into().ok());
+        list("dependencies")
+            .filter(|_| list("dynamic").is_some_and(|it| !it.iter().any(|key| key == "dependencies")))
+    }
+}
+
+fn requirements(metadata: &str) -> Vec<String> {
+    let headers = metadata.lines().take_while(|line| !line.is_empty());
+    let all = headers.filter_map(|line| line.strip_prefix("Requires-Dist:")).map(str::trim);
+    let is_extra = |marker: &str| marker.replace(' ', "").contains("extra==");
+    all.filter(|it| !it.split_once(';').is_some_and(|(_, marker)| is_extra(marker)))
+        .map(str::to_owned)
+        .collect()
+}
