@@ -1,7 +1,7 @@
 //! The user's lasting settings: `engine/config.toml` in their configuration folder.
 
 use std::num::NonZero;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
 use engine_core::{Host, problem, text};
@@ -29,7 +29,7 @@ impl Config {
             let problem = problem!("`store` is empty in {}", path.display());
             return Err(problem.hint("name a folder, or remove the line").into());
         }
-        config.store = config.store.map(|store| absolute(host, path.parent().unwrap_or(&path), &store));
+        config.store = config.store.map(|store| host.path(path.parent().unwrap_or(&path), store));
         Ok(config)
     }
 
@@ -40,19 +40,11 @@ impl Config {
     }
 
     pub fn store(&self, host: &Host) -> Result<PathBuf> {
-        let named = host.variable("ENGINE_STORE").map(|path| absolute(host, host.folder(), path.as_ref()));
+        let named = host.variable("ENGINE_STORE").map(|path| host.path(host.folder(), path));
         let named = named.or_else(|| self.store.clone());
         let store = named.or_else(|| Some(user_folder(host, "XDG_CACHE_HOME", ".cache")?.join("engine")));
         Ok(store
             .ok_or_else(|| problem!("there is no folder for the store").hint("set ENGINE_STORE or HOME"))?)
-    }
-}
-
-/// A shell leaves `~` as it is inside quotes, and so do CI settings.
-fn absolute(host: &Host, base: &Path, path: &Path) -> PathBuf {
-    match (path.strip_prefix("~"), host.variable("HOME")) {
-        (Ok(rest), Some(home)) => Path::new(home).join(rest),
-        _ => base.join(path),
     }
 }
 
