@@ -77,7 +77,7 @@ SDISTS = [
         "0aae53d2074cdddd51d36fac05efb70aa0724654f871c3b1420ca46167b143af",
         "meson-python",
         "siphash24.pyx.in",
-        "from siphash24 import siphash24 as s; assert s(key=bytes(range(16))).hexdigest() == '310e0edd47db6f72'",
+        "import siphash24 as s; assert s.siphash24(key=bytes(range(16))).hexdigest() == '310e0edd47db6f72'",
     ),
     Sdist(
         "ujson-6.1.0.tar.gz",

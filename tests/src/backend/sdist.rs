@@ -35,7 +35,7 @@ fn an_sdist_gives_the_same_wheel_outside_git() {
     project
         .sh("cmp result/*.whl ../build/*.whl; for it in ../build/*; do cmp $it ../copy/dist/${it##*/}; done");
     let names =
-        project.sh("tar --quoting-style=literal -tf ../build/*.tar.gz | cut -d/ -f2- | xargs -d '\n'");
+        project.sh("tar --quoting-style=literal -tf ../build/*.tar.gz | cut -sd/ -f2- | xargs -d '\n'");
     assert_eq!(
         names,
         format!(

@@ -68,6 +68,10 @@ impl Project {
         };
         let mut variables: BTreeMap<_, _> =
             std::env::vars_os().filter(|(name, _)| is_inherited(name)).collect();
+        // An active venv would make `python3` another toolchain than the one that pip installs for.
+        let path = std::env::split_paths(&variables[OsStr::new("PATH")]);
+        let path = path.filter(|folder| !folder.with_file_name("pyvenv.cfg").exists());
+        variables.insert("PATH".into(), std::env::join_paths(path).unwrap());
         variables.insert("XDG_CONFIG_HOME".into(), root.join("config").into());
         variables.insert("GIT_CONFIG_GLOBAL".into(), "/dev/null".into());
         Self {

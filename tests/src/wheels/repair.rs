@@ -12,7 +12,7 @@ def stage(name, script, tools = [], **more):
     return derivation(name, tools = [cc] + tools, script = """
         library() {
             mkdir -p $out/lib
-            echo "int $1(void) { return $2; }" | cc -w -g -shared -fPIC -xc - -Wl,-soname,lib$1.so.1 -o $out/lib/lib$1.so.1.2 "${@:3}"
+            echo "int $1(void) { return $2; }" | cc -w -g -shared -fPIC -xc - -xnone -Wl,-soname,lib$1.so.1 -o $out/lib/lib$1.so.1.2 "${@:3}"
             ln -s lib$1.so.1.2 $out/lib/lib$1.so.1; ln -s lib$1.so.1 $out/lib/lib$1.so
         }
     """ + script, **more)
