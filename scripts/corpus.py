@@ -73,11 +73,11 @@ SDISTS = [
         "import jq; assert jq.first('.+1', 1) == 2",
     ),
     Sdist(
-        "siphash24-1.9.tar.gz",
-        "0aae53d2074cdddd51d36fac05efb70aa0724654f871c3b1420ca46167b143af",
+        "contourpy-1.3.3.tar.gz",
+        "083e12155b210502d0bca491432bb04d56dc3432f95a979b429f2848c3dbe880",
         "meson-python",
-        "siphash24.pyx.in",
-        "import siphash24 as s; assert s.siphash24(key=bytes(range(16))).hexdigest() == '310e0edd47db6f72'",
+        "src/util.cpp",
+        "import contourpy as c; assert len(c.contour_generator(z=[[0, 0], [1, 1]]).lines(0.5)) == 1",
     ),
     Sdist(
         "ujson-6.1.0.tar.gz",
@@ -101,11 +101,11 @@ SDISTS = [
         "import os, psutil; assert psutil.Process().ppid() == os.getppid() and psutil.net_if_addrs()",
     ),
     Sdist(
-        "platformdirs-4.16.0.tar.gz",
-        "95b650a05a7ff99a7b1dc618e19ae3fd4711431d0bd42fef3ece7d4014b6a2ef",
+        "platformdirs-4.3.8.tar.gz",
+        "3d512d96e16bcb959a814c9f348431070822a6496326a4be0911c40b5a74c2bc",
         "hatch-vcs",
         "src/platformdirs/api.py",
-        "import platformdirs; assert platformdirs.__version__ == '4.16.0'",
+        "import platformdirs; assert platformdirs.__version__ == '4.3.8'",
     ),
 ]
 
@@ -195,8 +195,8 @@ class Trial:
         found = twine_findings(wheel)
         if not found:
             return "clean"
-        shutil.copytree(self.project, self.home / "for pip", ignore=shutil.ignore_patterns("result"))
-        module("pip", "wheel", "--no-deps", "--wheel-dir=pips", "./for pip", folder=self.home)
+        shutil.copytree(self.project, self.home / "for-pip", ignore=shutil.ignore_patterns("result"))
+        module("pip", "wheel", "--no-deps", "--wheel-dir=pips", "./for-pip", folder=self.home)
         (pips,) = (self.home / "pips").glob("*.whl")
         assert found <= twine_findings(pips), f"twine finds in engine's wheel alone: {found}"
         return "as pip's"

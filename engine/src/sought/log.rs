@@ -51,6 +51,7 @@ const MESSAGES: &[(&str, &str, Meaning)] = &[
     ),
     ("' failed: No such file", r"command '([\w.+-]+)' failed: No such file", PROGRAM),
     ("could not find git for clone", r"could not find (git) for clone", |_| Some(Sought::Network)),
+    ("cannot download", r"(Git) program not found, cannot download", |_| Some(Sought::Network)),
 ];
 
 /// These may be about something else, or are routine, so they count only when the stage has failed.

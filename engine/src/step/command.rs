@@ -29,6 +29,8 @@ pub(super) struct Command {
     keyed: Vec<Vec<u8>>,
     /// Descriptors that the step inherits, but can no longer know of.
     pub jobserver: Vec<i32>,
+    /// A compiler that runs no code of the user's reaches an inherited descriptor only by a path in `/proc`.
+    pub is_plain_compiler: bool,
 }
 
 impl Command {
@@ -52,10 +54,11 @@ impl Command {
         let kind = if is_lookalike { Kind::Other } else { program.kind };
         let mut words = image.arguments.iter().flat_map(|argument| argument.split(|byte| *byte == b' '));
         let is_extended = words.any(|word| EXTENSIONS.iter().any(|flag| word.starts_with(flag)));
+        let is_plain_compiler = kind == Kind::Compiler && !is_extended;
         let mut jobserver = Vec::new();
         let variables: Vec<_> = (image.variables.iter())
             .map(|text| match split(text) {
-                (b"out", _) if kind == Kind::Compiler && !is_extended => None,
+                (b"out", _) if is_plain_compiler => None,
                 (name, value) if JOB_FLAGS.contains(&name) => {
                     Some([name, b"=", &without_jobs(value, &mut jobserver)].concat())
                         .filter(|text| text.len() > name.len() + 1)
@@ -73,6 +76,7 @@ impl Command {
             variables,
             keyed,
             jobserver,
+            is_plain_compiler,
         })
     }
 

@@ -24,6 +24,8 @@ pub(super) struct Streams {
     /// Those that are files. Unlike a pipe's, their locks are never held for long.
     files: Vec<Arc<Mutex<Outlet>>>,
     description: String,
+    /// Further descriptors that a compiler inherits, as `configure` leaves them. It must not use them.
+    pub spare: Vec<i32>,
 }
 
 /// A place to which the step prints. The step sees a pipe for a pipe, and a file for a file.
@@ -59,6 +61,7 @@ impl Streams {
     pub fn inspect(process: &Process, command: &Command) -> Result<Self, Uncached> {
         let mut numbers = process.descriptors()?;
         numbers.retain(|number| *number < 3 || !command.jobserver.contains(number));
+        let spare = numbers.extract_if(.., |number| *number > 2 && command.is_plain_compiler).collect();
         match numbers.iter().find(|number| **number > 2) {
             Some(number) => return Err(uncached!("it inherits descriptor {number}")),
             None if numbers.len() < 3 => return Err(uncached!("one of its standard streams is closed")),
@@ -96,7 +99,7 @@ impl Streams {
         }
         let outlets: Vec<_> = outlets.into_iter().map(|outlet| Arc::new(Mutex::new(outlet))).collect();
         let files = outlets.iter().filter(|outlet| outlet.lock().unwrap().file.is_some()).cloned().collect();
-        Ok(Self { outlets, files, description })
+        Ok(Self { outlets, files, description, spare })
     }
 
     /// For the step's key.

@@ -105,3 +105,15 @@ fn programs_that_make_their_own_system_calls() {
     trial.generator("./tool ring");
     assert_eq!(trial.build(&[]).text("o"), "0");
 }
+
+#[test]
+fn a_compiler_may_inherit_descriptors_that_it_does_not_use() {
+    let trial = Trial::new();
+    trial.write("s/a.c", "int a;\n");
+    trial.script(&["cc"], "exec 5>> log 6>&1 7< a.c; cc -c a.c -o $out/a.o");
+    trial.expect(1, 0);
+    trial.expect(0, 1);
+    trial.write("s/gen", "");
+    trial.script(&["cc"], "cc -c -xc /dev/fd/7 -o $out/a.o 7< a.c");
+    never_kept(&trial, "inherited descriptor 7");
+}

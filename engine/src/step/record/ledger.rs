@@ -28,6 +28,8 @@ pub(super) struct Ledger<'a> {
     pub sets_times: bool,
     /// CMake reads the list of processes to end a child that could not start.
     pub may_list_processes: bool,
+    /// Inherited descriptors, which are in no key.
+    pub spare: Vec<i32>,
     has_rival: Arc<AtomicBool>,
 }
 
@@ -65,6 +67,7 @@ impl<'a> Ledger<'a> {
             has_left_trees: false,
             sets_times: false,
             may_list_processes,
+            spare: Vec::new(),
             has_rival,
         }
     }

@@ -79,6 +79,7 @@ impl<'a> Recording<'a> {
         streams: Streams,
     ) -> Result<Self, Uncached> {
         let (root, mut ledger) = (*held.process(), Ledger::new(world, command.kind == Kind::Configure));
+        ledger.spare.clone_from(&streams.spare);
         paths::resolve(&mut ledger, root, &command.folder, true)?;
         paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
         let captures = streams.capture()?;

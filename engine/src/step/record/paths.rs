@@ -128,7 +128,10 @@ fn in_proc(
         ([b'0'..=b'9', ..], _) if owner != thread.inner_id()?.as_bytes() => return Err(refused()),
         (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"exe" | b"cwd" | b"root") => show(name).into_owned(),
         (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"fd") => {
-            match show(next_name(path, at)).parse::<u32>() {
+            match show(next_name(path, at)).parse::<i32>() {
+                Ok(number) if ledger.spare.contains(&number) => {
+                    return Err(uncached!("it uses the inherited descriptor {number}"));
+                }
                 Ok(number) => format!("fd/{number}"),
                 Err(_) => return Ok(None),
             }
