@@ -19,13 +19,16 @@ const MAX_HEAP: usize = 1 << 30;
 /// Each file of the standard library, and the names that it gives. A file may use those above it.
 pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("shell", include_str!("../std/shell.star"), &["shell_quote", "shell_expand"]),
+    ("text", include_str!("../std/text.star"), &["write_files", "rewrite"]),
+    ("ask_python", include_str!("../std/ask_python.star"), &["ask_python"]),
+    ("library", include_str!("../std/library.star"), &["shared_library", "python_extension"]),
     ("check_wheel", include_str!("../std/check_wheel.star"), &["check_wheel"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
     ("make", include_str!("../std/make.star"), &["make_project"]),
     ("python_project", include_str!("../std/python_project.star"), &["python_project"]),
     ("probe", include_str!("../std/probe.star"), &["probe", "first_flags"]),
     ("cuda_architectures", include_str!("../std/cuda_architectures.star"), &["cuda_architectures"]),
-    ("cuda", include_str!("../std/cuda.star"), &["cuda_tools"]),
+    ("cuda", include_str!("../std/cuda.star"), &["cuda_tools", "find_cuda", "cuda_version"]),
 ];
 
 pub(crate) static GLOBALS: LazyLock<Globals> = LazyLock::new(|| {

@@ -1,4 +1,4 @@
-"""A pinned CUDA compiler whose output is the same bytes on every build."""
+"""A CUDA compiler, pinned or the machine's, whose output is the same bytes on every build."""
 
 # conda's name for the platform, and CUDA's.
 _PLATFORMS = {"x86_64": ("linux-64", "x86_64-linux"), "aarch64": ("linux-aarch64", "sbsa-linux")}
@@ -66,8 +66,8 @@ _HOME = """\
 mkdir -p "$out/bin" "$out/etc/engine"
 printf %s {nvcc} > "$out/bin/nvcc"
 chmod +x "$out/bin/nvcc"
-ln -s {target}/include "$out/include"
-ln -s {target}/lib "$out/lib64"
+ln -s {include} "$out/include"
+ln -s {lib} "$out/lib64"
 printf '%s\\n' "CUDA_HOME=$out" "CUDA_PATH=$out" "CUDACXX=$out/bin/nvcc" {variables} > "$out/etc/engine/variables"
 """
 
@@ -76,6 +76,22 @@ def _package(spec):
         if not (letter.isalnum() or letter in "._-"):
             return spec[:at]
     return spec
+
+def _home(name, nvcc, include, lib, version, architectures, runtime):
+    has_seed = [int(part) for part in version.split(".")[:2]] >= [12, 9]
+    if not has_seed:
+        warn("nvcc %s may put random names into a file that defines no public symbol; 12.9 and later are reproducible" % version)
+    script = _HOME.format(
+        nvcc = shell_quote(_NVCC.format(
+            nvcc = shell_quote(nvcc),
+            architectures = shell_quote(architectures.flags),
+            has_seed = "1" if has_seed else "",
+        )),
+        include = shell_quote(include),
+        lib = shell_quote(lib),
+        variables = shell_quote(["CUDAARCHS=" + architectures.cmake, "TORCH_CUDA_ARCH_LIST=" + architectures.torch]),
+    )
+    return derivation(name + "-nvcc", script = script, runtime = runtime, steps = False)
 
 def cuda_tools(
         name: str = "cuda",
@@ -101,16 +117,49 @@ def cuda_tools(
     ]
     named = [_package(spec) for spec in conda]
     pinned = pinned_tools(name, conda = [spec for spec in usual if _package(spec) not in named] + conda, pypi = pypi)
-    has_seed = (major, minor) >= (12, 9)
-    if not has_seed:
-        warn("nvcc %s may put random names into a file that defines no public symbol; 12.9 and later are reproducible" % version)
-    script = _HOME.format(
-        nvcc = shell_quote(_NVCC.format(
-            nvcc = shell_quote("/engine/%s/bin/nvcc" % name),
-            architectures = shell_quote(chosen.flags),
-            has_seed = "1" if has_seed else "",
-        )),
-        target = shell_quote("/engine/%s/targets/%s" % (name, target)),
-        variables = shell_quote(["CUDAARCHS=" + chosen.cmake, "TORCH_CUDA_ARCH_LIST=" + chosen.torch]),
+    target = "/engine/%s/targets/%s" % (name, target)
+    nvcc = "/engine/%s/bin/nvcc" % name
+    return [_home(name, nvcc, target + "/include", target + "/lib", version, chosen, [pinned]), pinned]
+
+def cuda_version(tools, name: str = "cuda"):
+    """The version of the nvcc among `tools`, as in "12.9.86"."""
+    said = read(derivation(name + "-version", tools = tools, script = 'nvcc --version > "$out/said"', steps = False), "said")
+    return (match(r"release [0-9.]+, V([0-9.]+)", said) or fail("`nvcc --version` names no release:\n" + said))[0]
+
+_FIND_PARTS = """\
+first() {{ for folder in "${{@:2}}"; do if [ -e "$folder/$1" ]; then echo "$folder"; return; fi; done; echo; }}
+home={home}
+{{
+  first cuda_runtime.h {include} "$home"/include "$home"/targets/*/include
+  first libcudart.so {lib} "$home"/lib64 "$home"/lib "$home"/targets/*/lib
+}} > "$out/parts"
+"""
+
+def find_cuda(
+        name: str = "cuda",
+        home: list[str] | str = ["CUDA_HOME", "CUDA_PATH"],
+        include: list[str] | str = [],
+        lib: list[str] | str = [],
+        search: list[str] | str = ["/usr/local/cuda"],
+        architectures = None):
+    """The `tools` for this machine's CUDA toolkit, or `None`. `home`, `include` and `lib` name variables."""
+    on_path = (find_program("nvcc") or "").removesuffix("/bin/nvcc")
+    search = [on_path if on_path != "/usr" else ""] + ([search] if type(search) == "string" else search)
+    toolkit = sdk(name, env = home, search = search, required = False)
+    if not toolkit:
+        return None
+    headers = sdk(name + "-include", env = include, required = False)
+    libraries = sdk(name + "-lib", env = lib, required = False)
+    parts = [it for it in (toolkit, headers, libraries) if it]
+    script = _FIND_PARTS.format(
+        home = shell_quote(toolkit.path),
+        include = shell_quote([headers.path] if headers else []),
+        lib = shell_quote([libraries.path] if libraries else []),
     )
-    return [derivation(name + "-nvcc", script = script, runtime = [pinned], steps = False), pinned]
+    found = read(derivation(name + "-parts", tools = parts, script = script, steps = False), "parts").split("\n")
+    for folder, file in zip(found, ("cuda_runtime.h", "libcudart.so")):
+        if not folder:
+            fail("the CUDA toolkit at %s has no %s; install its runtime's development files, or name another toolkit" % (toolkit.path, file))
+    version = cuda_version([toolkit], name)
+    chosen = cuda_architectures(architectures, version)
+    return [_home(name, toolkit.path + "/bin/nvcc", found[0], found[1], version, chosen, parts)] + parts

@@ -47,7 +47,12 @@ impl Host {
     }
 
     pub fn has_program(&self, name: &str) -> bool {
-        self.search_path().iter().any(|folder| is_program(&folder.join(name)))
+        self.find_program(name).is_some()
+    }
+
+    /// The first of that name on `PATH`.
+    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
+        self.search_path().iter().map(|folder| folder.join(name)).find(|path| is_program(path))
     }
 
     /// A command that runs as it would in the user's shell, with no input.

@@ -7,6 +7,7 @@ mod probes;
 mod python;
 mod settings;
 mod stages;
+mod text;
 mod toolchains;
 mod trees;
 
@@ -18,4 +19,5 @@ pub(crate) fn register(globals: &mut GlobalsBuilder) {
     python::register(globals);
     toolchains::register(globals);
     settings::register(globals);
+    text::register(globals);
 }

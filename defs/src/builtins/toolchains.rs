@@ -1,4 +1,4 @@
-//! `host_tools`, `sdk` and `pinned_tools`.
+//! `host_tools`, `sdk`, `pinned_tools` and `find_program`.
 
 use std::sync::Arc;
 
@@ -33,6 +33,12 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             SdkSearch { name, env: list("env", env, string)?, search, setup: setup.into_option(), required };
         let spec = wanted.find(host)?.map(|place| ToolchainSpec { kind: ToolchainKind::Sdk(place), origin });
         Ok(NoneOr::from_option(spec.map(|spec| ToolchainValue(Arc::new(spec)))))
+    }
+
+    fn find_program<'v>(name: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneOr<String>> {
+        let found = Context::of(eval).session.host().find_program(name);
+        let real = found.and_then(|path| path.canonicalize().ok()?.into_os_string().into_string().ok());
+        Ok(NoneOr::from_option(real))
     }
 
     fn host_tools<'v>(

@@ -148,8 +148,13 @@ pub(crate) fn is_compiler(name: &str) -> bool {
 pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
     let has_jobserver = |text: &Vec<u8>| text.starts_with(b"MAKEFLAGS=") && show(text).contains(JOBSERVER);
     let sets_jobs = |argument: &Vec<u8>| argument.starts_with(b"-j") || argument.starts_with(b"--jobs");
-    BUILD_TOOLS.contains(&&*show(base_name(&image.file)))
-        && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
+    match &*show(base_name(&image.file)) {
+        "xargs" => image.arguments.iter().any(|it| it.starts_with(b"-P") || it.starts_with(b"--max-procs")),
+        name => {
+            BUILD_TOOLS.contains(&name)
+                && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
+        }
+    }
 }
 
 /// Whether the program traces others, which it cannot do while engine does.

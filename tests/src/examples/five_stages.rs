@@ -1,14 +1,8 @@
 //! `examples/five-stages`, from its real downloads to a wheel that pip installs.
 
-use crate::support::{NOTHING, Project, Report};
+use super::{assert_reproducible, wheel};
+use crate::support::{NOTHING, Project};
 use crate::wheels::agrees_with_auditwheel;
-
-/// The one wheel's name and bytes.
-fn wheel(report: &Report) -> (String, Vec<u8>) {
-    let [name] = report.names().try_into().unwrap();
-    let bytes = std::fs::read(report.path().join(&name)).unwrap();
-    (name, bytes)
-}
 
 /// One test, since each part needs the first build.
 #[test]
@@ -26,10 +20,7 @@ fn the_example_builds_runs_and_is_rebuilt_only_where_it_changed() {
 
     assert_eq!(project.realize(&["--offline"]).built(), NOTHING);
 
-    let elsewhere = project.elsewhere("another földer");
-    let again = elsewhere.realize(&[]);
-    assert_eq!(again.field("digest"), first.field("digest"));
-    assert!(wheel(&again) == original, "the two wheels differ");
+    assert_reproducible(&project, &first, &[]);
 
     project.write("ops/matmul.yaml", &project.read("ops/matmul.yaml").replace("The matrix", "An edited"));
     assert_eq!(project.realize(&[]).built(), ["bindings", "wheel"]);

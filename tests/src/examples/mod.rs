@@ -1,0 +1,27 @@
+//! The examples, from their real downloads to wheels that pip installs.
+//!
+//! Those on a large framework are ignored by a plain `cargo test`. `scripts/examples` runs them too.
+
+mod ascend_ops;
+mod bundled_runtime;
+mod cython_modules;
+mod five_stages;
+mod framework_plugin;
+mod paddle_ops;
+
+use crate::support::{Project, Report};
+
+/// The one wheel's name and bytes.
+fn wheel(report: &Report) -> (String, Vec<u8>) {
+    let [name] = report.names().try_into().unwrap();
+    let bytes = std::fs::read(report.path().join(&name)).unwrap();
+    (name, bytes)
+}
+
+/// A copy in another folder, with an empty store, gives the wheel of `first`.
+#[track_caller]
+fn assert_reproducible(project: &Project, first: &Report, arguments: &[&str]) {
+    let again = project.elsewhere("another földer").realize(arguments);
+    assert_eq!(again.field("digest"), first.field("digest"));
+    assert!(wheel(&again) == wheel(first), "the two wheels differ");
+}
