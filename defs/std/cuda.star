@@ -55,7 +55,7 @@ elif [ ${{#stems[@]}} = ${{#sources[@]}} ]; then
 else
   echo 'nvcc: warning: two sources have one name, so the output differs between builds; compile each with -c' >&2
 fi
-TMPDIR=$folder "$nvcc" "${{added[@]}}" "$@"
+TMPDIR=$folder "$nvcc" "${{added[@]}}" "$@"{flags}
 status=$?
 rm -rf "$folder"
 exit $status
@@ -71,13 +71,16 @@ ln -s {lib} "$out/lib64"
 printf '%s\\n' "CUDA_HOME=$out" "CUDA_PATH=$out" "CUDACXX=$out/bin/nvcc" {variables} > "$out/etc/engine/variables"
 """
 
+def _listed(value):
+    return [value] if type(value) == "string" else value
+
 def _package(spec):
     for at, letter in enumerate(spec.elems()):
         if not (letter.isalnum() or letter in "._-"):
             return spec[:at]
     return spec
 
-def _home(name, nvcc, include, lib, version, architectures, runtime):
+def _home(name, nvcc, include, lib, version, architectures, runtime, flags = []):
     has_seed = [int(part) for part in version.split(".")[:2]] >= [12, 9]
     if not has_seed:
         warn("nvcc %s may put random names into a file that defines no public symbol; 12.9 and later are reproducible" % version)
@@ -86,6 +89,7 @@ def _home(name, nvcc, include, lib, version, architectures, runtime):
             nvcc = shell_quote(nvcc),
             architectures = shell_quote(architectures.flags),
             has_seed = "1" if has_seed else "",
+            flags = "".join([" " + shell_quote(flag) for flag in flags]),
         )),
         include = shell_quote(include),
         lib = shell_quote(lib),
@@ -102,10 +106,12 @@ def cuda_tools(
     """The `tools` for CUDA code: nvcc, the runtime, a host compiler that fits, CMake and ninja."""
     chosen = cuda_architectures(architectures, version)
     major, minor = [int(part) for part in version.split(".")[:2]]
+    if major < 12:
+        fail("CUDA %s cannot be pinned; use version 12 or later, or take an installed toolkit with `find_cuda`" % version)
     if platform.machine not in _PLATFORMS:
         fail("there is no CUDA for %s" % platform.machine)
     subdir, target = _PLATFORMS[platform.machine]
-    conda = [conda] if type(conda) == "string" else conda
+    conda = _listed(conda)
     usual = [
         "cuda-nvcc-tools=" + version,
         "cuda-nvcc-dev_" + subdir,
@@ -121,19 +127,48 @@ def cuda_tools(
     nvcc = "/engine/%s/bin/nvcc" % name
     return [_home(name, nvcc, target + "/include", target + "/lib", version, chosen, [pinned]), pinned]
 
-def cuda_version(tools, name: str = "cuda"):
-    """The version of the nvcc among `tools`, as in "12.9.86"."""
-    said = read(derivation(name + "-version", tools = tools, script = 'nvcc --version > "$out/said"', steps = False), "said")
+def _version(said):
     return (match(r"release [0-9.]+, V([0-9.]+)", said) or fail("`nvcc --version` names no release:\n" + said))[0]
 
+def cuda_version(tools, name: str = "cuda"):
+    """The version of the nvcc among `tools`, as in "12.9.86"."""
+    if not tools:
+        fail("`cuda_version` got no tools; `find_cuda` gives `None` where there is no toolkit, so test for that first")
+    return _version(read(derivation(name + "-version", tools = tools, script = 'nvcc --version > "$out/said"', steps = False), "said"))
+
 _FIND_PARTS = """\
-first() {{ for folder in "${{@:2}}"; do if [ -e "$folder/$1" ]; then echo "$folder"; return; fi; done; echo; }}
+first() {{ for folder in "${{@:2}}"; do if [ -e "$folder/$1" ]; then printf %s "$folder"; return; fi; done; }}
 home={home}
-{{
-  first cuda_runtime.h {include} "$home"/include "$home"/targets/*/include
-  first libcudart.so {lib} "$home"/lib64 "$home"/lib "$home"/targets/*/lib
-}} > "$out/parts"
+first cuda_runtime.h {include} > "$out/cuda_runtime.h"
+first libcudart.so {lib} > "$out/libcudart.so"
+"$home/bin/nvcc" --version > "$out/said"
 """
+
+def _lacking(folder):
+    """A program of the compiler's that is not there. This is asked first, since the folder could be all of /usr."""
+    missing = [path for path in ("bin/nvcc", "nvvm/bin/cicc") if not find_program(folder + "/" + path)]
+    return missing[0] if missing else None
+
+def _toolkit(name, home, search):
+    remedy = "NVIDIA's layout, such as /usr/local/cuda-12.9, or use `cuda_tools`"
+    named = sdk(name, env = home, required = False)
+    if named and _lacking(named.path):
+        fail("%s names %s, which has no %s; name a toolkit in %s" % (" or ".join(home), named.path, _lacking(named.path), remedy))
+    if named:
+        return named
+    nvcc = find_program("nvcc")
+    if nvcc:
+        folder = nvcc.removesuffix("/bin/nvcc")
+        if folder and not _lacking(folder):
+            return sdk(name, env = home, search = folder)
+        warn("%s is passed over: it is a wrapper, or its toolkit is spread over the system's folders as Debian's is; name one in %s" % (nvcc, remedy))
+    for path in search:
+        found = sdk(name, env = home, search = path, required = False)
+        if found and not _lacking(found.path):
+            return found
+        if found:
+            warn("the CUDA toolkit at %s is passed over, since it has no %s" % (found.path, _lacking(found.path)))
+    return None
 
 def find_cuda(
         name: str = "cuda",
@@ -143,23 +178,29 @@ def find_cuda(
         search: list[str] | str = ["/usr/local/cuda"],
         architectures = None):
     """The `tools` for this machine's CUDA toolkit, or `None`. `home`, `include` and `lib` name variables."""
-    on_path = (find_program("nvcc") or "").removesuffix("/bin/nvcc")
-    search = [on_path if on_path != "/usr" else ""] + ([search] if type(search) == "string" else search)
-    toolkit = sdk(name, env = home, search = search, required = False)
-    if not toolkit:
-        return None
+    home, include, lib = _listed(home), _listed(include), _listed(lib)
+    toolkit = _toolkit(name, home, _listed(search))
     headers = sdk(name + "-include", env = include, required = False)
     libraries = sdk(name + "-lib", env = lib, required = False)
+    if not toolkit:
+        if headers or libraries:
+            remedy = "set %s" % home[0] if home else "put its nvcc on PATH"
+            fail("%s is set, but there is no CUDA toolkit to go with it; %s" % (" or ".join(include if headers else lib), remedy))
+        return None
     parts = [it for it in (toolkit, headers, libraries) if it]
-    script = _FIND_PARTS.format(
+    found = derivation(name + "-parts", tools = parts, steps = False, script = _FIND_PARTS.format(
         home = shell_quote(toolkit.path),
-        include = shell_quote([headers.path] if headers else []),
-        lib = shell_quote([libraries.path] if libraries else []),
-    )
-    found = read(derivation(name + "-parts", tools = parts, script = script, steps = False), "parts").split("\n")
-    for folder, file in zip(found, ("cuda_runtime.h", "libcudart.so")):
-        if not folder:
+        include = shell_quote(headers.path) if headers else '"$home"/include "$home"/targets/*/include',
+        lib = shell_quote(libraries.path) if libraries else '"$home"/lib64 "$home"/lib "$home"/targets/*/lib',
+    ))
+    folders = []
+    for file, named, variables in [("cuda_runtime.h", headers, include), ("libcudart.so", libraries, lib)]:
+        folders.append(read(found, file))
+        if named and not folders[-1]:
+            fail("%s names %s, which has no %s; name the folder that holds it" % (" or ".join(variables), named.path, file))
+        if not folders[-1]:
             fail("the CUDA toolkit at %s has no %s; install its runtime's development files, or name another toolkit" % (toolkit.path, file))
-    version = cuda_version([toolkit], name)
+    version = _version(read(found, "said"))
+    flags = (["-I" + headers.path] if headers else []) + (["-L" + libraries.path] if libraries else [])
     chosen = cuda_architectures(architectures, version)
-    return [_home(name, toolkit.path + "/bin/nvcc", found[0], found[1], version, chosen, parts)] + parts
+    return [_home(name, toolkit.path + "/bin/nvcc", folders[0], folders[1], version, chosen, parts, flags)] + parts

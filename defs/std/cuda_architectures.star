@@ -2,6 +2,7 @@
 
 _UP_TO_HOPPER = ["75", "80", "86", "87", "89", "90", "90a"]
 _BEFORE_TURING = ["50", "52", "53", "60", "61", "62", "70", "72"]
+_UP_TO_A100 = ["35", "37"] + _BEFORE_TURING + ["75", "80"]
 
 def _with(numbers, suffixes):
     return [number + suffix for number in numbers for suffix in suffixes]
@@ -12,6 +13,10 @@ _VERSIONS = [
     ((12, 9), _BEFORE_TURING + _UP_TO_HOPPER + _with(["100", "101", "103", "120", "121"], ["", "a", "f"]), "7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((12, 8), _BEFORE_TURING + _UP_TO_HOPPER + _with(["100", "101", "120"], ["", "a"]), "7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((12, 0), _BEFORE_TURING + _UP_TO_HOPPER, "7.0 7.5 8.0 8.6 9.0+PTX"),
+    ((11, 8), _UP_TO_A100 + ["86", "87", "89", "90"], "7.0 7.5 8.0 8.6 9.0+PTX"),
+    ((11, 5), _UP_TO_A100 + ["86", "87"], "7.0 7.5 8.0 8.6+PTX"),
+    ((11, 1), _UP_TO_A100 + ["86"], "7.0 7.5 8.0 8.6+PTX"),
+    ((11, 0), _UP_TO_A100, "7.0 7.5 8.0+PTX"),
 ]
 
 _EXAMPLES = "write them as in \"8.0;8.6+PTX\", \"sm_90\", \"80 86\" or \"compute_80\""
@@ -21,8 +26,8 @@ def _release(version):
     if len(parts) not in (2, 3) or not all([part.isdigit() for part in parts]):
         fail("%r is not a CUDA version; write a string such as \"12.9\" or \"12.9.86\"" % (version,))
     release = (int(parts[0]), int(parts[1]))
-    if release[0] not in (12, 13):
-        fail("CUDA %s is not supported; use a version 12 or 13, or take an installed toolkit with `sdk`" % version)
+    if release < _VERSIONS[-1][0]:
+        fail("CUDA %s is not supported; use version 11 or later, or take an installed toolkit with `sdk`" % version)
     return release
 
 def _words(architectures):
@@ -66,14 +71,19 @@ def cuda_architectures(architectures = None, version = "12.9"):
     known, default = [row[1:] for row in _VERSIONS if release >= row[0]][0]
     known = sorted(known, key = _order)
     words = _words([] if architectures == None else architectures) or _words(default)
+
+    # What a later major version has is for its nvcc to say.
+    is_listed = release[0] <= _VERSIONS[0][0][0]
     if words in (["all"], ["all-major"]):
+        if not is_listed:
+            fail("engine does not know what `%s` means for CUDA %s; name the architectures that `nvcc --list-gpu-code` prints" % (words[0], version))
         plain = [name for name in known if name.isdigit()]
         names = [name for name in plain if words == ["all"] or name.endswith("0") or name == plain[0]]
         words = ["sm_" + name for name in names] + ["compute_" + [name for name in names if name.endswith("0")][-1]]
     code, ptx = {}, {}
     for word in words:
         name, has_code, has_ptx = _parse(word)
-        if name not in known:
+        if is_listed and name not in known:
             others = ["%d.%d" % row[0] for row in _VERSIONS if name in row[1]]
             remedy = "set `version = \"%s\"`, or " % others[0] if others else ""
             fail("CUDA %s has no architecture %r; %schoose among %s" % (version, word, remedy, ", ".join([_dotted(it) for it in known])))

@@ -42,7 +42,7 @@ give_up() {{
   exit "$2"
 }}
 printf '%s\\n' {code} > _probe.{suffix}
-{{ "${{compiler[@]}}" _probe.{suffix} {flags} {mode} 2>&1 && echo 0 > /tmp/probe.status || echo $? > /tmp/probe.status; }} | cat > /tmp/probe.log
+{{ "${{compiler[@]}}" _probe.{suffix} {flags} {cuda} {mode} 2>&1 && echo 0 > /tmp/probe.status || echo $? > /tmp/probe.status; }} | cat > /tmp/probe.log
 status=$(< /tmp/probe.status)
 if [ "$status" != 0 ]; then
   if (( status == 126 || status == 127 )); then give_up 'the compiler, or a program that it needs, is missing' "$status"; fi
@@ -70,6 +70,13 @@ if [ "$status" = 0 ]; then
 fi
 """
 
+# Binding every symbol at once, as ctypes does, shows those that the link left open.
+_LOAD = "python3 -c 'import ctypes, sys; ctypes.CDLL(sys.argv[1])' " + _PROGRAM
+
+_NEEDS_PYTHON = """\
+python3 -c 'import ctypes' || { echo 'The probe has no answer: `tools` must hold a python3 to load the library.' >&2; exit 1; }
+"""
+
 # The names of temporary files are random.
 _REPORT = """\
 LC_ALL=C sed -E 's|/tmp/probe-files/[[:alnum:]_./-]*|<temporary>|g; s|tmpxft_[0-9a-f_]*|tmpxft|g' /tmp/probe.log > "$out/log"
@@ -92,6 +99,7 @@ def probe(
         libraries: list | tuple | str = [],
         run: bool = False,
         link: bool = True,
+        shared: bool = False,
         **derivation_args):
     """Whether `code` compiles, links and, with `run`, ends with status 0: `.ok`, `.stdout` and `.log`."""
     known = _SPELLINGS.get(language.lower(), language.lower())
@@ -99,21 +107,25 @@ def probe(
         fail("`probe` does not know the language %r; use \"c\", \"c++\" or \"cuda\"" % language)
     if "script" in derivation_args:
         fail("`probe` writes the script itself; for a script of your own, use `probe_result(derivation(…))`")
-    if not link and (run or libraries):
-        fail("`%s` needs a linked program; leave out `link = False`" % ("run" if run else "libraries"))
+    if not link and (run or libraries or shared):
+        fail("`%s` needs a linked program; leave out `link = False`" % ("run" if run else "shared" if shared else "libraries"))
     suffix, variable, names = _LANGUAGES[known]
     words = _words("flags", flags) + ["-l" + library for library in _words("libraries", libraries)]
-    inputs = list(derivation_args.get("inputs") or {})
+    inputs = list(derivation_args.get("inputs") or {}) + ["CUDA_HOME"]
+    position_independent = "-Xcompiler -fPIC" if known == "cuda" else "-fPIC"
     script = _FIND_COMPILER.format(variable = variable, names = names, usual = names.split(" ")[0])
+    if shared and run:
+        script += _NEEDS_PYTHON
     script += _COMPILE.format(
         code = shell_quote(code),
         suffix = suffix,
         flags = " ".join([shell_expand(word, inputs) for word in words]),
-        mode = ("-o " if link else "-c -o ") + _PROGRAM,
+        cuda = '${CUDA_HOME:+"-I$CUDA_HOME/include"%s}' % (' "-L$CUDA_HOME/lib64"' if link else ""),
+        mode = ("-shared %s -o " % position_independent if shared else "-o " if link else "-c -o ") + _PROGRAM,
         faults = shell_quote(_FAULTS),
     )
     if run:
-        script += _RUN.format(program = _PROGRAM)
+        script += _RUN.format(program = _LOAD if shared else _PROGRAM)
     return probe_result(derivation(name = name, script = script + _REPORT, **({"timeout": _TIMEOUT} | derivation_args)))
 
 def first_flags(

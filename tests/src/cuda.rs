@@ -1,10 +1,10 @@
-//! `cuda_tools`, with the real nvcc, and the example that uses it.
+//! `cuda_tools` and `find_cuda`, with the real nvcc, and the example that uses it.
 //!
 //! The toolkit is a gigabyte, so all that needs it is one test, with two stores.
 
 use std::path::{Path, PathBuf};
 
-use crate::support::{Done, NOTHING, Project, Report};
+use crate::support::{Done, NOTHING, Project, Report, cuda_toolkit};
 use crate::wheels::agrees_with_auditwheel;
 
 const NUMBERS: &str = "saxpy 1000000\ndot 1498500\n";
@@ -45,6 +45,24 @@ const PROBES: &str = r##"
     default = derivation("seen", tools = [toolkit, cuda], script = "echo %s $(version) > $out/seen" % seen)
 "##;
 
+const FOUND: &str = r##"
+    load("engine.star", pinned = "cuda")
+    cuda = find_cuda(include = "INC", lib = "LIB", search = option("search", []), architectures = "8.0") or pinned
+    tools = [cuda, host_tools("cc", "c++")]
+    library = shared_library("library", source("loose/main.cu"), tools = tools)
+
+    def used():
+        code = "#include <cuda_runtime_api.h>\nint main(void) { return !cudaGetErrorName(0); }"
+        linked = probe("linked", code, libraries = "cudart", tools = tools)
+        return "%s %s" % (cuda_version(cuda), linked.ok)
+
+    default = derivation("seen", tools = cuda, env = {"USED": used() if option("use", False) else ""}, script = """
+        echo $USED > $out/used
+        [ $CUDA_HOME = /engine/cuda-nvcc ] && [ $(command -v nvcc) = $CUDA_HOME/bin/nvcc ]
+        echo $(readlink $CUDA_HOME/include $CUDA_HOME/lib64) > $out/parts
+    """)
+"##;
+
 fn program(report: &Report, variant: &str) -> PathBuf {
     Path::new(report.json["outputs"][format!("kernels-{variant}")].as_str().unwrap()).join("bin/kernels")
 }
@@ -81,6 +99,7 @@ fn the_example_and_its_toolchain() {
     an_edit_compiles_one_file(&bare, &project, &first);
     nvcc_in_a_script_is_reproducible(&project, &other);
     probes_and_find_package_work(&project);
+    an_installed_toolkit_is_found(&project);
 }
 
 fn the_wheel_holds_the_runtime_and_is_imported(project: &Project) {
@@ -168,6 +187,59 @@ fn probes_and_find_package_work(project: &Project) {
     assert_eq!(project.realize(&["probes.star", "--locked"]).text("seen"), "True False True 12090");
 }
 
+fn an_installed_toolkit_is_found(project: &Project) {
+    let toolkit = cuda_toolkit(project);
+    let (home, root) = (toolkit.to_str().unwrap(), project.root().to_str().unwrap());
+    project.write("found.star", FOUND);
+    let project = project.with_variable("PATH", "/usr/bin:/bin");
+    let parts = |project: &Project, more: &[&str]| {
+        project.realize(&[&["found.star", "--locked"], more].concat()).text("parts")
+    };
+    let refused = |project: &Project, words: &[&str]| {
+        project.engine(&["realize", "found.star", "--locked"]).expect(2).saying(words);
+    };
+    let own = format!("{home}/include {home}/lib64");
+
+    assert!(parts(&project, &[]).starts_with("/engine/cuda/targets/"));
+    assert_eq!(parts(&project, &["--set", &format!("search=/nowhere;{home}")]), own);
+    assert_eq!(parts(&project.with_variable("CUDA_PATH", home), &[]), own);
+    project.sh(&format!("mkdir ../links; ln -s {home}/bin/nvcc ../links"));
+    assert_eq!(parts(&project.with_path("../links"), &[]), own);
+
+    let named = project.with_variable("CUDA_HOME", home);
+    let library = || named.realize(&["found.star:library", "--locked"]);
+    assert_eq!(named.realize(&["found.star", "--locked", "--set", "use=1"]).text("used"), "12.9.86 True");
+    assert_eq!(library().steps("library"), (2, 0));
+    assert_eq!(library().built(), NOTHING);
+    project.sh(&format!("echo >> {home}/include/cuda_fp16.h"));
+    assert_eq!(library().steps("library"), (0, 2), "the stage is built again, but no step read that header");
+
+    project.sh(&format!("cd {home}; mv targets/*/include '../the headers'; mv targets/*/lib ../libraries"));
+    refused(&named, &[home, "has no cuda_runtime.h"]);
+    let (headers, libraries) = (format!("{root}/the headers"), format!("{root}/libraries"));
+    refused(&named.with_variable("INC", &libraries), &["INC names", "has no cuda_runtime.h"]);
+    refused(&named.with_variable("INC", &headers), &[home, "has no libcudart.so"]);
+    let apart = named.with_variable("INC", &headers).with_variable("LIB", &libraries);
+    assert_eq!(parts(&apart, &[]), format!("{headers} {libraries}"));
+    assert_eq!(apart.realize(&["found.star:library", "--locked"]).names(), ["liblibrary.so"]);
+}
+
+#[test]
+fn what_is_no_toolkit_is_refused_or_passed_over() {
+    let project = Project::defined("print(find_cuda(search = 'runtime', lib = 'LIB'))");
+    project.write("runtime/lib64/libcudart.so.12", "");
+    // As Debian has it.
+    project.write_program("usr/bin/nvcc", "#!/bin/sh\nexec /usr/lib/nvidia-cuda-toolkit/bin/nvcc \"$@\"\n");
+    let project = project.with_path("usr/bin");
+    let list = |project: &Project| project.engine(&["list"]);
+    list(&project).expect(0).saying(&["usr/bin/nvcc is passed over", "runtime is passed over", "None"]);
+    list(&project.with_variable("CUDA_HOME", "usr")).expect(2).saying(&["CUDA_HOME", "no nvvm/bin/cicc"]);
+    list(&project.with_variable("CUDA_PATH", "runtime")).expect(2).saying(&["CUDA_PATH", "no bin/nvcc"]);
+    list(&project.with_variable("LIB", "runtime/lib64")).expect(2).saying(&["LIB is set", "set CUDA_HOME"]);
+    project.define("cuda_version(find_cuda(search = []))");
+    list(&project).expect(2).saying(&["got no tools", "engine.star:1"]);
+}
+
 #[test]
 fn the_kernels_run_on_a_gpu() {
     if !has_gpu() {
@@ -193,6 +265,9 @@ fn architectures_are_read_as_people_write_them() {
         ("['12.0', 'SM_75', 86, 8.0, '75-virtual', '8.0']", "cmake", "75;80-real;86;120-real"),
         ("'all-major', '13.0'", "cmake", "75-real;80-real;90-real;100-real;110-real;120"),
         ("None, '12.4'", "torch", "7.0;7.5;8.0;8.6;9.0+PTX"),
+        ("None, '11.0.221'", "torch", "7.0;7.5;8.0+PTX"),
+        ("'3.5 9.0', '11.8.89'", "cmake", "35-real;90-real"),
+        ("'13.0', '14.0'", "cmake", "130-real"),
         ("'', '13.1'", "torch", "7.5;8.0;8.6;9.0;10.0;12.0+PTX"),
     ] {
         project.define(&format!("print(cuda_architectures({arguments}).{field})"));
@@ -213,7 +288,10 @@ fn nonsense_is_refused_before_any_download() {
         ("architectures = '7.0', version = '13.0'", ["CUDA 13.0 has no", "version = \"12.9\""]),
         ("architectures = 'sm_120', version = '12.4'", ["CUDA 12.4 has no", "set `version"]),
         ("version = 12.9", ["not a CUDA version", "\"12.9\""]),
-        ("version = '11.8'", ["not supported", "`sdk`"]),
+        ("version = '11.8'", ["cannot be pinned", "`find_cuda`"]),
+        ("version = '10.2'", ["not supported", "`sdk`"]),
+        ("architectures = '9.0', version = '11.7'", ["CUDA 11.7 has no", "3.5, 3.7"]),
+        ("architectures = 'all', version = '14.0'", ["does not know", "--list-gpu-code"]),
     ] {
         project
             .define(&format!("default = derivation('k', script = 'true', tools = cuda_tools({arguments}))"));

@@ -138,3 +138,18 @@ fn bad_arguments_are_refused() {
         project.refused(2, &["engine.star:3", words]);
     }
 }
+
+#[test]
+fn a_shared_library_is_loaded_with_all_its_symbols() {
+    let project = asking(
+        r#"OPEN = "int missing(void); int f(void) { return missing(); }"
+        both = cc + [host_tools("python3")]
+        linked = probe("linked", OPEN, shared = True, tools = cc)
+        open = probe("open", OPEN, shared = True, run = True, tools = both)
+        whole = probe("whole", "int n; int f(void) { return n; }", shared = True, run = True, tools = both)
+        seen = [linked.ok, open.ok, "undefined symbol: missing" in open.log, whole.ok]"#,
+    );
+    assert_eq!(project.realize(&[]).text("seen"), "[True, False, True, True]");
+    ask(&project, "seen = probe('alone', 'int n;', shared = True, run = True, tools = cc).ok");
+    project.refused(1, &["must hold a python3"]);
+}

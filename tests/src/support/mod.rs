@@ -9,8 +9,10 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use self::cuda_toolkit::cuda_toolkit;
 pub use self::report::{Done, NOTHING, Report};
 
+mod cuda_toolkit;
 mod report;
 
 /// What a test keeps of its own environment: how to find programs, and how to reach package indexes.
