@@ -139,6 +139,18 @@ fn a_system_library_is_visible_only_when_asked_for() {
 }
 
 #[test]
+fn a_library_may_be_named_by_its_file() {
+    let project = Project::new();
+    let script = r#"python3 -c 'import ctypes; print(ctypes.CDLL("libgomp.so.1").omp_get_num_threads())'"#;
+    stage(&project, "'python3'", script);
+    project.refused(1, &["libgomp.so.1"]);
+    stage(&project, "'python3', libraries = [':libgomp.so.1']", script);
+    builds(&project, "1");
+    stage(&project, "libraries = [':libgomp.so.0']", ":");
+    project.refused(2, &["`:libgomp.so.0` is not installed", "LIBRARY_PATH"]);
+}
+
+#[test]
 fn a_library_under_a_prefix_brings_what_it_requires() {
     let project = Project::new();
     for (name, requires) in [("top", "low >= 1"), ("low", "")] {

@@ -29,6 +29,9 @@ pub(super) struct Libraries<'a> {
 
 pub(super) fn add_requested(closure: &Closure, name: &str) -> Result<()> {
     let libraries = Libraries::new(closure);
+    if let Some(file) = name.strip_prefix(':') {
+        return libraries.add_file(file);
+    }
     if !name.contains('/') && (libraries.add(name, &[]) || libraries.add_described(name)) {
         return Ok(());
     }
@@ -86,6 +89,20 @@ impl<'a> Libraries<'a> {
         }
         self.announce(folder_of(&file));
         true
+    }
+
+    /// Takes what `-l:FILE` means. That may be a library to run with, which has no development files.
+    fn add_file(&self, name: &str) -> Result<()> {
+        let is_plain = !name.contains('/');
+        let found = is_plain.then(|| self.closure.add_first(&self.folders, name)).flatten();
+        let Some(file) = found.filter(|file| file.is_file()) else {
+            return Err(problem!("the library `:{name}` is not installed: there is no file of that name")
+                .hint("install its package, or add its folder to LIBRARY_PATH")
+                .into());
+        };
+        add_binary(self.closure, &self.folders, &file);
+        self.announce(folder_of(&file));
+        Ok(())
     }
 
     fn add_package(&self, package: &Package) {
