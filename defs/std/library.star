@@ -14,33 +14,54 @@ fi
 """
 
 # $CC and its kin may hold flags. No command names $out, so stages of different names share objects.
+# No compiler reads the two lists of architectures, but as variables they would be in the key of every step.
+# nvcc cuts a -D or -I at its commas and lets a shell expand the rest, so these go to its preprocessor in a file.
 _COMPILE = """\
+unset CUDAARCHS TORCH_CUDA_ARCH_LIST
+if [[ "${{sources[*]}} " = *'.cu '* ]]; then
+  printf '%s\\0' {common} | LC_ALL=C sed -z 's/[^[:alnum:]]/\\\\&/g' | tr '\\0' '\\n' > /tmp/preprocessor-flags
+fi
 cat > /tmp/compile <<'{end}'
 set -euf
 object=/tmp/objects/$1.o
 mkdir -p "${{object%/*}}"
-common=({common} ${{CUDA_HOME:+"-I$CUDA_HOME/include"}} -c "./$1" -o "$object")
+common=({common})
+last=(${{CUDA_HOME:+"-I$CUDA_HOME/include"}} -c "./$1" -o "$object")
 case $1 in
-  *.c) exec ${{CC:-cc}} -fPIC -O2 {flags} "${{common[@]}}" ;;
-  *.cu) exec ${{CUDACXX:-nvcc}} -Xcompiler -fPIC -O2 {cuda_flags} "${{common[@]}}" ;;
-  *) exec ${{CXX:-c++}} -fPIC -O2 {flags} "${{common[@]}}" ;;
+  *.c) exec ${{CC:-cc}} -fPIC -O2 {flags} "${{common[@]}}" "${{last[@]}}" ;;
+  *.cu) exec ${{CUDACXX:-nvcc}} -Xcompiler -fPIC,@/tmp/preprocessor-flags -O2 {cuda_flags} "${{last[@]}}" ;;
+  *) exec ${{CXX:-c++}} -fPIC -O2 {flags} "${{common[@]}}" "${{last[@]}}" ;;
 esac
 {end}
 printf '%s\\0' "${{sources[@]}}" | xargs -0 -n 1 -P "$JOBS" bash /tmp/compile || exit 1
 """
 
-_LINK = """\
-linker=${{CC:-cc}} objects=() runtime=()
+_GATHER = """\
+set -f
+linker=${{CC:-cc}} objects=() kernels=() runtime=()
 for source in "${{sources[@]}}"; do
   objects+=("/tmp/objects/$source.o")
   case $source in *.c) ;; *) linker=${{CXX:-c++}} ;; esac
-  case $source in *.cu) runtime=({cuda_runtime}) ;; esac
+  case $source in *.cu) kernels+=("/tmp/objects/$source.o") runtime=({cuda_runtime}) ;; esac
 done
+"""
+
+# Without this, relocatable device code links with no complaint, and the library then fails to load.
+_LINK_DEVICE_CODE = """\
+if [ ${{#kernels[@]}} != 0 ]; then
+  ${{CUDACXX:-nvcc}} -Xcompiler -fPIC {cuda_flags} -dlink "${{kernels[@]}}" -o /tmp/device-code.o
+  objects+=(/tmp/device-code.o) runtime=(-lcudadevrt "${{runtime[@]}}")
+fi
+"""
+
+_LINK = """\
 file={file}
 mkdir -p "$(dirname "$out/$file")"
-set -f
-$linker -shared "${{objects[@]}}" ${{CUDA_HOME:+"-L$CUDA_HOME/lib64"}} {link} "${{runtime[@]}}" -o "$out/$file"
+$linker -shared "${{objects[@]}}" {link} ${{CUDA_HOME:+"-L$CUDA_HOME/lib64"}} "${{runtime[@]}}" -o "$out/$file"
 """
+
+# Before glibc 2.34, these are not part of libc.
+_STATIC_RUNTIME = "-lcudart_static -ldl -lrt -lpthread"
 
 _ASK_PYTHON = """\
 { read -r python_include; read -r python_suffix; } < <(python3 -c 'import sysconfig as s
@@ -61,6 +82,12 @@ def _defines(defines):
     kept = {name: value for name, value in defines.items() if value != False and value != None}
     return ["-D" + name if value == True else "-D%s=%s" % (name, value) for name, value in kept.items()]
 
+def _is_inside(path):
+    return not path.startswith("/") and ".." not in path.split("/")
+
+def _is_relocatable(cuda_flags):
+    return match(r" (?:-rdc|--relocatable-device-code)[= ]true ", " %s " % " ".join(cuda_flags)) != None
+
 def _library(
         name,
         src,
@@ -79,8 +106,9 @@ def _library(
     if "script" in derivation_args:
         fail("this function writes the script itself; use `derivation` for a script of your own")
     sources, libraries = _words("sources", sources), _words("libraries", libraries)
+    cuda_flags = _words("cuda_flags", cuda_flags)
     for path in sources:
-        if path.rsplit(".", 1)[-1] not in _LANGUAGES or path.startswith("/") or ".." in path.split("/"):
+        if path.rsplit(".", 1)[-1] not in _LANGUAGES or not _is_inside(path):
             fail("`sources` has %r; name C, C++ or CUDA files by their paths in `src`" % path)
     names = list(derivation_args.get("inputs") or {}) + ["CUDA_HOME"]
     expand = lambda words: " ".join([shell_expand(word, names) for word in words])
@@ -90,22 +118,27 @@ def _library(
     parts = {
         "common": " ".join([own_flags, expand(["-I" + it for it in _words("includes", includes)] + _defines(defines))]),
         "flags": expand(_words("flags", flags)),
-        "cuda_flags": expand(_words("cuda_flags", cuda_flags)),
+        "cuda_flags": expand(cuda_flags),
     }
 
     # No line of the user's text is as long as this one.
     end = "END" + "_" * max([len(part) for part in parts.values() if "\n" in part] + [0])
     script = start + _START.format(
-        sources = shell_quote(sources),
+        sources = shell_quote(list({path: None for path in sources})),
         patterns = " -o ".join(["-name '*.%s'" % suffix for suffix in _LANGUAGES]),
     )
     script += _COMPILE.format(end = end, **parts)
-    script += _LINK.format(file = file, link = expand(link), cuda_runtime = "" if "cudart_static" in libraries else "-lcudart")
+    script += _GATHER.format(cuda_runtime = _STATIC_RUNTIME if "cudart_static" in libraries else "-lcudart")
+    if _is_relocatable(cuda_flags):
+        script += _LINK_DEVICE_CODE.format(cuda_flags = parts["cuda_flags"])
+    script += _LINK.format(file = file, link = expand(link))
     return derivation(name = name, src = src, script = script, **derivation_args)
 
 def shared_library(name: str, src, file: str | None = None, link_flags = [], **arguments):
     """A stage with one shared library, `lib<name>.so` unless `file` names it."""
     file = file or "lib%s.so" % name
+    if not _is_inside(file) or file.endswith("/"):
+        fail("`file` is %r; name the library by a relative path with no `..`, such as \"lib/libops.so\"" % file)
     soname = ["-Xlinker", "-soname", "-Xlinker", file.rsplit("/", 1)[-1]]
     return _library(name, src, shell_quote(file), "", "", link_flags = soname + _words("link_flags", link_flags), **arguments)
 
