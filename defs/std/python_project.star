@@ -74,7 +74,7 @@ def python_project(
         tools = [host_tools("cc", "c++", "python3")]
     steps = derivation_args.pop("steps", None)
 
-    def stage(suffix, command, step, requirements, python, arguments):
+    def stage(suffix, command, scripts, requirements, python, arguments):
         git = _python_git(trees, directory, requirements)
 
         # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
@@ -85,19 +85,21 @@ def python_project(
             src = {top + folder: tree for folder, tree in trees.items()},
             script = _script(command, top + directory, job, git),
             tools = python,
-            steps = False if steps == False else own + [step],
+            steps = False if steps == False else own + scripts,
             **arguments
         )
 
     requirements = system.requires
     python = pinned_tools(name + "-python", pypi = requirements, python = tools)
     offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
-    asked = stage("-requires", _ASK, "driver.py", requirements, python, offline)
+    asked = stage("-requires", _ASK, ["driver.py"], requirements, python, offline)
 
     # Back ends look for packages beside themselves, so all must be in one toolchain.
     more = _python_unmet(read(asked, "requires.json"), requires)
     if more:
         requirements = requirements + more
         python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
-    built = stage("-build", _BUILD, "engine_cython.py", requirements, python, derivation_args)
+
+    # Some setup.py files start Cython by the path of its module.
+    built = stage("-build", _BUILD, ["engine_cython.py", "cython.py"], requirements, python, derivation_args)
     return repair_wheel(name = name, wheel = built, external = external, strip = strip)

@@ -64,6 +64,13 @@ def run_cython_as_steps(main: "Any") -> None:
     module.take_over(main)
 
 
+def keep_the_compilers_sysroot(settings: "Any") -> None:
+    """conda's older Pythons tell the linker to look in `/`, where a pinned compiler has no libraries."""
+    for name, value in getattr(settings, "build_time_vars", {}).items():
+        if isinstance(value, str) and "compiler_compat" in value:
+            settings.build_time_vars[name] = (value + " ").replace(" -Wl,--sysroot=/ ", " ")[:-1]
+
+
 def beside(name: str) -> "Any":
     """Imports a module of this folder, whatever the build has done to `sys.path`."""
     sys.path.insert(0, os.path.dirname(__file__))
@@ -79,7 +86,8 @@ class AfterImport:
     changes = {"tempfile": count_temporary_names, "Cython.Compiler.Main": run_cython_as_steps}
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        if name not in self.changes:
+        change = keep_the_compilers_sysroot if name.startswith("_sysconfigdata") else self.changes.get(name)
+        if change is None:
             return None
         others: Any = [it for it in sys.meta_path if it is not self and hasattr(it, "find_spec")]
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
@@ -89,7 +97,7 @@ class AfterImport:
             def load_and_change(module: "Any") -> None:
                 load(module)
                 if module.__name__ == name:
-                    self.changes[name](module)
+                    change(module)
 
             spec.loader.exec_module = load_and_change
         return spec
@@ -100,3 +108,5 @@ InOrder("scandir", Entries)
 sys.meta_path.insert(0, AfterImport())
 if "tempfile" in sys.modules:
     count_temporary_names(sys.modules["tempfile"])
+for loaded in [name for name in sys.modules if name.startswith("_sysconfigdata")]:
+    keep_the_compilers_sysroot(sys.modules[loaded])
