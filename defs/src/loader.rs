@@ -22,6 +22,7 @@ pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("text", include_str!("../std/text.star"), &["write_files", "rewrite"]),
     ("ask_python", include_str!("../std/ask_python.star"), &["ask_python"]),
     ("library", include_str!("../std/library.star"), &["shared_library", "python_extension"]),
+    ("cython", include_str!("../std/cython.star"), &["cythonize"]),
     ("check_wheel", include_str!("../std/check_wheel.star"), &["check_wheel"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
     ("make", include_str!("../std/make.star"), &["make_project"]),
