@@ -14,27 +14,24 @@ def write_files(name: str, files: dict[str, str]):
 def _escaped(text, special):
     return "".join(["\\n" if letter == "\n" else "\\" + letter if letter in special else letter for letter in text.elems()])
 
-_REWRITE = """\
-printf %s {program} > /tmp/rewrite.sed
-find . -type f -print0 | LC_ALL=C xargs -0r sed -zi -f /tmp/rewrite.sed
-cp -a . "$out"
-"""
-
-_REQUIRE = """\
-find . -type f -print0 | LC_ALL=C xargs -0r sed -zn {pattern} > /tmp/found
-[ -s /tmp/found ] || {{ echo {complaint} >&2; exit 1; }}
+_REPLACE = """\
+printf %s {search} > /tmp/search.sed
+printf %s {replace} > /tmp/replace.sed
+find . -type f -print0 | LC_ALL=C xargs -0r sed -zn -f /tmp/search.sed > /tmp/found
+[ -s /tmp/found ] || {{ printf '%s\\n' {complaint} >&2; exit 1; }}
+find . -type f -print0 | LC_ALL=C xargs -0r sed -zi -f /tmp/replace.sed
 """
 
 def rewrite(name: str, tree, replacements: dict[str, str]):
-    """A stage with the files of `tree`, in which each key has been replaced by its value."""
-    program, checks = "", ""
+    """A stage with the files of `tree`, in which each key in turn has been replaced by its value."""
+    script = ""
     for old, new in replacements.items():
         if not old:
             fail("a key of `replacements` is empty")
         pattern = _escaped(old, "\\/.*[]^$")
-        program += "s/%s/%s/g\n" % (pattern, _escaped(new, "\\/&"))
-        checks += _REQUIRE.format(
-            pattern = shell_quote("/%s/=" % pattern),
+        script += _REPLACE.format(
+            search = shell_quote("/%s/=" % pattern),
+            replace = shell_quote("s/%s/%s/g" % (pattern, _escaped(new, "\\/&"))),
             complaint = shell_quote("No file holds %r, so there is nothing to replace." % old),
         )
-    return derivation(name, src = tree, script = checks + _REWRITE.format(program = shell_quote(program)), steps = False)
+    return derivation(name, src = tree, script = script + 'cp -a . "$out"\n', steps = False)

@@ -20,6 +20,16 @@ fn text_is_written_and_rewritten_as_it_is() {
 }
 
 #[test]
+fn each_replacement_sees_the_result_of_those_before() {
+    let project = Project::defined(
+        r#"default = rewrite("new", source("file"), {"one": "two", option("old", "two"): "three"})"#,
+    );
+    project.write("file", "one");
+    assert_eq!(project.realize(&[]).text("file"), "three");
+    project.engine(&["realize", "--set", "old=ne"]).expect(1).saying(&["No file holds \"ne\""]);
+}
+
+#[test]
 fn a_match_gives_its_groups() {
     let project = Project::defined(
         r#"
