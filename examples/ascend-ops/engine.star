@@ -1,0 +1,72 @@
+"""Custom MindSpore ops for Ascend chips: a vendor's ops, our kernels and generated bindings, in one wheel."""
+
+ALL_OPS = [path.split("/")[0] for path in files(source("ops", include = "*/*_op.yaml"))]
+
+debug = option("debug", False, env = "DEBUG_MODE")
+soc = option("soc", "ascend910b", env = "SOC_VERSION", help = "The chip to compile our kernels for")
+op_dirs = option("ops", ALL_OPS, env = "OP_DIRS", choices = ALL_OPS, help = "The folders of ops/ to build")
+chips = option("chips", ["ascend910b", "ascend910_93"], help = "The chips to build the vendor's ops for")
+gcc = option("gcc", "", env = "GCC_TOOLCHAIN", help = "A folder with another bin/g++")
+local = option("prebuilt", "", env = "MS_CUSTOM_INTERNAL_KERNEL_HOME", help = "A folder in place of the download")
+
+ascend = sdk("ascend", env = "ASCEND_HOME_PATH", setup = "set_env.sh", required = False, search = [
+    "~/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest",
+])
+cxx = host_tools(commands = {"CXX": gcc + "/bin/g++" if gcc else "g++"})
+python = pinned_tools("python", pypi = ["pyyaml"])
+
+prebuilt = source(local) if local else fetch_pypi(
+    "prebuilt", unpack = True, strip = 1,
+    file = "scipy_openblas32-0.3.34.481.6-py3-none-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl",
+    sha256 = "39441e1d14e4606bfef29e4ba2460ac81da1f31de08b47e39944167867fb7511",
+)
+mindspore = fetch_pypi(
+    "mindspore", unpack = True,
+    file = "mindspore-2.10.0-cp311-cp311-manylinux1_x86_64.whl",
+    sha256 = "068346f4fd716a64fb7ac93a7fc029645cffa9663cec1ccb5924d355647f7f70",
+)
+
+def of_each_op(pattern):
+    return [source("ops/" + op, include = pattern) for op in op_dirs]
+
+def native_parts():
+    vendor = derivation(
+        "vendor", src = source("third_party/recipes"), tools = [ascend, cxx], steps = ["ccec"],
+        script = "./build.sh -c %s; output/custom_ops.run --install-path=$out" % shell_quote(";".join(chips)),
+    )
+    kernels = cmake(
+        "kernels", src = source("ops", exclude = ["*/*.md", "*/*.yaml"]),
+        inputs = {"PREBUILT": prebuilt, "HEADERS": pick(mindspore, "mindspore/include/mindspore/core/include")},
+        tools = [ascend, cxx, host_tools("cmake", "ninja")], steps = ["ccec"], memory_per_job = "2G",
+        build_type = "Debug" if debug else "Release",
+        defines = {"SOC_VERSION": soc, "OP_DIRS": op_dirs, "PREBUILT": "$PREBUILT", "MINDSPORE_HEADERS": "$HEADERS"},
+    )
+    docs = derivation(
+        "docs", src = {".": [source("scripts/docs_to_yaml.py")] + of_each_op("*.md")}, tools = python,
+        script = "python3 docs_to_yaml.py $out *.md",
+    )
+    generated = derivation(
+        "generated", src = {"specs": of_each_op("*_op.yaml"), "docs": docs}, tools = python,
+        inputs = {"GENERATOR": pick(mindspore, "mindspore/ops_generate")},
+        script = "python3 $GENERATOR/gen_custom_ops.py -m _kernels -i specs -d docs -o $out",
+    )
+    bindings = rewrite("bindings", pick(generated, include = "*.py"), {"import _kernels": "from . import _kernels"})
+    return [vendor, kernels, bindings]
+
+git = git_info()
+commit_id = write_files("commit-id", {".commit_id": (git.commit if git else "unknown") + "\n"})
+contents = {"ascend_ops": [source("python/ascend_ops"), commit_id]}
+if ascend:
+    contents["ascend_ops"] += native_parts()
+    contents["ascend_ops/prebuilt"] = pick(prebuilt, include = ["lib/*.so*", "licenses"])
+else:
+    warn("No Ascend toolkit was found, so the wheel has no ops. Set ASCEND_HOME_PATH to build them.")
+
+packed = wheel("wheel", contents, version = read(source("version.txt")), requires = requirements("requirements.txt"))
+
+default = check_wheel(
+    "check", packed, src = source("check_ascend_ops.py"), requires = requirements("requirements/check.txt"),
+    inputs = {"MINDSPORE": pick(mindspore, exclude = ["mindspore/lib/plugin/{ascend,*gpu*}"])},
+    tools = host_tools(libraries = [":libgomp.so.1", ":libbz2.so.1"]),  # MindSpore loads these.
+    script = "PYTHONPATH=$MINDSPORE python check_ascend_ops.py",
+) if ascend else check_wheel("check-pure", packed, script = "python -c 'import ascend_ops'")

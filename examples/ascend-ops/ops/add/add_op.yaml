@@ -1,0 +1,6 @@
+add:
+  args:
+    x: {dtype: tensor}
+    y: {dtype: tensor}
+  returns:
+    out: {dtype: tensor}

@@ -1,0 +1,5 @@
+normalize:
+  args:
+    x: {dtype: tensor}
+  returns:
+    out: {dtype: tensor}
