@@ -133,6 +133,7 @@ def first_flags(
         candidates: list,
         code: str = "int main(void) { return 0; }",
         flags: list | tuple | str = [],
+        required: bool = False,
         **probe_args):
     """The first of the flag sets with which `code` works, as a list, or `None`. All are tried at once."""
     sets = [_words("candidates", candidate) for candidate in candidates]
@@ -141,4 +142,8 @@ def first_flags(
     for words, result in zip(sets, probes):
         if result.ok:
             return words
+    if required:
+        # `engine log` cannot show these, since it has to evaluate the definition.
+        said = ["\nwith %s:\n  %s" % (" ".join(words) or "no flag", "\n  ".join(result.log.splitlines()[-6:])) for words, result in zip(sets, probes)]
+        fail("none of the candidates of `%s` works%s" % (name, "".join(said)))
     return None

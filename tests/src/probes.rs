@@ -153,3 +153,11 @@ fn a_shared_library_is_loaded_with_all_its_symbols() {
     ask(&project, "seen = probe('alone', 'int n;', shared = True, run = True, tools = cc).ok");
     project.refused(1, &["must hold a python3"]);
 }
+
+#[test]
+fn required_flags_say_why_each_candidate_failed() {
+    let project = asking("seen = first_flags('f', ['-fno-such', []], required = True, tools = cc)");
+    assert_eq!(project.realize(&[]).text("seen"), "[]");
+    ask(&project, "seen = first_flags('f', ['-lone', '-ltwo'], required = True, tools = cc)");
+    project.refused(2, &["candidates of `f`", "with -lone:", "cannot find -ltwo", "engine.star:3"]);
+}
