@@ -41,7 +41,7 @@ def extension(op, device):
         includes = [".", paddle_home + "/include", paddle_home + "/include/third_party"],
         defines = {"PADDLE_WITH_CUDA": device == "cuda"},
         flags = ["-std=c++17"] + openmp,
-        cuda_flags = nvcc_flags.split(),
+        cuda_flags = nvcc_flags.split() if device == "cuda" else [],
         link_flags = [f"-L{paddle_home}/base", "-Wl,--no-as-needed", "-l:libpaddle.so"] + openmp,
         run_paths = "$ORIGIN/../paddle/base",
     )

@@ -31,9 +31,9 @@ fn dry_run(project: &Project) -> Report {
 fn edited<T>(project: &Project, file: &str, old: &str, new: &str, then: impl Fn() -> T) -> T {
     let text = project.read(file);
     assert!(text.contains(old), "{file} has no {old:?}");
-    project.write(file, &text.replace(old, new));
+    project.write_bytes(file, text.replace(old, new));
     let result = then();
-    project.write(file, &text);
+    project.write_bytes(file, &text);
     result
 }
 
