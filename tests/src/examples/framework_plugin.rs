@@ -123,7 +123,7 @@ fn a_compiler_can_be_chosen(project: &Project) {
     let compiled = ["check", "ops", "timers", "wheel"];
     assert_eq!(reached(&project.with_variable("CXX", "g++"), &[]), compiled);
     assert_eq!(reached(project, &["--set", "cxx=g++"]), compiled);
-    assert!(shown(&project.with_variable("CXX", "g++"), "ops").contains("/g++"));
+    assert!(shown(&project.with_variable("CXX", "g++"), "timers").contains("/g++"));
     assert_eq!(reached(&project.with_variable("CC", "gcc"), &[]), compiled);
     assert_eq!(reached(project, &["--set", "cc=gcc"]), compiled);
 }
