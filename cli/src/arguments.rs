@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand};
 const DEF: &str =
     "NAME, DIR, FILE.star, DIR:NAME or FILE.star:NAME [default: `default` in the nearest engine.star]";
 
+const SHARING: &str = "Sharing";
+
 /// A hermetic, content-addressed build engine for Python packages with native code
 #[derive(Parser)]
 #[command(name = "engine", version)]
@@ -32,6 +34,18 @@ pub struct Common {
     /// Fail rather than change engine.lock
     #[arg(long, global = true)]
     pub locked: bool,
+    /// Take results from this shared cache: a folder, or a file:, http(s):, s3: or grpc(s): address
+    #[arg(long, global = true, value_name = "URL", help_heading = SHARING)]
+    pub cache: Vec<String>,
+    /// Use what this key has signed
+    #[arg(long, global = true, value_name = "PUBLIC_KEY", help_heading = SHARING)]
+    pub trust: Vec<String>,
+    /// Sign with the secret key in this file [default: the key in $ENGINE_SECRET_KEY]
+    #[arg(long, global = true, value_name = "FILE", help_heading = SHARING)]
+    pub key: Option<PathBuf>,
+    /// Use none of the caches that your settings name
+    #[arg(long, global = true, conflicts_with = "cache", help_heading = SHARING)]
+    pub no_cache: bool,
     /// Show what stages print, and more detail
     #[arg(short, long, global = true)]
     pub verbose: bool,
@@ -61,9 +75,34 @@ pub enum Command {
     },
     /// Pin toolchains in engine.lock to the newest packages that fit
     Lock(Lock),
+    /// Realise stages, sign them, and upload them with their steps
+    Push(Push),
+    /// Make a key to sign results with, or show its public key
+    #[command(subcommand)]
+    Key(KeyCommand),
     /// What the hooks of `engine_build` run
     #[command(hide = true)]
     Backend(Backend),
+}
+
+#[derive(Args)]
+pub struct Push {
+    #[arg(help = DEF, value_name = "DEF")]
+    pub defs: Vec<String>,
+    /// Print one JSON object with each stage's status
+    #[arg(long)]
+    pub json: bool,
+    /// After a failure, still build and push the stages that do not depend on it
+    #[arg(short, long)]
+    pub keep_going: bool,
+}
+
+#[derive(Subcommand)]
+pub enum KeyCommand {
+    /// Write a new secret key into FILE, and print its public key
+    Generate { file: PathBuf },
+    /// Print the public key of the secret key in FILE
+    Show { file: PathBuf },
 }
 
 #[derive(Args)]
@@ -122,6 +161,9 @@ pub struct Realize {
     /// Say what would be built, and build nothing
     #[arg(short = 'n', long)]
     pub dry_run: bool,
+    /// Sign and upload each stage as it ends; a cache that fails costs only a warning
+    #[arg(long, conflicts_with_all = ["dry_run", "no_cache"], help_heading = SHARING)]
+    pub push: bool,
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {

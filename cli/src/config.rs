@@ -7,11 +7,23 @@ use anyhow::Result;
 use engine_core::{Host, problem, text};
 use serde::Deserialize;
 
+use crate::sharing::Server;
+
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
     jobs: Option<NonZero<u16>>,
     store: Option<PathBuf>,
+    #[serde(default)]
+    pub cache: Vec<Server>,
+    #[serde(default)]
+    pub trust: Vec<String>,
+    pub key: Option<PathBuf>,
+    #[serde(default)]
+    push: bool,
+    /// Where the file lies.
+    #[serde(skip)]
+    pub folder: PathBuf,
 }
 
 impl Config {
@@ -21,7 +33,15 @@ impl Config {
         let Some(path) = path.filter(|path| path.exists()) else { return Ok(Self::default()) };
         let text = text::read(&path)?;
         let mut config = toml::from_str::<Self>(&text).map_err(|error| {
-            let mut problem = problem!("{} is not valid: {}", path.display(), error.to_string().trim_end());
+            let mut problem = {
+                // The library's own text quotes the line, which may hold a credential.
+                let line = 1 + text
+                    .bytes()
+                    .take(error.span().map_or(0, |it| it.start))
+                    .filter(|it| *it == b'\n')
+                    .count();
+                problem!("{} is not valid at line {line}: {}", path.display(), error.message().trim_end())
+            };
             problem.hints.extend(error.span().and_then(|span| text::odd_space(&text, span.start)));
             problem
         })?;
@@ -29,7 +49,8 @@ impl Config {
             let problem = problem!("`store` is empty in {}", path.display());
             return Err(problem.hint("name a folder, or remove the line").into());
         }
-        config.store = config.store.map(|store| host.path(path.parent().unwrap_or(&path), store));
+        config.folder = path.parent().unwrap_or(&path).to_owned();
+        config.store = config.store.map(|store| host.path(&config.folder, store));
         Ok(config)
     }
 
@@ -37,6 +58,15 @@ impl Config {
         let Some(text) = host.variable("ENGINE_JOBS") else { return Ok(self.jobs) };
         let jobs = crate::arguments::job_count(&text.to_string_lossy());
         Ok(Some(jobs.map_err(|remedy| problem!("ENGINE_JOBS is {text:?}").hint(remedy))?))
+    }
+
+    pub fn push(&self, host: &Host) -> Result<bool> {
+        match host.variable("ENGINE_PUSH").map(|text| text.to_string_lossy().to_lowercase()).as_deref() {
+            None => Ok(self.push),
+            Some("1" | "on" | "true" | "yes") => Ok(true),
+            Some("0" | "off" | "false" | "no") => Ok(false),
+            Some(text) => Err(problem!("ENGINE_PUSH is {text:?}").hint("write 1 or 0").into()),
+        }
     }
 
     pub fn store(&self, host: &Host) -> Result<PathBuf> {

@@ -22,12 +22,12 @@ pub fn happened() -> bool {
     HAPPENED.load(Ordering::SeqCst)
 }
 
-pub fn cancel_on_signal(cancel: Arc<Cancel>) -> Result<()> {
+pub fn cancel_on_signal(flags: [Arc<Cancel>; 2]) -> Result<()> {
     let (mut reader, writer) = std::io::pipe()?;
     PIPE.store(writer.into_raw_fd(), Ordering::SeqCst);
     std::thread::Builder::new().spawn(move || {
         if reader.read_exact(&mut [0]).is_ok() {
-            cancel.set();
+            flags.iter().for_each(|flag| flag.set());
             std::thread::sleep(GRACE);
             std::process::exit(STATUS.into());
         }

@@ -14,6 +14,7 @@ mod outputs;
 mod progress;
 mod project;
 mod report;
+mod sharing;
 
 /// Starlark parses and evaluates by recursion. Only the part that is used costs memory.
 const STACK: usize = 1 << 30;

@@ -66,13 +66,21 @@ impl Progress {
                 state.bars.get(&stage.name).inspect(|bar| bar.set_prefix(prefix()));
             }
             Event::Progress(label, done, total) => self.bytes(state, label, done, total),
+            Event::Transferred(label) => self.clear(state, label),
+            Event::Pushed { stage, cache, bytes } => {
+                let detail =
+                    bytes.map_or(format!("{cache} has it"), |it| format!("{} to {cache}", HumanBytes(it)));
+                self.line(&format!("{:>9}  {:<12} {detail}", "pushed", stage.name));
+            }
             Event::Tools { verb, name, detail } => {
                 self.clear(state, name);
                 self.line(&format!("{verb:>9}  {name:<12} {detail}"));
             }
             Event::Finished(outcome) => {
                 self.clear(state, &outcome.stage.name);
-                if !self.quiet || matches!(outcome.status, Status::Built(_) | Status::Failed(_)) {
+                if !self.quiet
+                    || matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_))
+                {
                     self.line(&report::outcome(outcome));
                 }
                 if let Status::Failed(problem) = &outcome.status {
@@ -102,7 +110,10 @@ impl Progress {
         let last = state.last_logged.entry(label.to_owned()).or_insert_with(Instant::now);
         if last.elapsed() > LOG_INTERVAL {
             *last = Instant::now();
-            self.line(&format!("{:>9}  {label:<12} {text}", "fetching"));
+            self.line(&format!(
+                "{:>9}  {label:<12} {text}",
+                if label.ends_with('↑') { "pushing" } else { "fetching" }
+            ));
         }
     }
 

@@ -55,6 +55,8 @@ pub fn status(outcome: &Outcome) -> &'static str {
     match outcome.status {
         Status::Built(_) => "built",
         Status::Reused(_) => "reused",
+        Status::Downloaded(_) => "downloaded",
+        Status::Remote(_) => "remote",
         Status::Failed(_) => "failed",
         _ => "skipped",
     }
@@ -62,7 +64,8 @@ pub fn status(outcome: &Outcome) -> &'static str {
 
 pub fn outcome(outcome: &Outcome) -> String {
     let (word, style) = match outcome.status {
-        Status::Built(_) => ("built", Style::new().green().bold()),
+        Status::Built(_) | Status::Remote(_) => (status(outcome), Style::new().green().bold()),
+        Status::Downloaded(_) => ("downloaded", Style::new().green()),
         Status::Failed(_) => ("failed", Style::new().red().bold()),
         Status::Missing if outcome.key.is_some() => ("to build", Style::new().yellow()),
         Status::Missing => ("may build", Style::new().yellow()),
@@ -70,13 +73,15 @@ pub fn outcome(outcome: &Outcome) -> String {
     };
     let mut details: Vec<String> = Vec::new();
     let mut time = String::new();
-    if matches!(outcome.status, Status::Built(_) | Status::Failed(_) | Status::Missing) {
+    if matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_) | Status::Missing) {
         details.extend(outcome.reason.clone().into_iter().chain(steps(outcome.steps)));
     }
-    if matches!(outcome.status, Status::Built(_) | Status::Failed(_)) {
+    if matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_)) {
         time = format!("{:5.1} s  ", outcome.time.as_secs_f64());
     }
-    let line = format!("{:>9}  {:<12} {time}{}", paint(word, style), outcome.stage.name, details.join("; "));
+    let gap = if word.len() > 9 { " " } else { "  " };
+    let line =
+        format!("{:>9}{gap}{:<12} {time}{}", paint(word, style), outcome.stage.name, details.join("; "));
     line.trim_end().to_owned()
 }
 

@@ -7,6 +7,8 @@ use engine_store::Digest;
 
 use crate::{Key, Problem, Stage};
 
+pub(crate) type Events = Arc<dyn Fn(Event) + Send + Sync>;
+
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -17,6 +19,14 @@ pub enum Event<'a> {
     Output(&'a Stage, &'a str),
     /// Bytes done, and of how many. The label is a stage's or a toolchain's name.
     Progress(&'a str, u64, Option<u64>),
+    /// Ends the `Progress` of that label.
+    Transferred(&'a str),
+    /// With no `bytes`, the cache had all of it.
+    Pushed {
+        stage: &'a Stage,
+        cache: &'a str,
+        bytes: Option<u64>,
+    },
     /// What is being done for a pinned toolchain. This ends its `Progress` so far.
     Tools {
         verb: &'a str,
@@ -43,6 +53,10 @@ pub struct StepCounts {
 pub enum Status {
     Built(Digest),
     Reused(Digest),
+    /// From a shared cache. Its files come when they are needed.
+    Downloaded(Digest),
+    /// Built by an executor.
+    Remote(Digest),
     Failed(Box<Problem>),
     /// Not run, because another stage failed or the run was cancelled.
     Skipped,
@@ -77,7 +91,7 @@ impl Outcome {
 
     pub fn output(&self) -> Option<Digest> {
         match self.status {
-            Status::Built(output) | Status::Reused(output) => Some(output),
+            Status::Built(it) | Status::Reused(it) | Status::Downloaded(it) | Status::Remote(it) => Some(it),
             _ => None,
         }
     }

@@ -18,6 +18,12 @@ impl Host {
         Self { variables: variables.into_iter().collect(), folder }
     }
 
+    #[must_use]
+    pub fn without(mut self, variables: &[&str]) -> Self {
+        self.variables.retain(|name, _| variables.iter().all(|other| name != other));
+        self
+    }
+
     pub fn folder(&self) -> &Path {
         &self.folder
     }

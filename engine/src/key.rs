@@ -61,6 +61,16 @@ impl Ingredients {
         self.0.iter().map(|((kind, name), value)| (*kind, name.as_str(), value.as_str()))
     }
 
+    pub(crate) fn only(&self, kind: Kind) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|(it, _)| it.0 == kind)
+                .map(|(it, value)| (it.clone(), value.clone()))
+                .collect(),
+        )
+    }
+
     /// The hash of each ingredient's kind, name and value, in the order of kinds and then of names.
     pub(crate) fn key(&self) -> Key {
         Key(Digest::of_fields(

@@ -1,7 +1,8 @@
 //! From derivations to trees. This crate knows nothing of Starlark, and touches no terminal.
 //!
 //! A [`Stage`] names trees and toolchains. A [`Session`] resolves them to digests (`request`), hashes
-//! those into a [`Key`], and looks the key up or runs the stage (`realize`, `execute`, `sandbox`).
+//! those into a [`Key`], and looks the key up, here or in a shared `cache`, or runs the stage
+//! (`realize`, `execute`, `sandbox`).
 //! Inside a stage that runs, single commands are reused too (`step`).
 
 // A part of the `engine` binary, not a library for others.
@@ -9,6 +10,7 @@
 
 mod budget;
 mod builtin;
+mod cache;
 mod cancel;
 mod derivation;
 mod elf;
@@ -21,6 +23,7 @@ mod host;
 mod key;
 mod net;
 mod packaging;
+mod parallel;
 mod problem;
 mod processor;
 pub mod python_project;
@@ -42,6 +45,7 @@ mod tree;
 
 pub use builtin::fetch::Fetch;
 pub use builtin::wheel::{Wheel, WheelArguments, read_requirements};
+pub use cache::{Endpoint, PublicKey, Push, SecretKey, Sharing};
 pub use cancel::Cancel;
 pub use derivation::{Action, Script, Stage, Tool};
 pub use event::{Event, Outcome, Status, StepCounts};

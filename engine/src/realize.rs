@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_store::{Claim, Digest, empty_folder};
+use engine_store::{Claim, empty_folder};
 
 use crate::budget::Slot;
 use crate::execute::{self, Run};
 use crate::key::Ingredients;
 use crate::request::Request;
-use crate::sought::{self, Wants};
-use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results};
+use crate::results::Made;
+use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results, sought};
 
 /// A stage whose dependencies are all realised.
 pub(crate) struct Task<'a> {
@@ -20,23 +20,44 @@ pub(crate) struct Task<'a> {
     request: Request,
     ingredients: Ingredients,
     key: Key,
+    /// How it differs from the most similar stage in a shared cache.
+    near_miss: Option<String>,
 }
 
 impl<'a> Task<'a> {
     pub fn new(session: &'a Session, stage: &'a Arc<Stage>) -> Result<Self> {
         let request = Request::resolve(stage, session)?;
         let ingredients = request.ingredients(stage);
-        Ok(Self { session, stage, request, key: ingredients.key(), ingredients })
+        Ok(Self { session, stage, request, key: ingredients.key(), ingredients, near_miss: None })
     }
 
     /// The outcome, if the store has it.
     pub fn reuse(&self, dry: bool) -> Option<Outcome> {
-        let (output, is_native) = results::lookup(&self.session.store, self.key)?;
-        self.warn(output, is_native, &results::wants(&self.session.store, self.key, is_native));
+        let (made, _) = results::made(&self.session.store, self.key)?;
+        if !self.session.caches.may_rely_on(self.key.0) || !self.session.store.trusts_tree(made.output) {
+            return None;
+        }
+        self.warn(&made);
         if !dry {
             results::note_use(&self.session.store, self.stage, self.key);
         }
-        Some(Outcome::new(self.stage, Some(self.key), Status::Reused(output)))
+        Some(Outcome::new(self.stage, Some(self.key), Status::Reused(made.output)))
+    }
+
+    /// The outcome, if a shared cache has it. If not, the store gets the steps of a similar run.
+    pub fn download(&mut self, dry: bool) -> Option<Outcome> {
+        let Session { store, caches, cancel, .. } = self.session;
+        cancel.check().ok()?;
+        // A store that cannot be written to fails the build as well, which then says so.
+        let Some(made) = caches.result(store, self.stage, self.key).ok()? else {
+            self.near_miss = caches.near_miss(store, self.stage, &self.ingredients, dry);
+            return None;
+        };
+        if !dry {
+            results::record(store, self.stage, &self.ingredients, &made).ok()?;
+        }
+        self.warn(&made);
+        Some(Outcome::new(self.stage, Some(self.key), Status::Downloaded(made.output)))
     }
 
     /// The outcome in a dry run, if the store lacks it.
@@ -83,23 +104,19 @@ impl<'a> Task<'a> {
         if let Some(outcome) = self.reuse(false) {
             return Ok(outcome.status);
         }
-        let output: Digest = execute::execute(run)?;
-        let wants = run.wants.lock().unwrap().clone();
-        results::note_wants(&self.session.store, self.key, run.is_native(), &wants)?;
-        results::record(
-            &self.session.store,
-            self.stage,
-            &self.ingredients,
-            output,
-            run.is_native(),
-            &run.log.bytes(),
-        )?;
-        self.warn(output, run.is_native(), &wants);
+        let (store, output) = (&self.session.store, execute::execute(run)?);
+        let (log, wants) = (store.put_bytes(&run.log.bytes())?, run.wants.lock().unwrap().clone());
+        let made = Made { output, log, is_native: run.is_native(), wants };
+        results::note_steps(store, self.key, run.taken.lock().unwrap().clone())?;
+        results::record(store, self.stage, &self.ingredients, &made)?;
+        self.session.caches.note_made(self.key.0);
+        self.warn(&made);
         Ok(Status::Built(output))
     }
 
     /// A reused result is as hollow as a new one, so it warns again.
-    fn warn(&self, output: Digest, is_native: bool, wants: &Wants) {
+    fn warn(&self, made: &Made) {
+        let Made { output, is_native, ref wants, .. } = *made;
         for warning in sought::warnings(self.session, self.stage, &self.request, wants) {
             self.session.emit(Event::Warning(&warning));
         }
@@ -138,7 +155,9 @@ impl<'a> Task<'a> {
     }
 
     fn reason(&self) -> Option<String> {
-        let before = results::last_ingredients(&self.session.store, self.stage)?;
-        explain::summary(&self.session.store, &before, &self.ingredients)
+        let before = results::last_ingredients(&self.session.store, self.stage);
+        let local =
+            before.and_then(|before| explain::summary(&self.session.store, &before, &self.ingredients));
+        local.or_else(|| self.near_miss.clone())
     }
 }

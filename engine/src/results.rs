@@ -9,6 +9,7 @@ use engine_store::{Digest, Store, Table};
 
 use crate::key::Ingredients;
 use crate::sought::Wants;
+use crate::step::StepName;
 use crate::{Key, Session, Stage, processor};
 
 /// By key. It is written last, after the output's blobs and trees.
@@ -24,6 +25,18 @@ struct Record {
 /// What the run behind a result looked for in vain, if anything; by the same key, and written before it.
 const WANTS: Table<Wants> = Table::new("sought-1");
 
+/// The steps that the run behind a result took, if any; by the key alone, for a push.
+const STEPS: Table<Vec<StepName>> = Table::new("result-steps-1");
+
+/// A result, wherever it was made.
+pub(crate) struct Made {
+    pub output: Digest,
+    pub log: Digest,
+    /// Whether it is tuned to this machine's processor.
+    pub is_native: bool,
+    pub wants: Wants,
+}
+
 /// By the defining file and the stage's name. It serves messages and `engine log`, never reuse.
 const LATEST: Table<Latest> = Table::new("latest-1");
 
@@ -37,19 +50,24 @@ struct Latest {
 /// The paths of `result` links, by their hash. An output is in use while such a link points at it.
 const LINKS: Table<Vec<u8>> = Table::new("link-1");
 
-/// The output, and whether it is tuned to this machine's processor.
-pub(crate) fn lookup(store: &Store, key: Key) -> Option<(Digest, bool)> {
-    let (Record { output, .. }, is_native) = find(store, key)?;
-    store.trusts_tree(output).then_some((output, is_native))
+pub(crate) fn made(store: &Store, key: Key) -> Option<(Made, Ingredients)> {
+    let (Record { output, log, ingredients }, is_native) = find(store, key)?;
+    Some((Made { output, log, is_native, wants: wants(store, key, is_native) }, ingredients))
 }
 
-pub(crate) fn wants(store: &Store, key: Key, is_native: bool) -> Wants {
+fn wants(store: &Store, key: Key, is_native: bool) -> Wants {
     store.get(&WANTS, shelf(key, is_native)).unwrap_or_default()
 }
 
-pub(crate) fn note_wants(store: &Store, key: Key, is_native: bool, now: &Wants) -> Result<()> {
-    if *now != wants(store, key, is_native) {
-        store.set(&WANTS, shelf(key, is_native), now)?;
+pub(crate) fn steps(store: &Store, key: Key) -> Vec<StepName> {
+    store.get(&STEPS, key.0).unwrap_or_default()
+}
+
+pub(crate) fn note_steps(store: &Store, key: Key, mut steps: Vec<StepName>) -> Result<()> {
+    steps.sort_unstable();
+    steps.dedup();
+    if !steps.is_empty() {
+        store.set(&STEPS, key.0, &steps)?;
     }
     Ok(())
 }
@@ -65,20 +83,12 @@ fn shelf(key: Key, is_native: bool) -> Digest {
     if is_native { Digest::of_fields("native result", [key.0, *processor::IDENTITY]) } else { key.0 }
 }
 
-pub(crate) fn record(
-    store: &Store,
-    stage: &Stage,
-    ingredients: &Ingredients,
-    output: Digest,
-    is_native: bool,
-    log: &[u8],
-) -> Result<()> {
-    let key = ingredients.key();
-    store.set(
-        &RESULTS,
-        shelf(key, is_native),
-        &Record { output, log: store.put_bytes(log)?, ingredients: ingredients.clone() },
-    )?;
+pub(crate) fn record(store: &Store, stage: &Stage, ingredients: &Ingredients, made: &Made) -> Result<()> {
+    let (key, &Made { output, log, is_native, .. }) = (ingredients.key(), made);
+    if made.wants != wants(store, key, is_native) {
+        store.set(&WANTS, shelf(key, is_native), &made.wants)?;
+    }
+    store.set(&RESULTS, shelf(key, is_native), &Record { output, log, ingredients: ingredients.clone() })?;
     note_use(store, stage, key);
     Ok(())
 }

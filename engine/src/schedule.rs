@@ -1,12 +1,14 @@
 //! Decides which stage runs when.
 //!
 //! ```text
-//! Blocked ──► Ready ──► Queued ──► Running ──► Done
-//!               └── in the store, or cannot run ──┘
+//! Blocked ──► Ready ──► Asking ──► Queued ──► Running ──► Done
+//!               │          └─── in a shared cache ─────────┤
+//!               └── in the store, or cannot run ───────────┘
 //! ```
 //!
 //! A key is known only when the stage's dependencies are done, so a dependency that is rebuilt to
-//! the same bytes stops the rebuild. Look-ups happen on the calling thread, and builds on workers.
+//! the same bytes stops the rebuild. Look-ups in the store happen on the calling thread, and all
+//! else on workers. A stage that is done is pushed while those after it go on.
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -15,13 +17,19 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use anyhow::Result;
 
+use crate::budget::Slot;
 use crate::realize::Task;
-use crate::{Outcome, Problem, Session, Stage, Status};
+use crate::{Key, Outcome, Problem, Session, Stage, Status};
+
+/// How many stages may be looked up in shared caches at once, and how many pushed.
+const MOST_ASKING: usize = 32;
+const MOST_PUSHING: usize = 4;
 
 enum State {
     /// By this many stages.
     Blocked(usize),
     Ready,
+    Asking,
     Queued,
     Running,
     Done,
@@ -33,12 +41,46 @@ struct Node<'a> {
     dependants: Vec<usize>,
 }
 
+enum Order<'a> {
+    Ask(Task<'a>),
+    Build(Task<'a>, Option<Slot>),
+    Push(&'a Stage, Key),
+}
+
+enum Reply<'a> {
+    Hit(Outcome),
+    Miss(Task<'a>),
+    Built(Outcome),
+    Pushed(Result<()>),
+}
+
+/// Work of one kind that waits, by its stage's place, and how much of it is under way.
+struct Lane<T> {
+    waiting: VecDeque<(usize, T)>,
+    busy: usize,
+}
+
+impl<T> Lane<T> {
+    fn new() -> Self {
+        Self { waiting: VecDeque::new(), busy: 0 }
+    }
+
+    fn start(&mut self, most: usize) -> Option<(usize, T)> {
+        let next = self.waiting.pop_front_if(|_| self.busy < most)?;
+        self.busy += 1;
+        Some(next)
+    }
+}
+
 struct Schedule<'a> {
     session: &'a Session,
     dry: bool,
     nodes: Vec<Node<'a>>,
     ready: VecDeque<usize>,
-    /// Damage to the store, which ends this pass so that the session can start a wary one.
+    asks: Lane<Task<'a>>,
+    builds: Lane<Task<'a>>,
+    pushes: Lane<Key>,
+    /// Damage to the store, which ends this pass so that the session can start another.
     damage: Option<Problem>,
 }
 
@@ -46,43 +88,41 @@ struct Schedule<'a> {
 pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Result<()> {
     let mut schedule = Schedule::new(session, targets, dry);
     session.prepare(schedule.nodes.iter().map(|node| node.stage))?;
-    let ((sender, finished), (orders, inbox)) = (mpsc::channel(), mpsc::channel::<(usize, Task, _)>());
+    let ((sender, replies), (orders, inbox)) = (mpsc::channel(), mpsc::channel::<(usize, Order)>());
     let inbox = Mutex::new(inbox);
     let work = || {
         let next = || inbox.lock().unwrap().recv();
-        while let Ok((at, task, slot)) = next() {
-            let _ = sender.send((at, catch_unwind(AssertUnwindSafe(|| task.realize(slot)))));
+        while let Ok((at, order)) = next() {
+            let reply = catch_unwind(AssertUnwindSafe(|| match order {
+                Order::Ask(mut task) => task.download(dry).map_or(Reply::Miss(task), Reply::Hit),
+                Order::Build(task, slot) => Reply::Built(task.realize(slot)),
+                Order::Push(stage, key) => Reply::Pushed(session.push(stage, key)),
+            }));
+            let _ = sender.send((at, reply));
         }
     };
     std::thread::scope(|scope| {
-        let (orders, mut queue, mut running, mut workers) = (orders, VecDeque::new(), 0, 0);
+        let (orders, mut busy, mut workers) = (orders, 0, 0);
         loop {
             while let Some(at) = schedule.ready.pop_front() {
-                queue.extend(schedule.examine(at).map(|task| (at, task)));
+                schedule.examine(at);
             }
-            session.runnable.store(running + queue.len(), Ordering::Relaxed);
-            // One more than may run: it sets up its sandbox while it waits for a slot.
-            if running <= session.settings.jobs
-                && schedule.damage.is_none()
-                && let Some((at, task)) = queue.pop_front()
-            {
-                schedule.nodes[at].state = State::Running;
-                running += 1;
-                if workers < running {
+            if let Some(order) = schedule.next_order() {
+                busy += 1;
+                if workers < busy {
                     workers += 1;
                     scope.spawn(work);
                 }
-                let slot = (running == 1).then(|| session.budget().ok()?.try_take()).flatten();
-                let _ = orders.send((at, task, slot));
-            } else if running > 0
-                && let Ok((at, outcome)) = finished.recv()
+                let _ = orders.send(order);
+            } else if busy > 0
+                && let Ok((at, reply)) = replies.recv()
             {
-                running -= 1;
-                let outcome = outcome.unwrap_or_else(|panic| {
+                busy -= 1;
+                let reply = reply.unwrap_or_else(|panic| {
                     session.cancel.set();
                     resume_unwind(panic)
                 });
-                schedule.finish(at, outcome);
+                schedule.take(at, reply);
             } else {
                 break;
             }
@@ -93,7 +133,9 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
 
 impl<'a> Schedule<'a> {
     fn new(session: &'a Session, targets: &'a [Arc<Stage>], dry: bool) -> Self {
-        let mut schedule = Self { session, dry, nodes: Vec::new(), ready: VecDeque::new(), damage: None };
+        let (nodes, ready, damage) = Default::default();
+        let (asks, builds, pushes) = (Lane::new(), Lane::new(), Lane::new());
+        let mut schedule = Self { session, dry, nodes, ready, asks, builds, pushes, damage };
         let mut index = HashMap::new();
         // Depth first, with no recursion: a chain of stages may be thousands long.
         let mut pending: Vec<_> = targets.iter().rev().map(|stage| (stage, false)).collect();
@@ -119,33 +161,74 @@ impl<'a> Schedule<'a> {
         schedule
     }
 
-    /// Finishes a ready stage at once, or gives the work that it needs.
-    fn examine(&mut self, at: usize) -> Option<Task<'a>> {
+    /// Finishes a ready stage at once, or queues the work that it needs.
+    fn examine(&mut self, at: usize) {
         let stage = self.nodes[at].stage;
-        let outcome = if stage.dependencies().iter().any(|it| self.session.output(it).is_none()) {
-            Outcome::new(stage, None, if self.dry { Status::Missing } else { Status::Skipped })
-        } else {
-            match Task::new(self.session, stage) {
-                Err(error) => {
-                    Outcome::new(stage, None, Status::Failed(Problem::of(&error).at(&stage.origin).into()))
-                }
-                Ok(task) => match task.reuse(self.dry) {
-                    Some(outcome) => outcome,
-                    None if self.dry => task.missing(),
-                    None => {
-                        self.nodes[at].state = State::Queued;
-                        return Some(task);
-                    }
-                },
+        if stage.dependencies().iter().any(|it| self.session.output(it).is_none()) {
+            let status = if self.dry { Status::Missing } else { Status::Skipped };
+            return self.finish(at, Outcome::new(stage, None, status));
+        }
+        let task = match Task::new(self.session, stage) {
+            Ok(task) => task,
+            Err(error) => {
+                let status = Status::Failed(Problem::of(&error).at(&stage.origin).into());
+                return self.finish(at, Outcome::new(stage, None, status));
             }
         };
-        self.finish(at, outcome);
-        None
+        match task.reuse(self.dry) {
+            Some(outcome) => self.finish(at, outcome),
+            None if self.session.caches.can_ask() => {
+                self.nodes[at].state = State::Asking;
+                self.asks.waiting.push_back((at, task));
+            }
+            None => self.queue(at, task),
+        }
+    }
+
+    fn queue(&mut self, at: usize, task: Task<'a>) {
+        if self.dry {
+            return self.finish(at, task.missing());
+        }
+        self.nodes[at].state = State::Queued;
+        self.builds.waiting.push_back((at, task));
+    }
+
+    fn next_order(&mut self) -> Option<(usize, Order<'a>)> {
+        let session = self.session;
+        session.runnable.store(self.builds.busy + self.builds.waiting.len(), Ordering::Relaxed);
+        if self.damage.is_some() {
+            return None;
+        }
+        // One more than may run: it sets up its sandbox while it waits for a slot.
+        if let Some((at, task)) = self.builds.start(session.settings.jobs + 1) {
+            self.nodes[at].state = State::Running;
+            let slot = (self.builds.busy == 1).then(|| session.budget().ok()?.try_take()).flatten();
+            return Some((at, Order::Build(task, slot)));
+        }
+        if let Some((at, task)) = self.asks.start(MOST_ASKING) {
+            return Some((at, Order::Ask(task)));
+        }
+        self.pushes.start(MOST_PUSHING).map(|(at, key)| (at, Order::Push(self.nodes[at].stage, key)))
+    }
+
+    fn take(&mut self, at: usize, reply: Reply<'a>) {
+        *match reply {
+            Reply::Hit(_) | Reply::Miss(_) => &mut self.asks.busy,
+            Reply::Built(_) => &mut self.builds.busy,
+            Reply::Pushed(_) => &mut self.pushes.busy,
+        } -= 1;
+        match reply {
+            Reply::Hit(outcome) | Reply::Built(outcome) => self.finish(at, outcome),
+            Reply::Miss(task) => self.queue(at, task),
+            Reply::Pushed(outcome) => {
+                self.damage = self.damage.take().or(outcome.err().map(|it| Problem::of(&it)))
+            }
+        }
     }
 
     fn finish(&mut self, at: usize, mut outcome: Outcome) {
         if let Status::Failed(problem) = &outcome.status {
-            if problem.is_damage && !self.session.store.is_wary() {
+            if problem.is_damage && self.session.can_heal() {
                 self.damage = Some((**problem).clone());
                 return;
             }
@@ -155,6 +238,8 @@ impl<'a> Schedule<'a> {
                 self.session.cancel.set();
             }
         }
+        let pushed = outcome.key.filter(|_| !self.dry && self.session.wants_to_push(&outcome));
+        self.pushes.waiting.extend(pushed.map(|key| (at, key)));
         self.session.finish(outcome);
         self.nodes[at].state = State::Done;
         for dependant in std::mem::take(&mut self.nodes[at].dependants) {

@@ -12,7 +12,9 @@ use engine_store::{Digest, Node, Store};
 use rayon::prelude::*;
 
 use crate::budget::Budget;
+use crate::cache::{Caches, Sharing};
 use crate::derivation::Identity;
+use crate::event::Events;
 use crate::key::Ingredients;
 use crate::packaging::record::Seen;
 use crate::request::{Request, Resolver};
@@ -22,7 +24,7 @@ use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Settings {
     pub jobs: usize,
     pub keep_going: bool,
@@ -31,6 +33,7 @@ pub struct Settings {
     pub locked: bool,
     /// Whether a stage that the definition reads may be built.
     pub build: bool,
+    pub sharing: Sharing,
 }
 
 /// The error of a run in which a stage failed. [`Event::Finished`] has told how.
@@ -42,13 +45,14 @@ pub struct Session {
     /// Made when a stage first runs. It lies in the store, so it is dropped first.
     budget: Mutex<Option<Arc<Budget>>>,
     pub(crate) store: Store,
+    pub(crate) caches: Arc<Caches>,
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) cancel: Arc<Cancel>,
     pub(crate) memory: Memory,
     /// How many stages are running or could be.
     pub(crate) runnable: AtomicUsize,
-    events: Box<dyn Fn(Event) + Send + Sync>,
+    events: Events,
     contents: Mutex<HashMap<Identity, Content>>,
     pub(crate) seen: Mutex<Seen>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
@@ -67,15 +71,21 @@ struct Outcomes {
 }
 
 impl Session {
+    /// The caller sets both flags on Ctrl-C. A stage that fails sets only `cancel`.
     pub fn new(
         store: Store,
         host: Host,
         settings: Settings,
-        cancel: Arc<Cancel>,
+        [cancel, interrupt]: [Arc<Cancel>; 2],
         events: impl Fn(Event) + Send + Sync + 'static,
-    ) -> Self {
+    ) -> Result<Self> {
+        let events: Events = Arc::new(events);
+        let caches =
+            Arc::new(Caches::open(settings.sharing.clone(), &host, settings.offline, &interrupt, &events)?);
+        store.set_supplier(caches.clone());
         let (contents, toolchains, outputs, outcomes) = Default::default();
-        Self {
+        Ok(Self {
+            caches,
             budget: Mutex::default(),
             memory: Memory::default(),
             runnable: AtomicUsize::new(0),
@@ -83,7 +93,7 @@ impl Session {
             host,
             settings,
             cancel,
-            events: Box::new(events),
+            events,
             contents,
             seen: Mutex::default(),
             toolchains,
@@ -91,7 +101,7 @@ impl Session {
             outputs,
             outcomes,
             spare: Mutex::default(),
-        }
+        })
     }
 
     pub fn host(&self) -> &Host {
@@ -123,6 +133,11 @@ impl Session {
                 targets.iter().map(show).collect()
             }
         })
+    }
+
+    /// As [`Session::realize`], with no folder laid out.
+    pub fn build(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        self.healing(|| schedule::run(self, targets, false))
     }
 
     /// Finds out which stages the store has, and builds none.
@@ -205,7 +220,8 @@ impl Session {
         let at = *outcomes.index.entry(identity).or_insert(next);
         // A second pass finds what the first one built or found.
         let is_repeat = |first: &Outcome| {
-            first.output() == outcome.output() && matches!(outcome.status, Status::Reused(_))
+            first.output() == outcome.output()
+                && matches!(outcome.status, Status::Reused(_) | Status::Downloaded(_))
         };
         if !outcomes.in_order.get(at).is_some_and(is_repeat) {
             self.emit(Event::Finished(&outcome));
@@ -268,16 +284,25 @@ impl Session {
         self.outputs.lock().unwrap().clear();
     }
 
-    /// Does the work; if the store turns out to have lost a piece, does it again, checking every piece.
+    /// Whether another pass could do without a piece that the store lacks.
+    pub(crate) fn can_heal(&self) -> bool {
+        !self.store.is_wary() || self.caches.has_news()
+    }
+
+    /// Does the work. If a cache does not keep a promise, does it again without that promise. If the
+    /// store turns out to have lost a piece, does it again, checking every piece.
     pub(crate) fn healing<T>(&self, work: impl Fn() -> Result<T>) -> Result<T> {
-        match work() {
-            Err(error) if !self.store.is_wary() && Problem::of(&error).is_damage => {
-                self.emit(Event::Warning(&format!("{}; making it again", error.root_cause())));
-                self.store.grow_wary();
-                self.forget();
-                work()
+        loop {
+            match work() {
+                Err(error) if Problem::of(&error).is_damage && self.can_heal() => {
+                    if !self.caches.take_news() {
+                        self.emit(Event::Warning(&format!("{}; making it again", error.root_cause())));
+                        self.store.grow_wary();
+                    }
+                    self.forget();
+                }
+                outcome => return outcome,
             }
-            outcome => outcome,
         }
     }
 }

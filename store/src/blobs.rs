@@ -25,7 +25,8 @@ pub(crate) enum Intake {
 }
 
 impl Store {
-    pub(crate) fn blob_path(&self, digest: Digest) -> PathBuf {
+    /// What is read there is not checked.
+    pub fn blob_path(&self, digest: Digest) -> PathBuf {
         let hex = digest.to_string();
         self.root.join(format!("blobs/{}/{}", &hex[..2], &hex[2..]))
     }
@@ -51,9 +52,31 @@ impl Store {
         self.take_file(path, Intake::HashOnly)
     }
 
+    /// Stores a file of the caller's own that is about to be removed.
+    pub fn adopt_file(&self, path: &Path) -> Result<Digest> {
+        match self.take_file(path, Intake::Move)?.0 {
+            Node::File { digest, .. } => Ok(digest),
+            _ => unreachable!("a file is taken as a file"),
+        }
+    }
+
     pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        self.read_all(digest, self.open_blob(digest)?)
+    }
+
+    /// As [`Store::read`], without asking the supplier.
+    pub fn read_here(&self, digest: Digest) -> Result<Vec<u8>> {
+        self.read_all(digest, self.open_here(digest)?)
+    }
+
+    /// Reads the whole blob, to see that it is right.
+    pub fn check_blob(&self, digest: Digest) -> Result<()> {
+        self.pour_blob(digest, io::sink(), &self.blob_path(digest))
+    }
+
+    fn read_all(&self, digest: Digest, mut file: File) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.open_blob(digest)?.read_to_end(&mut bytes).during("read", &self.blob_path(digest))?;
+        file.read_to_end(&mut bytes).during("read", &self.blob_path(digest))?;
         self.confirm(digest, Digest::of(&bytes))?;
         Ok(bytes)
     }
@@ -186,7 +209,8 @@ impl Store {
         self.publish(&path, place)
     }
 
-    fn has(&self, digest: Digest, size: u64) -> bool {
+    /// Whether the blob is there. Only a wary store reads it to find out.
+    pub fn has(&self, digest: Digest, size: u64) -> bool {
         if self.is_wary() {
             return self.holds_blob(digest);
         }
@@ -194,6 +218,16 @@ impl Store {
     }
 
     fn open_blob(&self, digest: Digest) -> Result<File> {
+        match (self.open_here(digest), self.supplier.get()) {
+            (Err(Error::Damaged(_)), Some(supplier)) => {
+                supplier.supply(self, &[digest]);
+                self.open_here(digest)
+            }
+            (outcome, _) => outcome,
+        }
+    }
+
+    fn open_here(&self, digest: Digest) -> Result<File> {
         let path = self.blob_path(digest);
         match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::Damaged(digest)),

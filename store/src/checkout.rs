@@ -45,6 +45,7 @@ impl Store {
     pub(crate) fn lay_out(&self, root: Digest, destination: &Path, style: Style) -> Result<()> {
         let mut plan = Plan::default();
         self.make_folders(root, destination.to_owned(), 0, &mut plan)?;
+        self.gather(plan.files.iter().map(|file| (file.digest, file.size)));
         let write = |file: &Planned| self.make_file(file, style);
         if plan.files.len() > 16 || plan.linked.len() > 1 {
             plan.files.par_iter().try_for_each(write)?;
@@ -70,7 +71,7 @@ impl Store {
                 Node::File { digest, size, executable } => {
                     // Programs such as `tar` and `cp -a` notice when two names have one inode.
                     let may_link = size >= LARGE && plan.linked.insert(digest);
-                    plan.files.push(Planned { path, digest, executable, may_link });
+                    plan.files.push(Planned { path, digest, size, executable, may_link });
                 }
                 Node::Link(ref target) => {
                     symlink(target, &path).during("create", &path)?;
@@ -87,7 +88,7 @@ impl Store {
     }
 
     fn make_file(&self, planned: &Planned, style: Style) -> Result<()> {
-        let Planned { ref path, digest, executable, may_link } = *planned;
+        let Planned { ref path, digest, executable, may_link, .. } = *planned;
         let mode = mode(executable) & if style == Style::Shown { 0o555 } else { 0o777 };
         if style == Style::Mounted && may_link {
             let blob = self.blob_path(digest);
@@ -119,6 +120,7 @@ struct Plan {
 struct Planned {
     path: PathBuf,
     digest: Digest,
+    size: u64,
     executable: bool,
     may_link: bool,
 }

@@ -18,6 +18,7 @@ mod scratch;
 mod selection;
 mod stat_cache;
 mod store;
+mod supply;
 mod tree;
 mod view;
 
@@ -31,4 +32,5 @@ pub use scratch::{Scratch, remove_all};
 pub use selection::Selection;
 pub use stat_cache::Stamp;
 pub use store::Store;
-pub use tree::{Node, Tree, empty_folder};
+pub use supply::Supplier;
+pub use tree::{Node, Tree, decode as decode_folder, empty_folder};

@@ -19,7 +19,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use crate::error::During;
 use crate::scratch::Workspace;
-use crate::{Digest, Error, Result, Tree};
+use crate::{Digest, Error, Result, Supplier, Tree};
 
 const FORMAT: &str = "engine store 1";
 const FORMAT_FAMILY: &str = "engine store ";
@@ -31,6 +31,7 @@ pub struct Store {
     pub(crate) workspace: OnceLock<Workspace>,
     /// Views that this process has checked or made.
     pub(crate) views: Mutex<HashMap<PathBuf, Arc<Mutex<bool>>>>,
+    pub(crate) supplier: OnceLock<Arc<dyn Supplier>>,
     wary: AtomicBool,
 }
 
@@ -61,6 +62,7 @@ impl Store {
             trees: RwLock::default(),
             workspace: OnceLock::new(),
             views: Mutex::default(),
+            supplier: OnceLock::new(),
             wary: AtomicBool::new(false),
         })
     }

@@ -67,7 +67,7 @@ pub(crate) fn encode<'a>(entries: impl IntoIterator<Item = (&'a [u8], &'a Node)>
 }
 
 /// Accepts exactly what [`encode`] writes for valid names, so a decoded tree cannot leave its folder.
-pub(crate) fn decode(bytes: &[u8]) -> Option<Tree> {
+pub fn decode(bytes: &[u8]) -> Option<Tree> {
     let mut input = Input(bytes.strip_prefix(MAGIC)?);
     let mut entries = Vec::new();
     let mut previous: &[u8] = b"";

@@ -21,6 +21,7 @@ mod python_project;
 mod reuse;
 mod sandbox;
 mod sdk;
+mod sharing;
 mod sources;
 mod steps;
 mod support;

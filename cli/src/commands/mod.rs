@@ -8,12 +8,13 @@ use engine_store::Store;
 
 use crate::arguments::{Arguments, Command};
 use crate::config::Config;
-use crate::interrupt;
 use crate::progress::Progress;
 use crate::project::Project;
+use crate::{interrupt, sharing};
 
 mod backend;
 mod init;
+mod key;
 mod list;
 mod lock;
 mod log;
@@ -21,14 +22,17 @@ mod realize;
 mod show;
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    if matches!(arguments.command, Command::Init) {
-        return init::run(&host()?);
+    match &arguments.command {
+        Command::Init => return init::run(&host()?),
+        Command::Key(command) => return key::run(command),
+        _ => {}
     }
     let session = open(arguments).map_err(|error| anyhow::Error::from(Problem::of(&error).misuse()));
     let set = &arguments.common.set;
     match (&arguments.command, session) {
         (Command::Realize(flags), session) => realize::run(session, set, flags),
-        (Command::Init, _) => unreachable!("it needs no session"),
+        (Command::Push(flags), session) => realize::push(session, set, flags),
+        (Command::Init | Command::Key(_), _) => unreachable!("it needs no session"),
         (_, Err(error)) => Err(error),
         (Command::List { def }, Ok(session)) => list::run(Project::new(&session, set), def),
         (Command::Show { def }, Ok(session)) => {
@@ -52,24 +56,34 @@ fn open(arguments: &Arguments) -> Result<Session> {
     let config = Config::load(&host)?;
     let store = Store::open(&config.store(&host)?)
         .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
+    let sharing = sharing::read(&host, &config, arguments)?;
     let host = match command {
         Command::Backend(flags) => {
             let settings = backend::Settings::read(host.folder(), &common.set)?;
             backend::environment::restore(&host, &store, &settings, flags)?
         }
         _ => host,
-    };
+    }
+    .without(&sharing::SECRETS);
     let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
     let settings = Settings {
         jobs: common.jobs.or(config.jobs(&host)?).map_or_else(cpus, |jobs| jobs.get().into()),
-        keep_going: matches!(command, Command::Realize(flags) if flags.keep_going),
+        keep_going: match command {
+            Command::Realize(flags) => flags.keep_going,
+            Command::Push(flags) => flags.keep_going,
+            _ => false,
+        },
         offline: common.offline,
         locked: common.locked,
         build: !matches!(command, Command::Log { .. }),
+        sharing,
     };
-    let cancel = Arc::new(Cancel::new()?);
+    let cancel = [Arc::new(Cancel::new()?), Arc::new(Cancel::new()?)];
     interrupt::cancel_on_signal(cancel.clone())?;
-    let progress =
-        Progress::new(&host, common.verbose, !matches!(command, Command::Realize(_) | Command::Backend(_)));
-    Ok(Session::new(store, host, settings, cancel, move |event| progress.show(event)))
+    let progress = Progress::new(
+        &host,
+        common.verbose,
+        !matches!(command, Command::Realize(_) | Command::Push(_) | Command::Backend(_)),
+    );
+    Session::new(store, host, settings, cancel, move |event| progress.show(event))
 }

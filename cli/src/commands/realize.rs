@@ -1,4 +1,4 @@
-//! `engine realize`.
+//! `engine realize` and `engine push`.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -7,18 +7,37 @@ use anyhow::Result;
 use engine_core::{Outcome, Problem, Session, StageFailed, Status};
 use serde_json::{Map, Value, json};
 
-use crate::arguments::Realize;
+use crate::arguments::{Push, Realize};
 use crate::project::Project;
 use crate::{editable, interrupt, outputs, report};
 
+type Outputs = Vec<(String, PathBuf)>;
+
 pub fn run(session: Result<Session>, set: &[(String, String)], flags: &Realize) -> Result<()> {
+    reporting(session, flags.json, |session, outputs| realize(session, set, flags, outputs))
+}
+
+/// It lays out no output, so what a cache has already is not downloaded.
+pub fn push(session: Result<Session>, set: &[(String, String)], flags: &Push) -> Result<()> {
+    reporting(session, flags.json, |session, _| {
+        session.build(&Project::new(session, set).stages(&flags.defs)?)?;
+        session.check_pushes()
+    })
+}
+
+fn reporting(
+    session: Result<Session>,
+    json: bool,
+    work: impl FnOnce(&Session, &mut Outputs) -> Result<()>,
+) -> Result<()> {
     let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
     let result = session.and_then(|session| {
-        let result = realize(&session, set, flags, &mut outputs);
+        let result = work(&session, &mut outputs);
         outcomes = session.outcomes();
+        let result = result.and(failures(&outcomes).next().map_or(Ok(()), |_| Err(StageFailed.into())));
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
     });
-    if flags.json {
+    if json {
         report::to_stdout(format!("{}\n", summary(&outputs, &outcomes, result.as_ref().err())))?;
     } else {
         report::to_stdout(
@@ -42,7 +61,7 @@ fn realize(
     session: &Session,
     set: &[(String, String)],
     flags: &Realize,
-    outputs: &mut Vec<(String, PathBuf)>,
+    outputs: &mut Outputs,
 ) -> Result<()> {
     let targets = Project::new(session, set).stages(&flags.defs)?;
     if flags.dry_run {
@@ -66,7 +85,7 @@ fn realize(
             outputs::link(session, &session.host().folder().join(link), path)?;
         }
     }
-    if failures(&session.outcomes()).next().is_some() { Err(StageFailed.into()) } else { Ok(()) }
+    Ok(())
 }
 
 fn failures(outcomes: &[Outcome]) -> impl Iterator<Item = &Problem> {

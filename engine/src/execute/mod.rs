@@ -15,6 +15,7 @@ use crate::builtin::wheel::Workshop;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
 use crate::sought::Wants;
+use crate::step::StepName;
 use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
@@ -31,6 +32,8 @@ pub(crate) struct Run<'a> {
     pub request: &'a Request,
     pub log: Log,
     pub steps: Mutex<StepCounts>,
+    /// The steps that were replayed or kept.
+    pub taken: Mutex<Vec<StepName>>,
     /// What its programs were seen to look for in vain.
     pub wants: Mutex<Wants>,
     slot: Mutex<Option<Slot>>,
@@ -42,7 +45,7 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(session: &'a Session, stage: &'a Stage, request: &'a Request, slot: Option<Slot>) -> Self {
-        let (log, steps, wants) = Default::default();
+        let (log, steps, taken, wants) = Default::default();
         let (slot, clock) = (Mutex::new(slot), Mutex::new(Instant::now()));
         Self {
             session,
@@ -50,6 +53,7 @@ impl<'a> Run<'a> {
             request,
             log,
             steps,
+            taken,
             wants,
             slot,
             clock,

@@ -116,8 +116,9 @@ impl<'a> Sdks<'a> {
                 );
             }
         }
-        if let Err(error) = self.pending.release(&session.store) {
-            session.emit(Event::Note(&format!("{stage}: steps are not kept: {error}")));
+        match self.pending.release(&session.store) {
+            Ok(kept) => self.run.taken.lock().unwrap().extend(kept),
+            Err(error) => session.emit(Event::Note(&format!("{stage}: steps are not kept: {error}"))),
         }
         Ok(())
     }

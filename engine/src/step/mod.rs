@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 
+pub(crate) use self::bundle::{bundle, unbundle};
 use self::command::Command;
 use self::gate::Ticket;
 use self::kernel::Image;
@@ -17,6 +18,7 @@ pub(crate) use self::pending::Pending;
 pub(crate) use self::programs::is_compiler;
 use self::programs::{Kind, Program};
 use self::record::Recording;
+pub(crate) use self::stored::StepName;
 use self::streams::Streams;
 use self::tracer::{Held, Tracer};
 pub(crate) use self::world::Layout;
@@ -25,6 +27,7 @@ use crate::execute::Run;
 use crate::sandbox::{Exit, Started};
 use crate::{Event, StepCounts};
 
+mod bundle;
 mod command;
 mod fact;
 mod gate;
@@ -131,6 +134,7 @@ impl Steps<'_> {
         let key = command.key(&streams);
         if let Some(replay) = replay::find(&self.world, key, held.process(), &streams) {
             self.count(|counts| counts.reused += 1);
+            self.run.taken.lock().unwrap().push(replay.name);
             self.run.note_native(replay.is_native());
             self.run.note_wants(replay.wants.clone());
             // A build tool does not write a file just before the step that the file depends on.
@@ -151,10 +155,9 @@ impl Steps<'_> {
             recorded
         });
         drop(ticket);
-        if let Err(why) =
-            recorded.and_then(|step| Ok(self.world.layout.pending.keep(self.world.store, key, step)?))
-        {
-            not_kept(why);
+        match recorded.and_then(|step| Ok(self.world.layout.pending.keep(self.world.store, key, step)?)) {
+            Ok(kept) => self.run.taken.lock().unwrap().extend(kept),
+            Err(why) => not_kept(why),
         }
     }
 

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 
 use engine_store::{Digest, Result, Store};
 
-use super::stored::{self, Recorded};
+use super::stored::{self, Recorded, StepName};
 use super::world::below;
 
 pub(crate) struct Pending {
@@ -21,19 +21,19 @@ impl Pending {
     }
 
     /// Keeps the step now, or on [`Pending::release`].
-    pub(super) fn keep(&self, store: &Store, key: Digest, recorded: Recorded) -> Result<()> {
+    pub(super) fn keep(&self, store: &Store, key: Digest, recorded: Recorded) -> Result<Option<StepName>> {
         let facts = recorded.inputs.iter().chain(&recorded.toolchain).map(|(path, ..)| path);
         let in_sdk = |path: &Vec<u8>| self.parts.iter().any(|part| below(path, part).is_some());
         if !facts.chain(&recorded.step.absent).any(in_sdk) {
-            return stored::keep(store, key, recorded);
+            return stored::keep(store, key, recorded).map(Some);
         }
         self.steps.lock().unwrap().push((key, recorded));
-        Ok(())
+        Ok(None)
     }
 
     /// Call this once the SDKs are known to be unchanged.
-    pub fn release(&self, store: &Store) -> Result<()> {
+    pub fn release(&self, store: &Store) -> Result<Vec<StepName>> {
         let steps = std::mem::take(&mut *self.steps.lock().unwrap());
-        steps.into_iter().try_for_each(|(key, recorded)| stored::keep(store, key, recorded))
+        steps.into_iter().map(|(key, recorded)| stored::keep(store, key, recorded)).collect()
     }
 }

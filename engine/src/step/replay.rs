@@ -18,7 +18,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use super::fact::Depth;
 use super::kernel::Process;
 use super::record::quiet;
-use super::stored::{self, Blob, Made, Step, Time, What};
+use super::stored::{self, Blob, Made, Step, StepName, Time, What};
 use super::streams::Streams;
 use super::world::{World, modified, show};
 use crate::processor;
@@ -29,6 +29,7 @@ const MOST_IN_MEMORY: u64 = 64 << 20;
 
 /// A step that holds, with all of its blobs checked, so that a damaged store is a miss.
 pub(super) struct Replay {
+    pub name: StepName,
     step: Step,
     pub wants: Wants,
     printed: Vec<Vec<u8>>,
@@ -55,7 +56,7 @@ impl Tick {
 pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Streams) -> Option<Replay> {
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).ok() };
-    stored::candidates(world, key).find_map(|(step, wants)| {
+    stored::candidates(world, key).find_map(|(name, step, wants)| {
         let common_age = |paths: &Vec<Vec<u8>>| {
             let mut ages = paths.iter().map(|path| age(world, path));
             ages.next()?.filter(|first| ages.all(|other| other == Some(*first)))
@@ -82,7 +83,13 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
                 return None;
             }
         }
-        Some(Replay { printed: step.printed.iter().map(read).collect::<Option<_>>()?, step, wants, contents })
+        Some(Replay {
+            printed: step.printed.iter().map(read).collect::<Option<_>>()?,
+            name,
+            step,
+            wants,
+            contents,
+        })
     })
 }
 

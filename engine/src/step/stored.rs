@@ -26,7 +26,17 @@ const MOST_SHAPES: usize = 64;
 const MOST_STEPS: usize = 16;
 
 /// Paths in order, each with how much of it was seen and with its [`Fact::kind`].
-type Shape = Vec<(Vec<u8>, Depth, u8)>;
+pub(super) type Shape = Vec<(Vec<u8>, Depth, u8)>;
+
+/// A stored step, and the keys that lead to it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+pub(crate) struct StepName {
+    command: Digest,
+    /// The hash of its shape.
+    shape: Digest,
+    second: Digest,
+    pub(super) tree: Digest,
+}
 
 pub(super) type Facts = Vec<(Vec<u8>, Depth, Fact)>;
 
@@ -95,7 +105,7 @@ impl Step {
     }
 }
 
-pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<()> {
+pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<StepName> {
     let Recorded { inputs, toolchain, step, wants } = recorded;
     let file =
         |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
@@ -110,13 +120,25 @@ pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<()>
 
     let shape: Shape = inputs.iter().map(|(path, depth, fact)| (path.clone(), *depth, fact.kind())).collect();
     let second = second_key(key, &shape, inputs.iter().map(|(_, _, fact)| fact));
-    let _claim = store.claim(key)?;
-    put_first(store, &STEPS, second, tree, MOST_STEPS)?;
-    put_first(store, &SHAPES, key, shape, MOST_SHAPES)
+    let name = StepName { command: key, shape: Digest::of(&encode(&shape)), second, tree };
+    enter(store, name, shape).map(|()| name)
+}
+
+pub(super) fn enter(store: &Store, step: StepName, shape: Shape) -> Result<()> {
+    let _claim = store.claim(step.command)?;
+    put_first(store, &STEPS, step.second, step.tree, MOST_STEPS)?;
+    put_first(store, &SHAPES, step.command, shape, MOST_SHAPES)
+}
+
+pub(super) fn shape_of(store: &Store, step: &StepName) -> Option<Shape> {
+    store.get(&SHAPES, step.command)?.into_iter().find(|shape| Digest::of(&encode(shape)) == step.shape)
 }
 
 /// The recorded runs of this command whose inputs, absences and toolchain are as they are now.
-pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Item = (Step, Wants)> + 'a {
+pub(super) fn candidates<'a>(
+    world: &'a World,
+    key: Digest,
+) -> impl Iterator<Item = (StepName, Step, Wants)> + 'a {
     let (store, asked) = (world.store, SystemTime::now());
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
         let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
@@ -128,9 +150,10 @@ pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Ite
                 .extend(stat.filter(|_| *kind == b'd').map(|stat| (path.clone(), Stamp::from_stat(&stat))));
             facts.push(fact);
         }
-        Some((store.get(&STEPS, second_key(key, &shape, &facts))?, folders))
+        let second = second_key(key, &shape, &facts);
+        Some((store.get(&STEPS, second)?, Digest::of(&encode(&shape)), second, folders))
     });
-    trees.flat_map(move |(trees, folders)| {
+    trees.flat_map(move |(trees, shape, second, folders)| {
         trees.into_iter().filter_map(move |tree| {
             let step: Step = part(store, tree, "notes")?;
             let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
@@ -142,7 +165,13 @@ pub(super) fn candidates<'a>(world: &'a World, key: Digest) -> impl Iterator<Ite
                 .all(|path| world.is_absent(path, folders.get(parent(path)).copied(), asked))
                 && (step.root == world.layout.root
                     || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
-            fits.then(|| (step, part(store, tree, WANTS).unwrap_or_default()))
+            fits.then(|| {
+                (
+                    StepName { command: key, shape, second, tree },
+                    step,
+                    part(store, tree, WANTS).unwrap_or_default(),
+                )
+            })
         })
     })
 }
@@ -172,11 +201,11 @@ fn put_first<T: Encode + Decode<()> + PartialEq>(
     store.set(table, key, &items)
 }
 
-fn encode(value: &impl Encode) -> Vec<u8> {
+pub(super) fn encode(value: &impl Encode) -> Vec<u8> {
     bincode::encode_to_vec(value, bincode::config::standard()).expect("writing to memory cannot fail")
 }
 
-fn part<T: Decode<()>>(store: &Store, tree: Digest, name: &str) -> Option<T> {
+pub(super) fn part<T: Decode<()>>(store: &Store, tree: Digest, name: &str) -> Option<T> {
     let Node::File { digest, .. } = *store.tree(tree).ok()?.get(OsStr::new(name))? else { return None };
     let encoding = bincode::config::standard().with_limit::<{ 1 << 30 }>();
     Some(bincode::decode_from_slice(&store.read(digest).ok()?, encoding).ok()?.0)

@@ -77,6 +77,12 @@ impl Toolchain {
         let (programs, variables, search_paths) = Default::default();
         Self { root, programs, variables, search_paths, prefix: None }
     }
+
+    pub fn trees(&self) -> Vec<Digest> {
+        let base =
+            self.prefix.iter().flat_map(|prefix| &prefix.base).flat_map(|it| [it.utilities, it.libraries]);
+        base.chain(self.prefix.as_ref().map(|prefix| prefix.tree)).chain([self.root]).collect()
+    }
 }
 
 /// `None` asks for the utilities that every stage has.

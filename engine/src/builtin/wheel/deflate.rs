@@ -12,7 +12,7 @@ use flate2::{Compress, Compression, Crc, FlushCompress, Status};
 use sha2::{Digest, Sha256};
 
 use super::Workshop;
-use crate::toolchain::pinned::parallel::in_parallel;
+use crate::parallel::in_parallel;
 
 pub(super) const PIECE: usize = 512 << 10;
 /// How many bytes are read before they are compressed and written.

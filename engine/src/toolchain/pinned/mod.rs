@@ -4,7 +4,6 @@
 
 mod conda;
 mod lock;
-pub(crate) mod parallel;
 mod prefix;
 pub(crate) mod pypi;
 
@@ -14,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Store, Table};
+use engine_store::{Digest, Table};
 
 use self::lock::{Entry, LockFile};
 use self::pypi::{Neighbour, Python};
@@ -153,7 +152,7 @@ pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchai
     let file = LockFile::new(session, &tools.lock);
     let bytes = file.bytes()?;
     let by_file = tools.key(Digest::of(&bytes))?;
-    if let Some(toolchain) = installed(store, by_file) {
+    if let Some(toolchain) = installed(session, by_file) {
         return Ok(toolchain);
     }
     let found = file.parse(&bytes)?.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
@@ -163,10 +162,14 @@ pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchai
         None => complete(session, &file, tools)?,
     };
     let by_entry = tools.key(entry.digest())?;
-    let toolchain = match installed(store, by_entry) {
+    let toolchain = match installed(session, by_entry) {
         Some(toolchain) => toolchain,
         None => {
-            let toolchain = install(session, tools, &entry)?;
+            let toolchain = match session.caches.toolchain(store, &tools.name, by_entry)? {
+                Some(toolchain) => toolchain,
+                None => install(session, tools, &entry)?,
+            };
+            toolchain.prefix.iter().for_each(|prefix| session.caches.note_made(prefix.tree));
             store.set(&INSTALLED, by_entry, &toolchain)?;
             toolchain
         }
@@ -177,12 +180,21 @@ pub(crate) fn resolve(session: &Session, tools: &PinnedTools) -> Result<Toolchai
     Ok(toolchain)
 }
 
-fn installed(store: &Store, key: Digest) -> Option<Toolchain> {
-    let toolchain = store.get(&INSTALLED, key)?;
-    let prefix = toolchain.prefix.as_ref()?;
-    let base = prefix.base.iter().flat_map(|base| [base.utilities, base.libraries]);
-    let is_whole = base.chain([toolchain.root, prefix.tree]).all(|tree| store.trusts_tree(tree));
+fn installed(session: &Session, key: Digest) -> Option<Toolchain> {
+    let toolchain = session.store.get(&INSTALLED, key)?;
+    let is_whole = session.caches.may_rely_on(toolchain.prefix.as_ref()?.tree)
+        && toolchain.trees().into_iter().all(|tree| session.store.trusts_tree(tree));
     is_whole.then_some(toolchain)
+}
+
+/// The toolchain's name in a shared cache, and what the store has under that name.
+pub(crate) fn shared(session: &Session, tools: &PinnedTools) -> Result<(Digest, Option<Toolchain>)> {
+    let tools = &tools.on_this_machine(session)?;
+    let lock = LockFile::new(session, &tools.lock).read()?;
+    let entry =
+        lock.get(tools)?.filter(|entry| entry.fits(tools)).cloned().unwrap_or_else(|| Entry::new(tools));
+    let key = tools.key(entry.digest())?;
+    Ok((key, session.store.get(&INSTALLED, key)))
 }
 
 fn install(session: &Session, tools: &PinnedTools, entry: &Entry) -> Result<Toolchain> {

@@ -16,8 +16,8 @@ use sha2::{Digest as _, Sha256};
 use super::channel::{Channel, Mirror};
 use crate::builtin::fetch::unpack::extract;
 use crate::net::retry::Fault;
+use crate::parallel::in_parallel;
 use crate::toolchain::pinned::lock::Package;
-use crate::toolchain::pinned::parallel::in_parallel;
 use crate::{Event, Session, problem};
 
 /// By the archive's sha256.

@@ -8,8 +8,8 @@ use engine_store::{Digest, Node, Store};
 use super::layout::Layout;
 use super::python::{Home, Python};
 use super::{Package, SITES, wheels};
+use crate::parallel::in_parallel;
 use crate::toolchain::Toolchain;
-use crate::toolchain::pinned::parallel::in_parallel;
 use crate::toolchain::pinned::{Prefix, prefix};
 use crate::{Event, Session};
 

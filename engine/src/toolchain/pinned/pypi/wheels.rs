@@ -14,7 +14,7 @@ use super::python::Python;
 use crate::builtin::fetch::unpack::extract;
 use crate::builtin::fetch::{Expected, Index, Wanted};
 use crate::net::pip::Pip;
-use crate::toolchain::pinned::parallel::in_parallel;
+use crate::parallel::in_parallel;
 use crate::{Event, Session};
 
 /// By the wheel's sha256.

@@ -1,4 +1,4 @@
-//! Working through a list of packages, a few at a time.
+//! Working through a list, a few at a time.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};

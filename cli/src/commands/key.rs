@@ -1,0 +1,15 @@
+//! `engine key`.
+
+use anyhow::Result;
+use engine_core::{Problem, SecretKey};
+
+use crate::arguments::KeyCommand;
+use crate::report;
+
+pub fn run(command: &KeyCommand) -> Result<()> {
+    let key = match command {
+        KeyCommand::Generate { file } => SecretKey::generate(file),
+        KeyCommand::Show { file } => SecretKey::read(file),
+    };
+    report::to_stdout(format!("{}\n", key.map_err(|error| Problem::of(&error).misuse())?.public()))
+}

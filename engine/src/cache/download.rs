@@ -1,0 +1,103 @@
+//! From objects in the caches to blobs in the store. Nothing is kept before its digest is checked.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use anyhow::{Context, Result, bail};
+use engine_store::{Digest, Store};
+
+use super::listing::{LARGEST_LISTING, Listing, OBJECT, Object, Pack, Parcel};
+use super::{AT_ONCE, Caches, Shelf, decode};
+use crate::Event;
+use crate::parallel::in_parallel;
+
+impl Caches {
+    /// Any cache may have it, since its name is its hash. The one named `first` is asked first.
+    fn object(&self, object: Object, first: &str) -> Result<Vec<u8>> {
+        let name = Shelf::Objects.path(object.digest);
+        let mut caches: Vec<_> = self.living().collect();
+        caches.sort_by_key(|cache| cache.name != first);
+        let is_right = |content: &Vec<u8>| Digest::of(content) == object.digest;
+        if let Some(content) = caches.iter().find_map(|it| it.look(&name, |all| Some(all).filter(is_right))) {
+            return Ok(content);
+        }
+        if let Some(cache) = caches.first().filter(|cache| cache.name == first && cache.is_alive()) {
+            cache.complain(&format!("has lost {name}, so what it held is built here"));
+        }
+        bail!("no cache has {name}")
+    }
+
+    /// Its objects stay in the store, so that it is downloaded once.
+    pub(super) fn listing(&self, store: &Store, parcel: &Parcel, first: &str) -> Result<Listing> {
+        let parts = in_parallel(&parcel.0, AT_ONCE, |_, object| match store.read_here(object.digest) {
+            Ok(content) => Ok(content),
+            Err(_) => {
+                let content = self.object(*object, first)?;
+                store.put_bytes(&content)?;
+                Ok(content)
+            }
+        })?;
+        decode::<Listing, LARGEST_LISTING>(&parts.concat()).context("a listing cannot be read")
+    }
+
+    /// Gets the listing, and puts its folders into the store. What is left holds only packs.
+    pub(super) fn folders(
+        &self,
+        store: &Store,
+        parcel: &Parcel,
+        first: &str,
+    ) -> Result<(Listing, Vec<Digest>)> {
+        let mut listing = self.listing(store, parcel, first)?;
+        // Inner ones first, so that a folder in the store has all of its own.
+        let folders = std::mem::take(&mut listing.folders).into_iter().rev();
+        Ok((listing, folders.map(|folder| store.put_bytes(&folder)).collect::<Result<_, _>>()?))
+    }
+
+    /// `label` names the work in the progress display.
+    pub(super) fn download(&self, store: &Store, packs: &[&Pack], first: &str, label: &str) -> Result<()> {
+        let scratch = store.scratch()?;
+        let objects = packs.iter().enumerate();
+        let jobs: Vec<_> =
+            objects.flat_map(|(pack, it)| (0..it.objects.len()).map(move |at| (pack, at))).collect();
+        let left: Vec<_> = packs.iter().map(|pack| AtomicUsize::new(pack.objects.len())).collect();
+        let total = packs.iter().flat_map(|pack| &pack.objects).map(|it| u64::from(it.stored)).sum();
+        let done = AtomicU64::new(0);
+        let outcome = in_parallel(&jobs, AT_ONCE, |_, &(number, at)| {
+            let pack = packs[number];
+            let content = self.object(pack.objects[at], first)?;
+            if pack.objects.len() == 1 {
+                let mut rest = &content[..];
+                for (digest, size) in &pack.blobs {
+                    let blob = rest.split_off(..usize::try_from(*size)?).context("a pack is too short")?;
+                    confirm(store.put_bytes(blob)?, *digest)?;
+                }
+            } else {
+                let path = scratch.path().join(number.to_string());
+                let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+                file.write_all_at(&content, (at * OBJECT) as u64)?;
+                drop(file);
+                if left[number].fetch_sub(1, Ordering::SeqCst) == 1 {
+                    confirm(store.adopt_file(&path)?, pack.blobs.first().context("a pack is empty")?.0)?;
+                }
+            }
+            let size = pack.objects[at].stored.into();
+            (self.events)(Event::Progress(
+                label,
+                done.fetch_add(size, Ordering::Relaxed) + size,
+                Some(total),
+            ));
+            Ok(())
+        });
+        (self.events)(Event::Transferred(label));
+        outcome.map(drop)
+    }
+}
+
+/// A blob is stored under its real digest, so a wrong one is never taken for the one that was meant.
+fn confirm(real: Digest, expected: Digest) -> Result<()> {
+    if real != expected {
+        bail!("a pack does not hold {expected}, which its listing names");
+    }
+    Ok(())
+}

@@ -1,0 +1,198 @@
+//! Signing a stage's result and sending it, with its steps and the folders of its pinned tools.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use engine_store::{Digest, Table};
+
+use super::entry::{self, Signed, StageEntry, ToolsEntry};
+use super::history::{self, History, Run};
+use super::listing::Parcel;
+use super::upload::{Sent, Upload};
+use super::{Caches, Push, SecretKey, Shelf};
+use crate::key::{Ingredients, Kind};
+use crate::results::{self, Made};
+use crate::sandbox::layout::{BUILD, INPUTS};
+use crate::toolchain::pinned;
+use crate::{Event, Key, Outcome, Problem, Session, Stage, Status, processor, step};
+
+/// By a cache, a signer and a key: the output that this store has pushed. `engine push` checks all the same.
+const PUSHED: Table<Digest> = Table::new("pushed-1");
+
+#[derive(Default)]
+pub(super) struct Pushed {
+    /// By the cache's place in the list.
+    sent: HashMap<usize, Arc<Mutex<Sent>>>,
+    /// The keys of stages and toolchains that this session has sent there, or is sending.
+    done: HashSet<(usize, Digest)>,
+    /// The parcels of trees without their files.
+    folders: HashMap<(usize, Digest), Arc<Mutex<Option<Parcel>>>>,
+    failure: Option<Problem>,
+}
+
+impl Session {
+    /// The first fault of a push that had to succeed.
+    pub fn check_pushes(&self) -> Result<()> {
+        self.caches.pushed.lock().unwrap().failure.clone().map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    /// Whether a stage that ended so is to be pushed.
+    pub(crate) fn wants_to_push(&self, outcome: &Outcome) -> bool {
+        match (self.caches.push, &outcome.status, outcome.key) {
+            (Push::Must, ..) => outcome.output().is_some(),
+            (Push::Try, Status::Built(_) | Status::Remote(_), _) => true,
+            (Push::Try, Status::Reused(_), Some(key)) => !super::promise::exists(&self.store, key.0),
+            _ => false,
+        }
+    }
+
+    /// Sends a stage that is done to each cache that takes it. The error is the store's, which another pass may mend.
+    pub(crate) fn push(&self, stage: &Stage, key: Key) -> Result<()> {
+        let caches = &*self.caches;
+        let Some(secret) = &caches.key else { return Ok(()) };
+        for (rank, cache) in caches.all.iter().enumerate().filter(|(_, cache)| !cache.read_only) {
+            let note = Digest::of_fields(
+                "pushed",
+                [cache.name.clone(), secret.public().to_string(), key.to_string()],
+            );
+            let output = results::made(&self.store, key).map(|(made, _)| made.output);
+            if caches.push == Push::Try && self.store.get(&PUSHED, note) == output {
+                continue;
+            }
+            let sent = caches.pushed.lock().unwrap().sent.entry(rank).or_default().clone();
+            let (store, events, label) = (&self.store, &caches.events, &format!("{} ↑", stage.name));
+            let upload = Upload { store, cache, sent: &sent, events, label, bytes: 0.into() };
+            let pusher = Pusher { session: self, caches, secret, rank, upload };
+            let Err(error) =
+                pusher.once(key.0, || cache.check_open().and_then(|()| pusher.stage(stage, key)))
+            else {
+                output.iter().try_for_each(|output| self.store.set(&PUSHED, note, output))?;
+                continue;
+            };
+            if Problem::of(&error).is_damage && self.can_heal() {
+                return Err(error);
+            } else if caches.push == Push::Must {
+                let error = error.context(format!("cannot push stage `{}` to {}", stage.name, cache.name));
+                caches.pushed.lock().unwrap().failure.get_or_insert(Problem::of(&error));
+            } else {
+                cache.give_up(&format!("did not take stage `{}`", stage.name), &error);
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Pusher<'a> {
+    session: &'a Session,
+    caches: &'a Caches,
+    secret: &'a SecretKey,
+    rank: usize,
+    upload: Upload<'a>,
+}
+
+impl Pusher<'_> {
+    fn once(&self, key: Digest, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.caches.pushed.lock().unwrap().done.insert((self.rank, key)) {
+            return Ok(());
+        }
+        work().inspect_err(|_| _ = self.caches.pushed.lock().unwrap().done.remove(&(self.rank, key)))
+    }
+
+    fn entries(&self, name: &str) -> Result<Vec<Signed>> {
+        Ok(self.upload.cache.read(name, |content| entry::parse(name, &content))?.unwrap_or_default())
+    }
+
+    fn stage(&self, stage: &Stage, key: Key) -> Result<()> {
+        let Upload { store, cache, .. } = self.upload;
+        let (made, ingredients) = results::made(store, key).context("the store has lost its record")?;
+        self.toolchains(stage)?;
+        let name = Shelf::Results.path(key.0);
+        let (entries, history) = (self.entries(&name)?, cache.read(&history::name(stage), History::parse)?);
+        let (history, run) = (history.unwrap_or_default(), Run::of(store, &ingredients));
+        let processor = made.is_native.then(|| *processor::IDENTITY);
+
+        let trusted = entries.iter().filter(|it| self.caches.trusted.contains(&it.signer));
+        let same = trusted.filter(|it| it.processor == processor).filter_map(Signed::body::<StageEntry>);
+        let same = same.into_iter().find(|entry| entry.output == made.output);
+        let body = match same {
+            // Signed again as it is, so that a new key takes over with no upload.
+            Some(entry) if self.is_whole(&entry)? => entry,
+            same => {
+                if same.is_none()
+                    && let Some(near) = history.nearest(&run).first()
+                    && let Ok((_, entry)) =
+                        self.caches.trusted_in(cache, &Shelf::Results.path(near.0), |_| true)
+                {
+                    self.learn(&entry);
+                }
+                self.send(stage, key, made, ingredients)?
+            }
+        };
+        let signed = Signed::new(self.secret, &name, processor, &body);
+        let is_new = !entries.contains(&signed);
+        entry::publish(cache, &name, signed, entries)?;
+        history.add(cache, stage, run)?;
+        let bytes = self.upload.bytes.load(Ordering::Relaxed);
+        if is_new || bytes > 0 || self.caches.push == Push::Must {
+            let bytes = (is_new || bytes > 0).then_some(bytes);
+            self.session.emit(Event::Pushed { stage, cache: &cache.name, bytes });
+        }
+        Ok(())
+    }
+
+    /// Notes the packs of an entry, and gives all its objects if its listings can be read.
+    fn learn(&self, entry: &StageEntry) -> Option<Vec<super::listing::Object>> {
+        let mut objects = Vec::new();
+        for parcel in [&entry.parcel].into_iter().chain(entry.steps.iter().map(|(_, parcel)| parcel)) {
+            self.upload.holds_all(&parcel.0).ok().filter(|it| *it)?;
+            let listing = self.caches.listing(self.upload.store, parcel, &self.upload.cache.name).ok()?;
+            objects.extend(listing.packs.iter().flat_map(|pack| pack.objects.iter().copied()));
+            self.upload.sent.lock().unwrap().learn(listing.packs);
+        }
+        Some(objects)
+    }
+
+    fn is_whole(&self, entry: &StageEntry) -> Result<bool> {
+        self.learn(entry).map_or(Ok(false), |objects| self.upload.holds_all(&objects))
+    }
+
+    fn send(&self, stage: &Stage, key: Key, made: Made, ingredients: Ingredients) -> Result<StageEntry> {
+        let (store, Made { output, log, wants, .. }) = (self.upload.store, made);
+        let loose = [(log, store.read(log)?.len() as u64)];
+        let parcel = self.upload.trees(&[output], &loose)?;
+        let steps = step::bundle(store, &results::steps(store, key))?;
+        let steps = steps.map(|tree| anyhow::Ok((tree, self.upload.trees(&[tree], &[])?))).transpose()?;
+        let is_own = |(kind, name, _): &(Kind, &str, &str)| match kind {
+            Kind::Tree => *name == BUILD || name.starts_with(INPUTS),
+            kind => *kind == Kind::Toolchain && stage.needs_host(),
+        };
+        let trees = ingredients.iter().filter(is_own).filter_map(|(_, _, value)| value.parse().ok());
+        let seen = trees.map(|tree| Ok((tree, self.folders(tree)?))).collect::<Result<_>>()?;
+        Ok(StageEntry { output, log, parcel, steps, wants, ingredients, seen })
+    }
+
+    fn folders(&self, tree: Digest) -> Result<Parcel> {
+        let cell = self.caches.pushed.lock().unwrap().folders.entry((self.rank, tree)).or_default().clone();
+        let mut parcel = cell.lock().unwrap();
+        Ok(match &*parcel {
+            Some(parcel) => parcel.clone(),
+            None => parcel.insert(self.upload.folders(&[tree])?).clone(),
+        })
+    }
+
+    fn toolchains(&self, stage: &Stage) -> Result<()> {
+        for spec in stage.toolchains() {
+            let shared = spec.pinned().map(|tools| pinned::shared(self.session, tools)).transpose()?;
+            let Some((key, Some(toolchain))) = shared else { continue };
+            self.once(key, || {
+                let name = Shelf::Tools.path(key);
+                let body = ToolsEntry { parcel: self.upload.folders(&toolchain.trees())?, toolchain };
+                let signed = Signed::new(self.secret, &name, None, &body);
+                entry::publish(self.upload.cache, &name, signed, self.entries(&name)?)
+            })?;
+        }
+        Ok(())
+    }
+}
