@@ -110,10 +110,7 @@ impl Progress {
         let last = state.last_logged.entry(label.to_owned()).or_insert_with(Instant::now);
         if last.elapsed() > LOG_INTERVAL {
             *last = Instant::now();
-            self.line(&format!(
-                "{:>9}  {label:<12} {text}",
-                if label.ends_with('↑') { "pushing" } else { "fetching" }
-            ));
+            self.line(&format!("{:>9}  {label:<12} {text}", "at"));
         }
     }
 

@@ -88,6 +88,16 @@ def check_tag(wheel: Path) -> None:
     is_too_old = abis == "abi3" and oldest is not None and sys.version_info[1] < int(oldest.group(1))
     if is_too_old or (abis.startswith("cp") and abi not in abis.split(".")):
         sys.exit(f"{wheel.name} cannot be installed on {abi}; give check_wheel another `python`")
+    needed = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", wheel.name.split("-")[-1])]
+    glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.999").split()[1]
+    # A pinned Python brings a glibc of its own, which is no user's.
+    is_pinned = os.path.realpath(sys.executable).startswith("/engine/")
+    if needed and not is_pinned and min(needed) > int(glibc.split(".")[1]):
+        sys.exit(
+            f"pip would refuse {wheel.name} on this machine, whose glibc is {glibc}.\n"
+            "The log of the wheel's stage names the file that set its tag. Build with an older compiler or "
+            "sysroot, or link with -static-libstdc++."
+        )
 
 
 def install(wheel: Path) -> None:

@@ -41,6 +41,7 @@ pub(crate) fn summary(store: &Store, before: &Ingredients, now: &Ingredients) ->
             changes.push(match kind {
                 Kind::Variable => format!("${name}"),
                 Kind::Toolchain => "tools".to_owned(),
+                _ if name.starts_with("folder ") || name.starts_with("contents ") => "contents".to_owned(),
                 Kind::Setting | Kind::Tree => name.clone(),
             });
         }

@@ -68,6 +68,14 @@ fn the_script_sees_the_wheel_and_its_dependencies_alone() {
     let copied = project.realize(&["--set", "requires=dependency", "--set", "copy=1", "--locked"]);
     assert_eq!(copied.path(), report.path());
 
+    project.define(
+        r#"
+        new = derivation("new", inputs = {"W": wheel("runner", {".": source("runner/runner.py")}, project = "runner")},
+                         script = "cp $W/*.whl $out/runner-1-py3-none-manylinux_2_99_x86_64.whl")
+        default = check_wheel("check", new, "true")
+        "#,
+    );
+    project.refused(1, &["pip would refuse", "-static-libstdc++"]);
     project.define("default = check_wheel('check', source('ops'), 'true')");
     project.refused(2, &["`wheel` must be a whole stage", "engine.star:1"]);
     project.define("default = check_wheel('check', derivation('empty', 'true'), 'true')");

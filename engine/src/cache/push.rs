@@ -62,7 +62,7 @@ impl Session {
                 continue;
             }
             let sent = caches.pushed.lock().unwrap().sent.entry(rank).or_default().clone();
-            let (store, events, label) = (&self.store, &caches.events, &format!("{} ↑", stage.name));
+            let (store, events, label) = (&self.store, &caches.events, &format!("push of {}", stage.name));
             let upload = Upload { store, cache, sent: &sent, events, label, bytes: 0.into() };
             let pusher = Pusher { session: self, caches, secret, rank, upload };
             let Err(error) =

@@ -46,6 +46,10 @@ const HINTS: &[(&str, &str)] = &[
         "`$1` is not in the sandbox; add it to `src` or `inputs`, or name its library in host_tools(…, libraries = […])",
     ),
     (
+        r"(lib[\w.+-]+): cannot open shared object file",
+        "`$1` is not in the sandbox, or not on a run path; if the host has it, add `libraries = [\":$1\"]` to host_tools",
+    ),
+    (
         r"ModuleNotFoundError: No module named '([\w.]+)'",
         "a stage sees Python's standard library and a virtual environment's packages; `$1` is in neither",
     ),
