@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::sharing::Team;
 use crate::support::{Done, NOTHING, Project, Report, cuda_toolkit};
 use crate::wheels::agrees_with_auditwheel;
 
@@ -94,12 +95,32 @@ fn the_example_and_its_toolchain() {
     the_wheel_holds_the_runtime_and_is_imported(&project);
     assert_eq!(other.realize(&["--locked", "-j1"]).field("digest"), first.field("digest"));
 
+    another_user_takes_it_from_a_cache(&project, &first);
+
     let bare = project.with_variable("PATH", "/nowhere");
     assert_eq!(bare.realize(&["--offline", "--locked"]).built(), NOTHING);
     an_edit_compiles_one_file(&bare, &project, &first);
     nvcc_in_a_script_is_reproducible(&project, &other);
     probes_and_find_package_work(&project);
     an_installed_toolkit_is_found(&project);
+}
+
+fn another_user_takes_it_from_a_cache(project: &Project, first: &Report) {
+    let team = Team::new(project.clone());
+    team.push();
+    assert!(team.size() < 20 << 20, "{}", team.size());
+    let reader = team.reader().for_a_stranger("stranger");
+    // The cache is a folder, so this shows that nothing else is downloaded.
+    let taken = reader.realize(&["--locked", "--offline"]);
+    assert_eq!(taken.having("downloaded"), first.built());
+    assert_eq!(taken.field("digest"), first.field("digest"));
+    reader.with_variable("THEIRS", project.path("result-wheel")).sh(r#"diff -r "$THEIRS/" result-wheel/"#);
+
+    reader.sh("echo '__global__ void added() {}' >> cuda/dot.cu");
+    let edited = reader.realize(&["--locked", "kernels-cuda"]);
+    assert_eq!(edited.built(), ["kernels-cuda"]);
+    // The compile, and the links of the library and the program.
+    assert_eq!(edited.steps("kernels-cuda"), (3, first.steps("kernels-cuda").0 - 3), "{}", edited.stderr);
 }
 
 fn the_wheel_holds_the_runtime_and_is_imported(project: &Project) {

@@ -14,6 +14,7 @@ pub use self::report::{Done, NOTHING, Report};
 
 mod cuda_toolkit;
 mod report;
+mod stranger;
 
 /// What a test keeps of its own environment: how to find programs, and how to reach package indexes.
 const INHERITED: [&str; 12] = [
@@ -50,6 +51,8 @@ pub struct Project {
     pub folder: PathBuf,
     pub store: PathBuf,
     variables: BTreeMap<OsString, OsString>,
+    binary: PathBuf,
+    is_stranger: bool,
 }
 
 struct Scratch(PathBuf);
@@ -80,6 +83,8 @@ impl Project {
             folder: root.join("project"),
             store: root.join("store"),
             variables,
+            binary: binary(),
+            is_stranger: false,
             scratch: Arc::new(Scratch(root)),
         }
     }
@@ -174,7 +179,8 @@ impl Project {
     }
 
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command =
+            if self.is_stranger { stranger::command(program.as_ref()) } else { Command::new(program) };
         command.env_clear().envs(&self.variables).env("ENGINE_STORE", &self.store).current_dir(&self.folder);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -183,7 +189,7 @@ impl Project {
     /// Runs a script that must succeed, and gives what it printed, trimmed. `$ENGINE` is the binary.
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        let child = self.command("bash").env("ENGINE", binary()).args(["-ec", script]).spawn().unwrap();
+        let child = self.command("bash").env("ENGINE", &self.binary).args(["-ec", script]).spawn().unwrap();
         Done::of(child).expect(0).stdout.trim().to_owned()
     }
 
@@ -194,7 +200,7 @@ impl Project {
     }
 
     pub fn start(&self, arguments: &[&str]) -> Child {
-        self.command(binary()).args(arguments).spawn().unwrap()
+        self.command(&self.binary).args(arguments).spawn().unwrap()
     }
 
     pub fn engine(&self, arguments: &[&str]) -> Done {
