@@ -77,8 +77,8 @@ def peers_of(work: list[Workload[Any]]) -> dict[str, type[Peer]]:
 
 
 def main() -> int:
-    workload_names = [workload.name for workload in workloads(1, 1)]
-    peer_names = list(peers_of(workloads(1, 1)))
+    workload_names = [workload.name for workload in workloads(1, 1, 1)]
+    peer_names = list(peers_of(workloads(1, 1, 1)))
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description="Times engine ($ENGINE, else a release build) beside its peers. "
@@ -96,6 +96,7 @@ def main() -> int:
     parser.add_argument(
         "--files", type=count, default=50_000, help="the size of `tree` and `sdk` (default: 50000)"
     )
+    parser.add_argument("--cached", type=count, default=5000, help="the files of `cache` (default: 5000)")
     parser.add_argument("--rounds", type=count, metavar="N", help="time each row at most N times")
     parser.add_argument("--folder", type=Path, help="where to build (default: a temporary folder)")
     arguments = parser.parse_args()
@@ -111,7 +112,8 @@ def main() -> int:
     def chosen(name: str, among: list[str]) -> bool:
         return name in only or only.isdisjoint(among)
 
-    work = [it for it in workloads(arguments.stages, arguments.files) if chosen(it.name, workload_names)]
+    sized = workloads(arguments.stages, arguments.files, arguments.cached)
+    work = [it for it in sized if chosen(it.name, workload_names)]
     if most := arguments.rounds:
         for it in work:
             it.scenarios = [dataclasses.replace(row, rounds=min(row.rounds, most)) for row in it.scenarios]

@@ -19,6 +19,8 @@ class Figures:
     """The median wall time."""
     megabytes: float
     """The peak resident memory of the largest process, plus that of the peer's server."""
+    sent: tuple[int, int] | None
+    """The bytes of a push, and of the first push."""
 
 
 def measure(workload: Workload[Any], peer: Peer) -> Iterator[tuple[Scenario, Figures] | None]:
@@ -61,7 +63,7 @@ def measure(workload: Workload[Any], peer: Peer) -> Iterator[tuple[Scenario, Fig
                 times.append(build() if scenario.warms_up else build(*weigh))
             yield None
         kibibytes = int(report.read_text()) + server_kibibytes(peer)
-        yield scenario, Figures(statistics.median(times), kibibytes * 1024 / 1e6)
+        yield scenario, Figures(statistics.median(times), kibibytes * 1024 / 1e6, workload.sent(peer))
 
 
 def server_kibibytes(peer: Peer) -> int:

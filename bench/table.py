@@ -24,7 +24,8 @@ class Row:
             return "failed" if peer in self.failed else "–"
         time = f"{figures.seconds:.2f} s" if figures.seconds >= 1 else f"{figures.seconds * 1000:.1f} ms"
         ratio = None if peer == "engine" else self.ratio(peer)
-        return f"{time}, {figures.megabytes:.0f} MB" + (f" (**{ratio:.2f}×**)" if ratio else "")
+        text = f"{time}, {figures.megabytes:.0f} MB" + (f" (**{ratio:.2f}×**)" if ratio else "")
+        return text + (f", sends {figures.sent[0] / 1e6:.2f} MB" if figures.sent else "")
 
     def targets(self, rows: list["Row"]) -> str:
         judged: list[tuple[str, bool | None]] = []
@@ -44,6 +45,11 @@ class Row:
         if most := self.scenario.within_megabytes:
             ours = self.figures.get("engine")
             judged.append((f"within {most} MB", None if ours is None else ours.megabytes <= most))
+        if limit := self.scenario.sends_under:
+            ours = self.figures.get("engine")
+            share = ours.sent[0] / ours.sent[1] if ours and ours.sent else None
+            target = f"under {limit:.0%} of the first push's bytes" + (f" (is {share:.2%})" if share else "")
+            judged.append((target, None if share is None else share < limit))
         verdicts = {True: "met", False: "**missed**", None: "not measured"}
         return "; ".join(f"{target}: {verdicts[is_met]}" for target, is_met in judged)
 

@@ -73,10 +73,10 @@ class Peer(ABC):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(text)
 
-    def run(self, *command: str) -> None:
-        subprocess.run(
+    def run(self, *command: str) -> str:
+        return subprocess.run(
             command, cwd=self.project, env=self.variables, check=True, capture_output=True, text=True
-        )
+        ).stdout
 
 
 class GraphPeer(Peer):
@@ -99,6 +99,35 @@ class CMakePeer(Peer):
     @abstractmethod
     def prefix(self, printed: str) -> Path:
         """Where it was installed, given what the build printed."""
+
+
+class CachePeer(Peer):
+    """Shares one stage's output through a signed cache."""
+
+    is_pushing = False
+
+    def command(self) -> list[str]:
+        return self.push() if self.is_pushing else self.fetch()
+
+    @abstractmethod
+    def define(self, script: str, url: str) -> None:
+        """Makes a key, and a stage in which `$IN` is the project's `src` and `$out` an empty folder."""
+
+    @abstractmethod
+    def build(self) -> None:
+        """Builds the stage without the cache."""
+
+    @abstractmethod
+    def push(self) -> list[str]:
+        """The command that signs and uploads what was built."""
+
+    @abstractmethod
+    def fetch(self) -> list[str]:
+        """The command that takes the output from the cache."""
+
+    @abstractmethod
+    def fetched(self, printed: str) -> Path | None:
+        """The output, given what `fetch` printed; none unless it came from the cache."""
 
 
 class WheelPeer(Peer):

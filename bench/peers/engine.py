@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from ..graph import Graph
-from .base import JOBS, CMakePeer, GraphPeer, Peer, WheelPeer, program, version
+from .base import JOBS, CachePeer, CMakePeer, GraphPeer, Peer, WheelPeer, program, version
 
 
 class Engine(Peer):
@@ -62,6 +62,28 @@ class EngineOnCMake(Engine, CMakePeer):
 
     def prefix(self, printed: str) -> Path:
         return Path(json.loads(printed)["outputs"]["library"])
+
+
+class EngineOnCache(CachePeer, Engine):
+    def define(self, script: str, url: str) -> None:
+        stage = f'name = "data", script = {json.dumps(script)}, inputs = {{"IN": source("src")}}'
+        self.write("engine.star", f"default = derivation({stage})\n")
+        self.url, self.key = url, str(self.project.parent / "key")
+        self.public = self.run(os.environ["ENGINE"], "key", "generate", self.key).strip()
+
+    def build(self) -> None:
+        self.run(*Engine.command(self))
+
+    def push(self) -> list[str]:
+        return [os.environ["ENGINE"], "push", f"-j{JOBS}", "--cache", self.url, "--key", self.key]
+
+    def fetch(self) -> list[str]:
+        return [*Engine.command(self), "--cache", self.url, "--trust", self.public]
+
+    def fetched(self, printed: str) -> Path | None:
+        report = json.loads(printed)
+        statuses = {stage["name"]: stage["status"] for stage in report["stages"]}
+        return Path(report["outputs"]["data"]) if statuses["data"] == "downloaded" else None
 
 
 class EngineOnProject(Engine, WheelPeer):

@@ -1,4 +1,4 @@
-"""Nix, with and without a flake."""
+"""Nix, with and without a flake, and with a binary cache."""
 
 import json
 import os
@@ -8,10 +8,15 @@ import subprocess
 from pathlib import Path
 
 from ..graph import Graph
-from .base import JOBS, GraphPeer, program, version
+from .base import JOBS, CachePeer, GraphPeer, Peer, program, version
+
+STAGE = f"""let stage = name: script: derivation {{
+  inherit name; system = "{platform.machine()}-linux"; PATH = "/bin";
+  builder = "/bin/sh"; args = [ "-ec" script ];
+}};"""
 
 
-class Nix(GraphPeer):
+class NixBase(Peer):
     """With its sandbox, a store of its own and no daemon. BusyBox stands where nixpkgs would."""
 
     name = "nix"
@@ -21,29 +26,13 @@ class Nix(GraphPeer):
         program("busybox")
         return f"Nix {version(program('nix-build'))}"
 
-    def define(self, graph: Graph) -> None:
-        self.configure()
-        lines = [
-            "let stage = name: script: derivation {",
-            f'  inherit name; system = "{platform.machine()}-linux"; PATH = "/bin";',
-            '  builder = "/bin/sh"; args = [ "-ec" script ];',
-            "};",
-        ]
-        for stage in graph.stages:
-            given = f"./{stage.source}" if stage.source else stage.after
-            script = stage.command.format(input=f"${{{given}}}", output="$out")
-            lines.append(f'{stage.name} = stage "{stage.name}" {json.dumps(script)};')
-        # A flake's package is one derivation, so several goals are listed by one more.
-        listing = " ".join(f"${{{goal}}}" for goal in graph.goals)
-        root = graph.goals[0] if len(graph.goals) == 1 else f'stage "all" "echo {listing} > $out"'
-        self.write("default.nix", "\n".join([*lines, f"in {root}\n"]))
-
     def configure(self) -> None:
         busybox = os.path.realpath(program("busybox"))
         libraries = re.findall(
             r"/\S+", subprocess.run(["ldd", busybox], capture_output=True, text=True).stdout
         )
-        mounts = [f"/bin/{name}={busybox}" for name in ("sh", "cat", "find", "md5sum", "sort", "xargs")]
+        tools = ("sh", "cat", "find", "md5sum", "mkdir", "sort", "xargs")
+        mounts = [f"/bin/{name}={busybox}" for name in tools]
         mounts += [f"{library}={os.path.realpath(library)}" for library in libraries]
         settings = {
             "store": self.state / "root",
@@ -65,12 +54,26 @@ class Nix(GraphPeer):
     def command(self) -> list[str]:
         return [program("nix-build"), "--no-out-link"]
 
-    def outputs(self, goals: list[str], printed: str) -> list[Path]:
-        def on_disk(path: str) -> Path:
-            return self.state / "root" / path.strip().lstrip("/")
+    def on_disk(self, path: str) -> Path:
+        return self.state / "root" / path.strip().lstrip("/")
 
-        paths = [printed] if len(goals) == 1 else on_disk(printed).read_text().split()
-        return [on_disk(path) for path in paths]
+
+class Nix(NixBase, GraphPeer):
+    def define(self, graph: Graph) -> None:
+        self.configure()
+        lines = [STAGE]
+        for stage in graph.stages:
+            given = f"./{stage.source}" if stage.source else stage.after
+            script = stage.command.format(input=f"${{{given}}}", output="$out")
+            lines.append(f'{stage.name} = stage "{stage.name}" {json.dumps(script)};')
+        # A flake's package is one derivation, so several goals are listed by one more.
+        listing = " ".join(f"${{{goal}}}" for goal in graph.goals)
+        root = graph.goals[0] if len(graph.goals) == 1 else f'stage "all" "echo {listing} > $out"'
+        self.write("default.nix", "\n".join([*lines, f"in {root}\n"]))
+
+    def outputs(self, goals: list[str], printed: str) -> list[Path]:
+        paths = [printed] if len(goals) == 1 else self.on_disk(printed).read_text().split()
+        return [self.on_disk(path) for path in paths]
 
 
 class NixFlake(Nix):
@@ -98,3 +101,30 @@ class NixFlake(Nix):
 
     def command(self) -> list[str]:
         return [program("nix"), "build", "--offline", "--no-link", "--print-out-paths"]
+
+
+class NixOnCache(CachePeer, NixBase):
+    """With zstd, which unpacks much faster than its default, xz."""
+
+    def define(self, script: str, url: str) -> None:
+        self.configure()
+        script = f"IN=${{./src}}; mkdir $out; {script}"
+        self.write("default.nix", f'{STAGE}\nin stage "data" {json.dumps(script)}\n')
+        self.url, self.key, public = url, self.project.parent / "key", self.project.parent / "public"
+        self.run(program("nix-store"), "--generate-binary-cache-key", "bench", str(self.key), str(public))
+        self.public = public.read_text().strip()
+
+    def build(self) -> None:
+        self.built = self.run(*NixBase.command(self)).strip()
+
+    def push(self) -> list[str]:
+        cache = f"{self.url}?compression=zstd&secret-key={self.key}"
+        return [program("nix"), "copy", "--to", cache, self.built]
+
+    def fetch(self) -> list[str]:
+        # With no jobs, a miss fails rather than builds.
+        cache = ["--option", "substituters", self.url, "--option", "trusted-public-keys", self.public]
+        return [*NixBase.command(self), "--max-jobs", "0", *cache]
+
+    def fetched(self, printed: str) -> Path | None:
+        return self.on_disk(printed)

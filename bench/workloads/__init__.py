@@ -9,10 +9,11 @@ from .base import Workload
 from .graphs import Chain, Many, Tree
 from .libraries import C_ARES, C_BLOSC, LibraryWorkload
 from .projects import Cmarkgfm
+from .sharing import Cache
 from .toolchains import Cuda, Sdk
 
 
-def workloads(stages: int, files: int) -> list[Workload[Any]]:
+def workloads(stages: int, files: int, cached: int) -> list[Workload[Any]]:
     # `cuda` is judged by `chain`, and follows it so that the machine's speed has no time to drift.
     libraries = [LibraryWorkload(C_ARES), LibraryWorkload(C_BLOSC)]
-    return [Chain(), Cuda(), Many(stages), Tree(files), Sdk(files), *libraries, Cmarkgfm()]
+    return [Chain(), Cuda(), Many(stages), Tree(files), Sdk(files), *libraries, Cmarkgfm(), Cache(cached)]

@@ -30,6 +30,8 @@ class Scenario:
     """Target: by another row's label, how many times its time in that row engine must stay under."""
     within_megabytes: int | None = None
     """Target: engine's peak memory."""
+    sends_under: float | None = None
+    """Target: the share of its first push's bytes that engine's push must stay under."""
     warms_up: bool = True
     """Without a warm-up, memory is measured in the timed rounds."""
     once_for: tuple[str, ...] = ()
@@ -51,3 +53,7 @@ class Workload(ABC, Generic[P]):
     @abstractmethod
     def check(self, peer: P, printed: str) -> None:
         """Raises `WrongResult` unless the build that printed this gave the right answer."""
+
+    def sent(self, peer: P) -> tuple[int, int] | None:
+        """If the last scenario timed pushes: the bytes of the largest, and of the first push of all."""
+        return None
