@@ -100,7 +100,10 @@ class NixFlake(Nix):
         self.run("git", "commit", "--quiet", "--message=edit")
 
     def command(self) -> list[str]:
-        return [program("nix"), "build", "--offline", "--no-link", "--print-out-paths"]
+        return [program("nix"), "build", "--offline", "--no-link", "--json"]
+
+    def outputs(self, goals: list[str], printed: str) -> list[Path]:
+        return super().outputs(goals, json.loads(printed)[0]["outputs"]["out"])
 
 
 class NixOnCache(CachePeer, NixBase):
