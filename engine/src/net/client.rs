@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::{Certificate, NoProxy, Proxy, blocking, redirect};
+use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, blocking, redirect};
 use rustls::pki_types::CertificateDer;
 use url::Url;
 
@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     pub proxy: Option<String>,
     /// A file or folder of more TLS roots.
     pub roots: Option<PathBuf>,
+    /// What the user calls `roots`, if it is not pip's `cert`.
+    pub roots_setting: Option<&'static str>,
     /// A PEM file with the client's own key and certificate.
     pub identity: Option<PathBuf>,
     /// The key, if it lies in a file of its own.
@@ -63,24 +65,29 @@ impl<'a> Client<'a> {
     }
 
     fn build(&self, trusted: bool) -> Result<blocking::Client> {
+        let builder =
+            self.builder()?.connect_timeout(CONNECT_TIMEOUT).tls_danger_accept_invalid_certs(trusted);
+        // The blocking client applies this to each read, not to the whole body.
+        let builder = blocking::ClientBuilder::from(builder).timeout(self.stall_timeout());
+        builder.build().context("cannot set up the HTTP client")
+    }
+
+    /// All but the time limits.
+    pub(super) fn builder(&self) -> Result<ClientBuilder> {
         // This fails only when it was done before.
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = blocking::Client::builder()
+        let mut builder = ClientBuilder::new()
             .user_agent(concat!("engine/", env!("CARGO_PKG_VERSION")))
-            // Each hop has its own login, so `transfer` follows redirects.
+            // Each hop has its own login, so the callers follow redirects.
             .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            // The blocking client applies this to each read, not to the whole body.
-            .timeout(self.stall_timeout())
             // Servers label a `.tar.gz` as gzip-encoded, and its hash is of the bytes as they are.
             .no_gzip()
             .no_brotli()
             .no_zstd()
             .no_deflate()
             .no_proxy()
-            .tls_certs_only(self.roots()?)
-            .tls_danger_accept_invalid_certs(trusted);
+            .tls_certs_only(self.roots()?);
         for proxy in self.proxies()? {
             builder = builder.proxy(proxy);
         }
@@ -94,7 +101,7 @@ impl<'a> Client<'a> {
             }
             builder = builder.identity(reqwest::Identity::from_pem(&pem).with_context(about)?);
         }
-        builder.build().context("cannot set up the HTTP client")
+        Ok(builder)
     }
 
     fn proxies(&self) -> Result<Vec<Proxy>> {
@@ -137,7 +144,7 @@ impl<'a> Client<'a> {
             found.extend(rustls_native_certs::load_native_certs().certs);
         }
         if let Some(path) = &self.settings.roots {
-            found.extend(certificates("the `cert` setting", path)?);
+            found.extend(certificates(self.settings.roots_setting.unwrap_or("the `cert` setting"), path)?);
         }
         // One odd certificate in a system's bundle must not spoil the rest.
         found.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());

@@ -2,7 +2,9 @@
 
 pub(crate) mod address;
 mod client;
-mod netrc;
+mod diagnosis;
+pub(crate) mod line;
+pub(crate) mod netrc;
 pub(crate) mod pip;
 pub(crate) mod retry;
 mod transfer;

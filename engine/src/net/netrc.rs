@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::Host;
 
 /// The user and password for a machine. As for curl and pip, a file that cannot be read holds none.
-pub(super) fn login(host: &Host, machine: &str) -> Option<(String, String)> {
+pub(crate) fn login(host: &Host, machine: &str) -> Option<(String, String)> {
     let path = match host.variable("NETRC") {
         Some(path) => host.folder.join(path),
         None => Path::new(host.variable("HOME")?).join(".netrc"),

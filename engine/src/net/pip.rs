@@ -100,6 +100,7 @@ impl<'a> Pip<'a> {
             ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|name| self.host.variable(name));
         let seconds = self.get("default-timeout").or_else(|| self.get("timeout"));
         Settings {
+            roots_setting: None,
             proxy: self.get("proxy"),
             roots: self.get("cert").map(|path| self.path(&path)).or(bundle.map(PathBuf::from)),
             identity: self.get("client-cert").map(|path| self.path(&path)),

@@ -1,6 +1,7 @@
 //! Results and steps that travel between stores.
 
 mod misses;
+pub mod suite;
 mod traffic;
 mod trust;
 

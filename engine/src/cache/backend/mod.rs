@@ -1,6 +1,7 @@
 //! The kinds of place where a cache can lie. Each only reads and writes small, whole files by name.
 
 mod folder;
+mod http;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -55,7 +56,7 @@ pub(super) struct Opened {
 }
 
 /// Checks the settings, and makes no connection.
-pub(super) fn open(endpoint: &Endpoint, _host: &Host, _interrupt: &Arc<Cancel>) -> Result<Opened> {
+pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
     let local = |path: PathBuf| {
         let name = path.display().to_string();
         Ok(Opened { name, is_local: true, backend: Box::new(folder::Folder(path)) })
@@ -70,6 +71,7 @@ pub(super) fn open(endpoint: &Endpoint, _host: &Host, _interrupt: &Arc<Cancel>) 
     let url: Url = endpoint.address.parse().map_err(|error| refuse(&format!("is not valid: {error}")))?;
     match url.scheme() {
         "file" => local(url.to_file_path().map_err(|()| refuse("names another machine"))?),
+        "http" | "https" => http::open(url, endpoint, host, interrupt),
         _ => bail!(refuse("is of no known kind")),
     }
 }

@@ -70,6 +70,7 @@ impl<'a> Condarc<'a> {
         let bundle = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|it| self.host.variable(it));
         let seconds = self.get("remote_read_timeout_secs").and_then(|seconds| seconds.parse::<f64>().ok());
         let mut settings = Settings {
+            roots_setting: None,
             proxy: proxies.iter().find_map(|key| self.within("proxy_servers", key).pop()),
             roots: bundle.map(PathBuf::from),
             identity: self
