@@ -9,6 +9,7 @@ const DEF: &str =
     "NAME, DIR, FILE.star, DIR:NAME or FILE.star:NAME [default: `default` in the nearest engine.star]";
 
 const SHARING: &str = "Sharing";
+const REMOTE: &str = "Remote execution";
 
 /// A hermetic, content-addressed build engine for Python packages with native code
 #[derive(Parser)]
@@ -46,6 +47,21 @@ pub struct Common {
     /// Use none of the caches that your settings name
     #[arg(long, global = true, conflicts_with = "cache", help_heading = SHARING)]
     pub no_cache: bool,
+    /// Build on this Remote Execution API cluster: grpc(s)://HOST:PORT/INSTANCE [default: $ENGINE_EXECUTOR]
+    #[arg(long, global = true, value_name = "URL", help_heading = REMOTE)]
+    pub executor: Option<String>,
+    /// Send this header to the executor
+    #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = REMOTE)]
+    pub executor_header: Vec<String>,
+    /// How many stages the executor is given at once [default: 64]
+    #[arg(long, global = true, value_name = "N", value_parser = job_count, help_heading = REMOTE)]
+    pub executor_jobs: Option<NonZero<u16>>,
+    /// Ask the executor for workers with this platform property
+    #[arg(long, global = true, value_name = "NAME=VALUE", value_parser = assignment, help_heading = REMOTE)]
+    pub platform: Vec<(String, String)>,
+    /// Build here, although your settings name an executor
+    #[arg(long, global = true, conflicts_with = "executor", help_heading = REMOTE)]
+    pub no_executor: bool,
     /// Show what stages print, and more detail
     #[arg(short, long, global = true)]
     pub verbose: bool,

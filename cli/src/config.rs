@@ -19,6 +19,7 @@ pub struct Config {
     #[serde(default)]
     pub trust: Vec<String>,
     pub key: Option<PathBuf>,
+    pub executor: Option<crate::executor::Table>,
     #[serde(default)]
     push: bool,
     /// Where the file lies.

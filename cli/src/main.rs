@@ -9,6 +9,7 @@ mod arguments;
 mod commands;
 mod config;
 mod editable;
+mod executor;
 mod interrupt;
 mod outputs;
 mod progress;
@@ -30,6 +31,9 @@ impl std::fmt::Display for Misused {
 }
 
 fn main() -> ExitCode {
+    if std::env::args_os().skip(1).eq([engine_core::WORKER_ARGUMENT]) {
+        return executor::work();
+    }
     let arguments = arguments::Arguments::parse();
     let work = || {
         let outcome = commands::run(&arguments);

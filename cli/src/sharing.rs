@@ -11,7 +11,7 @@ use crate::arguments::{Arguments, Command};
 use crate::config::Config;
 
 /// These are taken out of what definitions and tools can read.
-pub const SECRETS: [&str; 2] = ["ENGINE_SECRET_KEY", "ENGINE_CACHE_TOKEN"];
+pub const SECRETS: [&str; 3] = ["ENGINE_EXECUTOR_TOKEN", "ENGINE_SECRET_KEY", "ENGINE_CACHE_TOKEN"];
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 

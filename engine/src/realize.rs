@@ -7,6 +7,7 @@ use anyhow::Result;
 use engine_store::{Claim, empty_folder};
 
 use crate::budget::Slot;
+use crate::execute::remote::Executor;
 use crate::execute::{self, Run};
 use crate::key::Ingredients;
 use crate::request::Request;
@@ -60,6 +61,12 @@ impl<'a> Task<'a> {
         Some(Outcome::new(self.stage, Some(self.key), Status::Downloaded(made.output)))
     }
 
+    /// Whether the stage goes to an executor, and so needs no slot here.
+    pub fn is_remote(&self) -> bool {
+        self.session.executor.is_some()
+            && self.stage.script().is_some_and(|it| Executor::takes(it, &self.request))
+    }
+
     /// The outcome in a dry run, if the store lacks it.
     pub fn missing(&self) -> Outcome {
         Outcome { reason: self.reason(), ..Outcome::new(self.stage, Some(self.key), Status::Missing) }
@@ -111,7 +118,7 @@ impl<'a> Task<'a> {
         results::record(store, self.stage, &self.ingredients, &made)?;
         self.session.caches.note_made(self.key.0);
         self.warn(&made);
-        Ok(Status::Built(output))
+        Ok(if run.is_remote() { Status::Remote(output) } else { Status::Built(output) })
     }
 
     /// A reused result is as hollow as a new one, so it warns again.

@@ -44,6 +44,7 @@ struct Node<'a> {
 enum Order<'a> {
     Ask(Task<'a>),
     Build(Task<'a>, Option<Slot>),
+    Send(Task<'a>),
     Push(&'a Stage, Key),
 }
 
@@ -51,6 +52,7 @@ enum Reply<'a> {
     Hit(Outcome),
     Miss(Task<'a>),
     Built(Outcome),
+    Sent(Outcome),
     Pushed(Result<()>),
 }
 
@@ -79,6 +81,8 @@ struct Schedule<'a> {
     ready: VecDeque<usize>,
     asks: Lane<Task<'a>>,
     builds: Lane<Task<'a>>,
+    /// To an executor.
+    sends: Lane<Task<'a>>,
     pushes: Lane<Key>,
     /// Damage to the store, which ends this pass so that the session can start another.
     damage: Option<Problem>,
@@ -96,6 +100,7 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
             let reply = catch_unwind(AssertUnwindSafe(|| match order {
                 Order::Ask(mut task) => task.download(dry).map_or(Reply::Miss(task), Reply::Hit),
                 Order::Build(task, slot) => Reply::Built(task.realize(slot)),
+                Order::Send(task) => Reply::Sent(task.realize(None)),
                 Order::Push(stage, key) => Reply::Pushed(session.push(stage, key)),
             }));
             let _ = sender.send((at, reply));
@@ -134,8 +139,8 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
 impl<'a> Schedule<'a> {
     fn new(session: &'a Session, targets: &'a [Arc<Stage>], dry: bool) -> Self {
         let (nodes, ready, damage) = Default::default();
-        let (asks, builds, pushes) = (Lane::new(), Lane::new(), Lane::new());
-        let mut schedule = Self { session, dry, nodes, ready, asks, builds, pushes, damage };
+        let (asks, builds, sends, pushes) = (Lane::new(), Lane::new(), Lane::new(), Lane::new());
+        let mut schedule = Self { session, dry, nodes, ready, asks, builds, sends, pushes, damage };
         let mut index = HashMap::new();
         // Depth first, with no recursion: a chain of stages may be thousands long.
         let mut pending: Vec<_> = targets.iter().rev().map(|stage| (stage, false)).collect();
@@ -190,7 +195,8 @@ impl<'a> Schedule<'a> {
             return self.finish(at, task.missing());
         }
         self.nodes[at].state = State::Queued;
-        self.builds.waiting.push_back((at, task));
+        let lane = if task.is_remote() { &mut self.sends } else { &mut self.builds };
+        lane.waiting.push_back((at, task));
     }
 
     fn next_order(&mut self) -> Option<(usize, Order<'a>)> {
@@ -205,6 +211,10 @@ impl<'a> Schedule<'a> {
             let slot = (self.builds.busy == 1).then(|| session.budget().ok()?.try_take()).flatten();
             return Some((at, Order::Build(task, slot)));
         }
+        if let Some((at, task)) = self.sends.start(session.executor.as_ref().map_or(0, |it| it.jobs)) {
+            self.nodes[at].state = State::Running;
+            return Some((at, Order::Send(task)));
+        }
         if let Some((at, task)) = self.asks.start(MOST_ASKING) {
             return Some((at, Order::Ask(task)));
         }
@@ -215,10 +225,11 @@ impl<'a> Schedule<'a> {
         *match reply {
             Reply::Hit(_) | Reply::Miss(_) => &mut self.asks.busy,
             Reply::Built(_) => &mut self.builds.busy,
+            Reply::Sent(_) => &mut self.sends.busy,
             Reply::Pushed(_) => &mut self.pushes.busy,
         } -= 1;
         match reply {
-            Reply::Hit(outcome) | Reply::Built(outcome) => self.finish(at, outcome),
+            Reply::Hit(outcome) | Reply::Built(outcome) | Reply::Sent(outcome) => self.finish(at, outcome),
             Reply::Miss(task) => self.queue(at, task),
             Reply::Pushed(outcome) => {
                 self.damage = self.damage.take().or(outcome.err().map(|it| Problem::of(&it)))

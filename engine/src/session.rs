@@ -15,6 +15,7 @@ use crate::budget::Budget;
 use crate::cache::{Caches, Sharing};
 use crate::derivation::Identity;
 use crate::event::Events;
+use crate::execute::remote::{Cluster, Executor};
 use crate::key::Ingredients;
 use crate::packaging::record::Seen;
 use crate::request::{Request, Resolver};
@@ -24,7 +25,7 @@ use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
 use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, Tree, problem, schedule};
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub jobs: usize,
     pub keep_going: bool,
@@ -34,6 +35,9 @@ pub struct Settings {
     /// Whether a stage that the definition reads may be built.
     pub build: bool,
     pub sharing: Sharing,
+    pub cluster: Option<Cluster>,
+    /// Whether this process is an action on a cluster.
+    pub is_on_worker: bool,
 }
 
 /// The error of a run in which a stage failed. [`Event::Finished`] has told how.
@@ -46,6 +50,7 @@ pub struct Session {
     budget: Mutex<Option<Arc<Budget>>>,
     pub(crate) store: Store,
     pub(crate) caches: Arc<Caches>,
+    pub(crate) executor: Option<Executor>,
     pub(crate) host: Host,
     pub(crate) settings: Settings,
     pub(crate) cancel: Arc<Cancel>,
@@ -83,9 +88,11 @@ impl Session {
         let caches =
             Arc::new(Caches::open(settings.sharing.clone(), &host, settings.offline, &interrupt, &events)?);
         store.set_supplier(caches.clone());
+        let executor = settings.cluster.as_ref().map(|it| Executor::new(it, &host, &cancel)).transpose()?;
         let (contents, toolchains, outputs, outcomes) = Default::default();
         Ok(Self {
             caches,
+            executor: executor.filter(|_| !settings.offline),
             budget: Mutex::default(),
             memory: Memory::default(),
             runnable: AtomicUsize::new(0),

@@ -18,6 +18,7 @@ mod pinned;
 mod probes;
 mod processor;
 mod python_project;
+mod remote;
 mod reuse;
 mod sandbox;
 mod sdk;

@@ -3,7 +3,7 @@
 use crate::support::{NOTHING, Project};
 
 /// A stand-in for another machine: it makes engine read `/proc/cpuinfo` from `$CPUINFO`.
-const OTHER_MACHINE: &str = r#"
+pub const OTHER_MACHINE: &str = r#"
     #define _GNU_SOURCE
     #include <stdlib.h>
     #include <string.h>

@@ -10,7 +10,7 @@ use crate::arguments::{Arguments, Command};
 use crate::config::Config;
 use crate::progress::Progress;
 use crate::project::Project;
-use crate::{interrupt, sharing};
+use crate::{executor, interrupt, sharing};
 
 mod backend;
 mod init;
@@ -57,6 +57,7 @@ fn open(arguments: &Arguments) -> Result<Session> {
     let store = Store::open(&config.store(&host)?)
         .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
     let sharing = sharing::read(&host, &config, arguments)?;
+    let cluster = executor::read(&host, &config, common)?;
     let host = match command {
         Command::Backend(flags) => {
             let settings = backend::Settings::read(host.folder(), &common.set)?;
@@ -77,6 +78,8 @@ fn open(arguments: &Arguments) -> Result<Session> {
         locked: common.locked,
         build: !matches!(command, Command::Log { .. }),
         sharing,
+        cluster,
+        is_on_worker: false,
     };
     let cancel = [Arc::new(Cancel::new()?), Arc::new(Cancel::new()?)];
     interrupt::cancel_on_signal(cancel.clone())?;

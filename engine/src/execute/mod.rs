@@ -1,4 +1,4 @@
-//! Runs a resolved stage on this machine, and stores its output.
+//! Runs a resolved stage on this machine or a `remote` one, and stores its output.
 
 use std::fs;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,6 +21,7 @@ use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processo
 mod diagnose;
 mod jobs;
 mod log;
+pub(crate) mod remote;
 mod root;
 mod script;
 mod sdks;
@@ -41,6 +42,7 @@ pub(crate) struct Run<'a> {
     clock: Mutex<Instant>,
     announced: Once,
     is_native: AtomicBool,
+    is_remote: AtomicBool,
 }
 
 impl<'a> Run<'a> {
@@ -59,6 +61,7 @@ impl<'a> Run<'a> {
             clock,
             announced: Once::new(),
             is_native: false.into(),
+            is_remote: false.into(),
         }
     }
 
@@ -70,8 +73,17 @@ impl<'a> Run<'a> {
             *slot = Some(self.session.budget()?.take(&self.session.cancel)?);
             *self.clock.lock().unwrap() += asked.elapsed();
         }
-        self.announced.call_once(|| self.session.emit(Event::Started(self.stage)));
+        self.announce();
         Ok(())
+    }
+
+    fn announce(&self) {
+        self.announced.call_once(|| self.session.emit(Event::Started(self.stage)));
+    }
+
+    /// Whether an executor ran the stage.
+    pub fn is_remote(&self) -> bool {
+        self.is_remote.load(Ordering::Relaxed)
     }
 
     /// Lets another stage work.

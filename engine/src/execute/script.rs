@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node};
 
+use super::remote::Executor;
 use super::sdks::Sdks;
 use super::{Run, diagnose, jobs, root};
 use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, STAGES};
@@ -16,7 +17,31 @@ use crate::sought::{self, Counters, Sought};
 use crate::step::{self, Layout};
 use crate::{Script, problem};
 
+/// The output, or how the script failed.
+pub(super) type Ended = Result<Digest, Exit>;
+
 pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
+    let Run { session, stage, request, .. } = *run;
+    let executor = session.executor.as_ref().filter(|_| Executor::takes(script, request));
+    let ended = match executor.map(|it| it.run(run, script)).transpose()?.flatten() {
+        Some(ended) => ended,
+        None => run_here(run, script)?,
+    };
+    let output = ended.map_err(|exit| diagnose::failure(run, exit))?;
+    match &script.output_hash {
+        Some(expected) if !expected.eq_ignore_ascii_case(&output.to_string()) => {
+            let mut problem = problem!(
+                "the output of stage `{}` does not have the digest in its `output_hash`",
+                stage.name
+            );
+            problem.excerpt = vec![format!("expected {expected:?}"), format!("   found \"{output}\"")];
+            bail!(problem.hint("if you trust this output, put the digest that was found in `output_hash`"))
+        }
+        _ => Ok(output),
+    }
+}
+
+pub(super) fn run_here(run: &Run, script: &Script) -> Result<Ended> {
     let Run { session, stage, request, .. } = *run;
     let store = &session.store;
     if script.network && session.settings.offline {
@@ -84,7 +109,15 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
     let mut files = root::overrides(store, request, root)?;
     files.extend(sdks.scripts(&script.script));
 
-    let sandbox = Sandbox { root: root_folder, mounts, covers, files, variables, network: script.network };
+    let sandbox = Sandbox {
+        root: root_folder,
+        mounts,
+        covers,
+        files,
+        variables,
+        network: script.network,
+        may_borrow_proc: session.settings.is_on_worker,
+    };
     let started = sandbox.start().or_else(|error| sdks.confirm().and(Err(error)))?;
     let counters = (!script.network).then(|| Counters::open(started.pid())).flatten();
     run.work()?;
@@ -117,7 +150,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         run.note_wants([Sought::Network].into());
     }
     if exit != Exit::Status(0) {
-        bail!(diagnose::failure(run, exit));
+        return Ok(Err(exit));
     }
     run.note_wants(sought::in_log(&run.log.bytes(), false));
 
@@ -135,15 +168,5 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         problem.message = format!("cannot store the output of stage `{}`: {message}", stage.name);
         problem
     })?;
-    match &script.output_hash {
-        Some(expected) if !expected.eq_ignore_ascii_case(&output.to_string()) => {
-            let mut problem = problem!(
-                "the output of stage `{}` does not have the digest in its `output_hash`",
-                stage.name
-            );
-            problem.excerpt = vec![format!("expected {expected:?}"), format!("   found \"{output}\"")];
-            bail!(problem.hint("if you trust this output, put the digest that was found in `output_hash`"))
-        }
-        _ => Ok(output),
-    }
+    Ok(Ok(output))
 }

@@ -131,25 +131,36 @@ impl<'a> Client<'a> {
     }
 
     fn roots(&self) -> Result<Vec<Certificate>> {
-        let mut found = Vec::new();
-        let (file, folders) = (self.host.variable("SSL_CERT_FILE"), self.host.variable("SSL_CERT_DIR"));
-        if let Some(file) = file {
-            found.extend(certificates("SSL_CERT_FILE", &self.host.folder.join(file))?);
-        }
-        for folder in folders.iter().flat_map(std::env::split_paths) {
-            let folder = self.host.folder.join(folder);
-            found.extend(rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs);
-        }
-        if file.is_none() && folders.is_none() {
-            found.extend(rustls_native_certs::load_native_certs().certs);
-        }
-        if let Some(path) = &self.settings.roots {
-            found.extend(certificates(self.settings.roots_setting.unwrap_or("the `cert` setting"), path)?);
-        }
-        // One odd certificate in a system's bundle must not spoil the rest.
-        found.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
+        let setting = self.settings.roots_setting.unwrap_or("the `cert` setting");
+        let found = tls_roots(self.host, self.settings.roots.as_deref(), setting)?;
         Ok(found.iter().map(|root| Certificate::from_der(root)).collect::<Result<_, _>>()?)
     }
+}
+
+/// The system's or those that the user's variables name, and those in `more`, which `setting` named.
+pub(crate) fn tls_roots(
+    host: &Host,
+    more: Option<&Path>,
+    setting: &str,
+) -> Result<Vec<CertificateDer<'static>>> {
+    let mut found = Vec::new();
+    let (file, folders) = (host.variable("SSL_CERT_FILE"), host.variable("SSL_CERT_DIR"));
+    if let Some(file) = file {
+        found.extend(certificates("SSL_CERT_FILE", &host.folder.join(file))?);
+    }
+    for folder in folders.iter().flat_map(std::env::split_paths) {
+        let folder = host.folder.join(folder);
+        found.extend(rustls_native_certs::load_certs_from_paths(None, Some(&folder)).certs);
+    }
+    if file.is_none() && folders.is_none() {
+        found.extend(rustls_native_certs::load_native_certs().certs);
+    }
+    if let Some(path) = more {
+        found.extend(certificates(setting, path)?);
+    }
+    // One odd certificate in a system's bundle must not spoil the rest.
+    found.retain(|root| rustls::RootCertStore::empty().add(root.clone()).is_ok());
+    Ok(found)
 }
 
 fn certificates(setting: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {

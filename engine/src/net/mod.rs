@@ -9,7 +9,7 @@ pub(crate) mod pip;
 pub(crate) mod retry;
 mod transfer;
 
-pub(crate) use client::{Client, Settings};
+pub(crate) use client::{Client, Settings, tls_roots};
 pub(crate) use transfer::offline;
 
 /// Where distributions keep the TLS roots.

@@ -195,13 +195,19 @@ fn perform(call: &Call) -> isize {
             Call::Mount { from, at, kind, flags, options } => {
                 call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }
-            Call::Proc => {
+            Call::Proc { may_borrow } => {
                 // Read-only: when root runs engine, the stage's user owns the kernel's settings.
                 let flags = libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
                 let proc = c"proc".as_ptr();
                 match call!(SYS_mount, proc, proc, proc, flags, c"hidepid=ptraceable".as_ptr()) {
                     0 => 0,
-                    _ => call!(SYS_mount, proc, proc, proc, flags, null::<c_char>()),
+                    _ => match call!(SYS_mount, proc, proc, proc, flags, null::<c_char>()) {
+                        // The container hides parts of its `/proc`, and they stay hidden in this copy.
+                        error if *may_borrow && error == -libc::EPERM as isize => {
+                            call!(SYS_mount, c"/proc".as_ptr(), proc, proc, libc::MS_BIND | libc::MS_REC)
+                        }
+                        result => result,
+                    },
                 }
             }
             Call::Date(path) => {

@@ -32,6 +32,8 @@ pub(crate) struct Sandbox {
     pub files: Vec<(PathBuf, String)>,
     pub variables: BTreeMap<String, String>,
     pub network: bool,
+    /// Whether the `/proc` of a container around engine will do, if the kernel refuses a new one.
+    pub may_borrow_proc: bool,
 }
 
 pub(crate) struct Mount {

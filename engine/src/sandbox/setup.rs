@@ -39,7 +39,9 @@ pub(super) enum Call {
         options: &'static CStr,
     },
     /// Mounts `/proc`, with the sandbox's first process hidden: its command line is engine's own.
-    Proc,
+    Proc {
+        may_borrow: bool,
+    },
     /// Gives a folder the time that all inputs have.
     Date(CString),
     Enter(CString),
@@ -55,7 +57,7 @@ impl Call {
                 format!("write {}", path.to_string_lossy())
             }
             Self::Mount { at, .. } => format!("mount {}", at.to_string_lossy()),
-            Self::Proc => "mount /proc".to_owned(),
+            Self::Proc { .. } => "mount /proc".to_owned(),
             Self::Enter(path) => format!("enter {}", path.to_string_lossy()),
             Self::Pivot => "change the root".to_owned(),
             Self::HostName => "set the host name".to_owned(),
@@ -84,7 +86,7 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         MS_NOSUID | MS_NOEXEC,
         c"newinstance,ptmxmode=0666,mode=0620",
     )?;
-    calls.0.push(Call::Proc);
+    calls.0.push(Call::Proc { may_borrow: sandbox.may_borrow_proc });
 
     let holders = [STAGES, INPUTS].map(inside);
     for holder in holders {

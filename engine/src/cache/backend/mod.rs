@@ -2,6 +2,7 @@
 
 mod folder;
 mod http;
+mod reapi;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -72,6 +73,14 @@ pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) ->
     match url.scheme() {
         "file" => local(url.to_file_path().map_err(|()| refuse("names another machine"))?),
         "http" | "https" => http::open(url, endpoint, host, interrupt),
+        "grpc" | "grpcs" => {
+            let client = crate::reapi::Client::new(endpoint, host, interrupt)?;
+            Ok(Opened {
+                name: client.name().to_owned(),
+                is_local: false,
+                backend: Box::new(reapi::Reapi(client)),
+            })
+        }
         _ => bail!(refuse("is of no known kind")),
     }
 }

@@ -1,0 +1,81 @@
+//! The settings for an executor, and this binary's part as an action on one.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use engine_core::{Cluster, Endpoint, Host, Problem, problem, text};
+use serde::Deserialize;
+
+use crate::arguments::Common;
+use crate::config::Config;
+use crate::report;
+
+const JOBS: usize = 64;
+const TIMEOUT: u32 = 60;
+
+/// `[executor]` in the configuration file.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Table {
+    url: Option<String>,
+    token_file: Option<PathBuf>,
+    headers: BTreeMap<String, String>,
+    client_certificate: Option<PathBuf>,
+    client_key: Option<PathBuf>,
+    roots: Option<PathBuf>,
+    /// In seconds.
+    timeout: Option<NonZero<u32>>,
+    platform: BTreeMap<String, String>,
+    jobs: Option<NonZero<u16>>,
+}
+
+pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Cluster>> {
+    let variable = |name| host.variable(name).map(|it| it.to_string_lossy().trim().to_owned());
+    let table = config.executor.clone().unwrap_or_default();
+    let address =
+        flags.executor.clone().or_else(|| variable("ENGINE_EXECUTOR")).or_else(|| table.url.clone());
+    let Some(address) = address.filter(|_| !flags.no_executor) else { return Ok(None) };
+    // The file's credentials are for the file's server.
+    let is_same = |url: &String| url.trim().trim_end_matches('/') == address.trim().trim_end_matches('/');
+    let mut table = if table.url.as_ref().is_none_or(is_same) { table } else { Table::default() };
+    for header in &flags.executor_header {
+        // clap would quote the value, which may be a credential.
+        let (name, value) = header
+            .split_once('=')
+            .ok_or_else(|| problem!("`--executor-header` has no `=`").hint("write NAME=VALUE"))?;
+        table.headers.insert(name.to_owned(), value.to_owned());
+    }
+    table.platform.extend(flags.platform.clone());
+    let path = |path: Option<PathBuf>| path.map(|path| host.path(&config.folder, path));
+    let token = match (variable("ENGINE_EXECUTOR_TOKEN"), path(table.token_file)) {
+        (None, Some(file)) => Some(text::read(&file)?.trim().to_owned()),
+        (token, _) => token,
+    };
+    let endpoint = Endpoint {
+        address,
+        token,
+        headers: table.headers.into_iter().collect(),
+        client_certificate: path(table.client_certificate),
+        client_key: path(table.client_key),
+        roots: path(table.roots),
+        timeout: Duration::from_secs(table.timeout.map_or(TIMEOUT, NonZero::get).into()),
+        read_only: false,
+    };
+    let jobs = flags.executor_jobs.or(table.jobs).map_or(JOBS, |jobs| jobs.get().into());
+    Ok(Some(Cluster { endpoint, platform: table.platform, jobs }))
+}
+
+/// A stage that fails is a success here: the report tells of it.
+pub fn work() -> ExitCode {
+    match engine_core::work(|line| drop(report::to_stdout(format!("{line}\n")))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            report::to_stderr(&report::problem(&Problem::of(&error)));
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Addresses, credentials and digest functions.
+
+use std::net::{TcpListener, TcpStream};
+use std::process::{Child, Stdio};
+
+use super::casd::Casd;
+use crate::sharing::{Team, suite, warnings};
+use crate::support::{Project, wait_for};
+
+const STAGE: &str = r#"default = derivation("t", script = "env > $out/f")"#;
+
+#[test]
+fn a_cache_is_used_with_its_own_digest_function_and_instance() {
+    let mut team = Team::chain();
+    let casd = Casd::cache(&team, &["--digest-function=SHA512", "--local-server-instance=team"]);
+    team.cache = format!("{}/team", casd.url);
+    team.push();
+    let report = team.reader().realize(&[]);
+    assert_eq!(report.having("downloaded"), ["big", "small"]);
+    assert_eq!(report.text("word"), "shared");
+
+    team.cache = format!("{}/other", casd.url);
+    let report = team.reader().realize(&[]);
+    assert_eq!((report.built().len(), warnings(&report)), (2, 1), "{}", report.stderr);
+}
+
+#[test]
+fn bad_settings_are_refused_with_no_credential_shown() {
+    let project = Project::defined(STAGE);
+    for (flags, word) in [
+        (&["--executor", "https://me:hunter2@127.0.0.1"][..], "grpc://HOST:PORT"),
+        (&["--executor", "127.0.0.1:8980"], "grpc://HOST:PORT"),
+        (&["--executor", "grpc://127.0.0.1", "--executor-header", "hunter2"], "NAME=VALUE"),
+        (&["--executor", "grpc://127.0.0.1", "--executor-header", "a b=hunter2"], "cannot be sent"),
+    ] {
+        let done = project.engine(&[&["realize"], flags].concat()).expect(2).saying(&[word]);
+        assert!(!done.stderr.contains("hunter2"), "{}", done.stderr);
+    }
+}
+
+#[test]
+fn a_silent_executor_is_no_hang() {
+    let (project, silent) = (Project::defined(STAGE), TcpListener::bind("127.0.0.1:0").unwrap());
+    let settings = format!("[executor]\nurl = 'grpc://{}'\ntimeout = 1", silent.local_addr().unwrap());
+    project.write("../config/engine/config.toml", &settings);
+    project.refused(1, &["silent for 1 s"]);
+}
+
+#[test]
+fn a_cache_passes_the_suite() {
+    let mut team = Team::chain();
+    let casd = Casd::cache(&team, &[]);
+    team.cache = casd.url.clone();
+    suite::run(&team, || {
+        _ = team.with_variable("CASD", &casd.folder).sh(r#"find "$CASD" -size +1M -delete"#)
+    });
+}
+
+struct Proxy(Child);
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// nginx asks for a client certificate, a token and a header, and cuts a stream that is silent for 2 s.
+#[test]
+fn an_executor_is_reached_through_a_strict_proxy() {
+    let project = Project::defined(r#"default = derivation("t", script = "sleep 3; env > $out/f")"#);
+    let casd = Casd::executor(&project, &[]);
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let settings = project.within("../config/engine");
+    settings.write("token", "hunter2\r\n");
+    settings.sh("for name in server client; do
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name -keyout $name.key \
+            -out $name.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE; done");
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path t;")).concat();
+    settings.write(
+        "nginx.conf",
+        &format!(
+            r#"daemon off; master_process off; pid pid; events {{}}
+            http {{ access_log off; {temporary} server {{
+                listen 127.0.0.1:{port} ssl http2; client_max_body_size 0;
+                ssl_certificate server.pem; ssl_certificate_key server.key;
+                ssl_client_certificate client.pem; ssl_verify_client on;
+                if ("$http_authorization $http_x_team" != "Bearer hunter2 ops") {{ return 401; }}
+                location / {{ grpc_pass {0}; }}
+                location ~ /Execute$ {{ grpc_pass {0}; grpc_read_timeout 2s; }}
+            }} }}"#,
+            casd.url
+        ),
+    );
+    let start = r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "$PWD" -c nginx.conf"#;
+    let _proxy = Proxy(settings.command("sh").args(["-c", start]).stderr(Stdio::null()).spawn().unwrap());
+    wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+    settings.write(
+        "config.toml",
+        &format!(
+            "[executor]\nurl = 'grpcs://127.0.0.1:{port}'\nroots = 'server.pem'\nclient_certificate = 'client.pem'\n\
+             client_key = 'client.key'\ntoken_file = 'token'\nheaders = {{ x-team = 'ops' }}\n\
+             platform = {{ OSFamily = 'linux' }}"
+        ),
+    );
+    project.with_variable("ENGINE_EXECUTOR_TOKEN", "wrong").refused(1, &["Unauthenticated", "token"]);
+    let report = project.realize(&[]);
+    assert_eq!(report.having("remote"), ["t"]);
+    assert!(!report.text("f").contains("hunter2"));
+}
