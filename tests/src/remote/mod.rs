@@ -24,9 +24,9 @@ fn a_stage_sees_and_gives_the_same_as_here() {
         """)
         default = derivation("second", src = source("s"), inputs = {"FIRST": first}, env = {"A": "é 'b'"}, script = """
             exec > $out/seen
-            $FIRST/a; id; hostname; umask; pwd; echo $0 $$; ls -A / /dev /tmp $HOME $FIRST
+            $FIRST/a; id; hostname; umask; pwd; echo $0 $$; ls -Ab / /dev /tmp $HOME $FIRST
             env | grep -v 'JOBS\\\\|PARALLEL' | sort
-            stat -c '%n %a %U %Y' . a.c $FIRST $FIRST/* /usr/bin/env
+            stat -c "%N %a %U %Y" . a.c $FIRST $FIRST/* /usr/bin/env
             touch $FIRST/new /usr/new 2>&1 || true
             cat <(echo through /dev/fd)
         """)
