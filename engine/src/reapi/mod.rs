@@ -203,7 +203,9 @@ impl Client {
         let text =
             cause.map_or_else(|| format!("{:?}: {}", status.code(), status.message()), |it| it.to_string());
         let problem = problem!("{}", self.server.scrub(&text));
-        match status.code() {
+        // A proxy refuses with a web page, which tonic reports as a broken message.
+        let is_refused = ["status: 401", "status: 403"].iter().any(|it| status.message().contains(it));
+        match if is_refused { Code::Unauthenticated } else { status.code() } {
             Code::Unauthenticated | Code::PermissionDenied => Fault::Lasting(
                 problem.hint("check its token, headers, client certificate or login in .netrc"),
             ),

@@ -1,5 +1,6 @@
 //! Addresses, credentials and digest functions.
 
+use std::cell::RefCell;
 use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Stdio};
 
@@ -51,9 +52,8 @@ fn a_cache_passes_the_suite() {
     let mut team = Team::chain();
     let casd = Casd::cache(&team, &[]);
     team.cache = casd.url.clone();
-    suite::run(&team, || {
-        _ = team.with_variable("CASD", &casd.folder).sh(r#"find "$CASD" -size +1M -delete"#)
-    });
+    let casd = RefCell::new(casd);
+    suite::run(&team, || casd.borrow_mut().evict(&team));
 }
 
 struct Proxy(Child);
@@ -86,15 +86,16 @@ fn an_executor_is_reached_through_a_strict_proxy() {
                 listen 127.0.0.1:{port} ssl http2; client_max_body_size 0;
                 ssl_certificate server.pem; ssl_certificate_key server.key;
                 ssl_client_certificate client.pem; ssl_verify_client on;
-                if ("$http_authorization $http_x_team" != "Bearer hunter2 ops") {{ return 401; }}
+                if ($http_authorization != "Bearer hunter2") {{ return 401; }}
+                if ($http_x_team != ops) {{ return 403; }}
                 location / {{ grpc_pass {0}; }}
                 location ~ /Execute$ {{ grpc_pass {0}; grpc_read_timeout 2s; }}
             }} }}"#,
             casd.url
         ),
     );
-    let start = r#"PATH=$PATH:/usr/sbin; exec nginx -e stderr -p "$PWD" -c nginx.conf"#;
-    let _proxy = Proxy(settings.command("sh").args(["-c", start]).stderr(Stdio::null()).spawn().unwrap());
+    let start = r#"PATH=$PATH:/usr/sbin; exec nginx -e log -p "$PWD" -c nginx.conf"#;
+    let _proxy = Proxy(settings.command("sh").args(["-c", start]).stderr(Stdio::inherit()).spawn().unwrap());
     wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
     settings.write(
         "config.toml",
@@ -104,7 +105,7 @@ fn an_executor_is_reached_through_a_strict_proxy() {
              platform = {{ OSFamily = 'linux' }}"
         ),
     );
-    project.with_variable("ENGINE_EXECUTOR_TOKEN", "wrong").refused(1, &["Unauthenticated", "token"]);
+    project.with_variable("ENGINE_EXECUTOR_TOKEN", "wrong").refused(1, &["401", "check its token"]);
     let report = project.realize(&[]);
     assert_eq!(report.having("remote"), ["t"]);
     assert!(!report.text("f").contains("hunter2"));
