@@ -110,3 +110,17 @@ fn an_executor_is_reached_through_a_strict_proxy() {
     assert_eq!(report.having("remote"), ["t"]);
     assert!(!report.text("f").contains("hunter2"));
 }
+
+#[test]
+fn a_blob_that_its_entry_outlived_is_built_and_pushed_again() {
+    let mut team = Team::chain();
+    let mut casd = Casd::cache(&team, &[]);
+    team.define("default = derivation('t', script = 'head -c 3000000 /dev/urandom > $out/f')");
+    team.cache = casd.url.clone();
+    team.push();
+    casd.evict(&team);
+    let report = team.reader().realize(&[]);
+    assert_eq!((report.built().len(), warnings(&report)), (1, 1), "{}", report.stderr);
+    team.push();
+    assert_eq!(team.reader().realize(&[]).having("downloaded"), ["t"]);
+}
