@@ -125,7 +125,7 @@ impl Daemon {
         )
     }
 
-    fn start(project: &Project, script: &str) -> Self {
+    pub fn start(project: &Project, script: &str) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut command = project.command("bash");
         command.args(["-ec", script]).env("PORT", free.port().to_string());

@@ -1,6 +1,8 @@
 //! Results and steps that travel between stores.
 
+mod faults;
 mod misses;
+mod servers;
 pub mod suite;
 mod traffic;
 mod trust;

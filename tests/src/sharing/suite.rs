@@ -3,7 +3,12 @@
 use super::{CHAIN, Team, warnings};
 use crate::support::{Done, NOTHING, Project};
 
-const COPY: &str = "default = derivation('copy', src = source('many'), script = 'cp -R . $out')";
+/// Each file gains a byte, or a reader would have the output's blobs from its own source.
+const COPY: &str = "default = derivation('copy', src = source('many'),
+    script = 'cp -R . $out; for name in *; do echo >> $out/$name; done')";
+const COMPARE: &str =
+    "rm -rf ../expected; cp -R many ../expected; for file in ../expected/*; do echo >> $file; done
+    diff -r ../expected result/";
 
 /// `team.cache` is the address of an empty cache, and the definition is replaced.
 /// `evict` makes the cache lose files, of its own choice.
@@ -22,7 +27,7 @@ fn is_whole(team: &Team) {
     let reader = team.reader();
     let report = reader.realize(&[]);
     assert!(report.built().is_empty() && warnings(&report) == 0, "{}", report.stderr);
-    reader.sh("diff -r many result/");
+    reader.sh(COMPARE);
 }
 
 fn stages_come_when_they_are_needed(team: &Team) {
@@ -87,7 +92,7 @@ fn a_killed_push_leaves_it_valid(team: &Team) {
         let reader = team.reader();
         let report = reader.realize(&[]);
         assert_eq!(warnings(&report), 0, "{}", report.stderr);
-        reader.sh("diff -r many result/");
+        reader.sh(COMPARE);
     }
     team.push();
     is_whole(team);
@@ -98,7 +103,7 @@ fn eviction_costs_a_rebuild_and_a_push_mends_it(team: &Team, evict: impl Fn()) {
     let reader = team.reader();
     let report = reader.realize(&[]);
     assert!(report.built() == ["copy"] && warnings(&report) <= 1, "{}", report.stderr);
-    reader.sh("diff -r many result/");
+    reader.sh(COMPARE);
     team.push();
     is_whole(team);
 }

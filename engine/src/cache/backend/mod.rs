@@ -1,8 +1,10 @@
 //! The kinds of place where a cache can lie. Each only reads and writes small, whole files by name.
 
+mod aws;
 mod folder;
 mod http;
 mod reapi;
+mod s3;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -72,6 +74,7 @@ pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) ->
     let url: Url = endpoint.address.parse().map_err(|error| refuse(&format!("is not valid: {error}")))?;
     match url.scheme() {
         "file" => local(url.to_file_path().map_err(|()| refuse("names another machine"))?),
+        "s3" => s3::open(&url, endpoint, host, interrupt),
         "http" | "https" => http::open(url, endpoint, host, interrupt),
         "grpc" | "grpcs" => {
             let client = crate::reapi::Client::new(endpoint, host, interrupt)?;

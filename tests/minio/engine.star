@@ -1,0 +1,7 @@
+# MinIO, the S3 server of the tests.
+
+default = derivation(
+    name = "minio",
+    tools = pinned_tools("minio-server", conda = ["minio-server"]),
+    script = 'cp "$(command -v minio)" $out',
+)
