@@ -63,3 +63,14 @@ fn a_wheel_is_built_with_no_file_of_the_host() {
     project.sh("sed -i 's/pip install/perl/' engine.star");
     project.refused(1, &["`perl` is not among", "`conda` in `cxx`"]);
 }
+
+#[test]
+fn an_old_python_works_from_a_store_with_accents() {
+    let project = Project::defined(
+        r#"
+        old = pinned_tools("old", conda = ["python=3.6", "pip"], pypi = ["six"])
+        default = derivation("use", tools = old, script = "python3 -c 'import six; print(six.PY3)' > $out/f")
+        "#,
+    );
+    assert_eq!(project.with_store("störe").with_variable("LC_ALL", "C").realize(&[]).text("f"), "True");
+}

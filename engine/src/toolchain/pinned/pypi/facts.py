@@ -17,7 +17,7 @@ def main() -> None:
         executable = os.path.realpath(executable)
     facts = {
         "name": f"{stem}{sys.version_info[0]}.{sys.version_info[1]}{threading}",
-        "executable": executable,
+        "executable": os.fsencode(executable).decode(errors="replace"),
         "glibc": int(glibc) if glibc.isdigit() else None,
     }
     print("\n" + json.dumps(facts))

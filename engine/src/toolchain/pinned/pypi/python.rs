@@ -177,7 +177,8 @@ impl Python {
             Home::Host(toolchain) => session.host.command(program(toolchain)),
             Home::Conda(tree) => {
                 let mut command = session.host.command(session.store.mountable(*tree)?.join("bin/python3"));
-                command.env_remove("LD_LIBRARY_PATH");
+                // In the C locale, Python 3.6 cannot read a path with accents, and the store's may have them.
+                command.env_remove("LD_LIBRARY_PATH").env("LC_ALL", "C.UTF-8");
                 command
             }
         };
