@@ -1,7 +1,7 @@
 //! Working through a list, a few at a time.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Condvar, LazyLock, Mutex};
 
 use anyhow::Result;
 
@@ -30,4 +30,21 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(
     let mut results = results.into_inner().unwrap();
     results.sort_by_key(|(number, _)| *number);
     results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Does work that needs a CPU and memory, on no more threads at once than there are CPUs.
+pub(crate) fn in_turn<T>(work: impl FnOnce() -> T) -> T {
+    static FREE: LazyLock<Mutex<usize>> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(8).into());
+    static FREED: Condvar = Condvar::new();
+    struct Turn;
+    impl Drop for Turn {
+        fn drop(&mut self) {
+            *FREE.lock().unwrap() += 1;
+            FREED.notify_one();
+        }
+    }
+    *FREED.wait_while(FREE.lock().unwrap(), |free| *free == 0).unwrap() -= 1;
+    let _turn = Turn;
+    work()
 }

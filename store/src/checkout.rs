@@ -27,7 +27,7 @@ pub(crate) enum Style {
     /// For a read-only mount. Large files are hard links to their blobs. The modes allow writing,
     /// so that a script's copy of an input can be changed.
     Mounted,
-    /// Private files with read-only modes: an edit by hand is hard to make, and harms no blob.
+    /// Files with read-only modes: an edit by hand is hard to make, and harms no blob that was made here.
     Shown,
 }
 
@@ -98,6 +98,9 @@ impl Store {
                 return self.pour_blob(digest, io::sink(), path);
             }
         }
+        if style == Style::Shown && !self.is_wary() && self.share(planned, mode).is_ok_and(|done| done) {
+            return Ok(());
+        }
         let file =
             OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;
         self.pour_blob(digest, &file, path)?;
@@ -106,6 +109,20 @@ impl Store {
             wait_until_runnable(file, path).during("write", path)?;
         }
         Ok(())
+    }
+
+    /// Links the file to its blob, if that has just been supplied and no other view has it.
+    fn share(&self, planned: &Planned, mode: u32) -> io::Result<bool> {
+        if planned.executable || !self.replaceable.lock().unwrap().remove(&planned.digest) {
+            return Ok(false);
+        }
+        let blob = self.blob_path(planned.digest);
+        let file = File::open(&blob)?;
+        if file.metadata()?.nlink() > 1 {
+            return Ok(false);
+        }
+        file.set_permissions(Permissions::from_mode(mode)).and(fix_time(&file))?;
+        fs::hard_link(blob, &planned.path).map(|()| true)
     }
 }
 

@@ -10,7 +10,7 @@
 //! locks              one byte range for each claim
 //! ```
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -32,6 +32,8 @@ pub struct Store {
     /// Views that this process has checked or made.
     pub(crate) views: Mutex<HashMap<PathBuf, Arc<Mutex<bool>>>>,
     pub(crate) supplier: OnceLock<Arc<dyn Supplier>>,
+    /// See [`Store::put_supplied`].
+    pub(crate) replaceable: Mutex<HashSet<Digest>>,
     wary: AtomicBool,
 }
 
@@ -63,6 +65,7 @@ impl Store {
             workspace: OnceLock::new(),
             views: Mutex::default(),
             supplier: OnceLock::new(),
+            replaceable: Mutex::default(),
             wary: AtomicBool::new(false),
         })
     }

@@ -1,5 +1,6 @@
 //! Blobs that the store may get from elsewhere at the moment they are needed.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use crate::{Digest, Node, Result, Store};
@@ -16,6 +17,17 @@ impl Store {
     /// Only the first call counts.
     pub fn set_supplier(&self, supplier: Arc<dyn Supplier>) {
         let _ = self.supplier.set(supplier);
+    }
+
+    /// Stores a blob that the supplier can bring again. A user's output may then share its file, which
+    /// saves a copy: an edit by hand costs no more than another download.
+    pub fn put_supplied(&self, bytes: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(bytes);
+        if !self.has(digest, bytes.len() as u64) {
+            self.write_whole(&self.blob_path(digest), |file| file.write_all(bytes))?;
+            self.replaceable.lock().unwrap().insert(digest);
+        }
+        Ok(digest)
     }
 
     /// Asks for those of these blobs that are missing, all at once.

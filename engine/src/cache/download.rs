@@ -12,15 +12,23 @@ use super::{AT_ONCE, Caches, Shelf, decode};
 use crate::Event;
 use crate::parallel::in_parallel;
 
+/// Most of them wait for the server, and hold no more than its compressed answer.
+const DOWNLOADS_AT_ONCE: usize = 40;
+
 impl Caches {
     /// Any cache may have it, since its name is its hash. The one named `first` is asked first.
-    fn object(&self, object: Object, first: &str) -> Result<Vec<u8>> {
+    /// `take` checks the content and uses it, or gives `None` if it is wrong.
+    fn object<T>(
+        &self,
+        object: Object,
+        first: &str,
+        take: impl Fn(Vec<u8>) -> Option<Result<T>>,
+    ) -> Result<T> {
         let name = Shelf::Objects.path(object.digest);
         let mut caches: Vec<_> = self.living().collect();
         caches.sort_by_key(|cache| cache.name != first);
-        let is_right = |content: &Vec<u8>| Digest::of(content) == object.digest;
-        if let Some(content) = caches.iter().find_map(|it| it.look(&name, |all| Some(all).filter(is_right))) {
-            return Ok(content);
+        if let Some(taken) = caches.iter().find_map(|it| it.look(&name, &take)) {
+            return taken;
         }
         if let Some(cache) = caches.first().filter(|cache| cache.name == first && cache.is_alive()) {
             cache.complain(&format!("has lost {name}, so what it held is built here"));
@@ -32,11 +40,10 @@ impl Caches {
     pub(super) fn listing(&self, store: &Store, parcel: &Parcel, first: &str) -> Result<Listing> {
         let parts = in_parallel(&parcel.0, AT_ONCE, |_, object| match store.read_here(object.digest) {
             Ok(content) => Ok(content),
-            Err(_) => {
-                let content = self.object(*object, first)?;
-                store.put_bytes(&content)?;
-                Ok(content)
-            }
+            Err(_) => self.object(*object, first, |content| {
+                (Digest::of(&content) == object.digest)
+                    .then(|| Ok(store.put_bytes(&content).map(|_| content)?))
+            }),
         })?;
         decode::<Listing, LARGEST_LISTING>(&parts.concat()).context("a listing cannot be read")
     }
@@ -63,22 +70,20 @@ impl Caches {
         let left: Vec<_> = packs.iter().map(|pack| AtomicUsize::new(pack.objects.len())).collect();
         let total = packs.iter().flat_map(|pack| &pack.objects).map(|it| u64::from(it.stored)).sum();
         let done = AtomicU64::new(0);
-        let outcome = in_parallel(&jobs, AT_ONCE, |_, &(number, at)| {
-            let pack = packs[number];
-            let content = self.object(pack.objects[at], first)?;
-            if pack.objects.len() == 1 {
-                let mut rest = &content[..];
-                for (digest, size) in &pack.blobs {
-                    let blob = rest.split_off(..usize::try_from(*size)?).context("a pack is too short")?;
-                    confirm(store.put_bytes(blob)?, *digest)?;
-                }
-            } else {
-                let path = scratch.path().join(number.to_string());
-                let file = File::options().write(true).create(true).truncate(false).open(&path)?;
-                file.write_all_at(&content, (at * OBJECT) as u64)?;
-                drop(file);
-                if left[number].fetch_sub(1, Ordering::SeqCst) == 1 {
-                    confirm(store.adopt_file(&path)?, pack.blobs.first().context("a pack is empty")?.0)?;
+        let outcome = in_parallel(&jobs, DOWNLOADS_AT_ONCE, |_, &(number, at)| {
+            let (pack, path) = (packs[number], scratch.path().join(number.to_string()));
+            let object = pack.objects[at];
+            self.object(object, first, |content| match pack.objects.len() {
+                1 => unpack(store, pack, &content).transpose(),
+                _ => (Digest::of(&content) == object.digest).then(|| {
+                    let file = File::options().write(true).create(true).truncate(false).open(&path)?;
+                    Ok(file.write_all_at(&content, (at * OBJECT) as u64)?)
+                }),
+            })?;
+            if pack.objects.len() > 1 && left[number].fetch_sub(1, Ordering::SeqCst) == 1 {
+                let (expected, _) = *pack.blobs.first().context("a pack is empty")?;
+                if store.adopt_file(&path)? != expected {
+                    bail!("a pack does not hold {expected}, which its listing names");
                 }
             }
             let size = pack.objects[at].stored.into();
@@ -94,10 +99,14 @@ impl Caches {
     }
 }
 
-/// A blob is stored under its real digest, so a wrong one is never taken for the one that was meant.
-fn confirm(real: Digest, expected: Digest) -> Result<()> {
-    if real != expected {
-        bail!("a pack does not hold {expected}, which its listing names");
+/// `None` unless the content is the pack's blobs. Each is stored under its real digest, so a wrong
+/// one is never taken for the one that was meant.
+fn unpack(store: &Store, pack: &Pack, mut content: &[u8]) -> Result<Option<()>> {
+    for (digest, size) in &pack.blobs {
+        let blob = content.split_off(..usize::try_from(*size)?);
+        if blob.map(|blob| store.put_supplied(blob)).transpose()? != Some(*digest) {
+            return Ok(None);
+        }
     }
-    Ok(())
+    Ok(content.is_empty().then_some(()))
 }

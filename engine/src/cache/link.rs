@@ -10,6 +10,7 @@ use anyhow::{Result, bail};
 use super::backend::{self, Backend, Endpoint, LARGEST_FILE, Opened};
 use crate::event::Events;
 use crate::net::retry::Fault;
+use crate::parallel::in_turn;
 use crate::{Cancel, Event, Host, Problem, problem};
 
 /// Before each further try.
@@ -70,7 +71,7 @@ impl Cache {
     /// What `parse` makes of the file's content. A file that it refuses is damaged, and counts as absent.
     pub fn read<T>(&self, name: &str, parse: impl FnOnce(Vec<u8>) -> Option<T>) -> Result<Option<T>> {
         let Some(bytes) = self.ask(&self.dead, || self.backend.get(name))? else { return Ok(None) };
-        let value = decompress(&bytes).and_then(parse);
+        let value = in_turn(|| decompress(&bytes).and_then(parse));
         if value.is_none() {
             self.damaged.lock().unwrap().insert(name.to_owned());
             self.complain(&format!(

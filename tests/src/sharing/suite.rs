@@ -28,6 +28,10 @@ fn is_whole(team: &Team) {
     let report = reader.realize(&[]);
     assert!(report.built().is_empty() && warnings(&report) == 0, "{}", report.stderr);
     reader.sh(COMPARE);
+    // A downloaded file is the store's only copy.
+    reader.sh("chmod u+w result/xaa; printf X | dd of=result/xaa conv=notrunc; printf Y >> result/xab");
+    assert_eq!(reader.realize(&[]).built(), NOTHING);
+    reader.sh(COMPARE);
 }
 
 fn stages_come_when_they_are_needed(team: &Team) {
