@@ -7,6 +7,7 @@ use anyhow::Result;
 use engine_core::{Host, problem, text};
 use serde::Deserialize;
 
+use crate::arguments::{self, SandboxKind};
 use crate::sharing::Server;
 
 #[derive(Default, Deserialize)]
@@ -14,6 +15,8 @@ use crate::sharing::Server;
 pub struct Config {
     jobs: Option<NonZero<u16>>,
     store: Option<PathBuf>,
+    max_size: Option<String>,
+    sandbox: Option<SandboxKind>,
     #[serde(default)]
     pub cache: Vec<Server>,
     #[serde(default)]
@@ -57,7 +60,7 @@ impl Config {
 
     pub fn jobs(&self, host: &Host) -> Result<Option<NonZero<u16>>> {
         let Some(text) = host.variable("ENGINE_JOBS") else { return Ok(self.jobs) };
-        let jobs = crate::arguments::job_count(&text.to_string_lossy());
+        let jobs = arguments::job_count(&text.to_string_lossy());
         Ok(Some(jobs.map_err(|remedy| problem!("ENGINE_JOBS is {text:?}").hint(remedy))?))
     }
 
@@ -68,6 +71,24 @@ impl Config {
             Some("0" | "off" | "false" | "no") => Ok(false),
             Some(text) => Err(problem!("ENGINE_PUSH is {text:?}").hint("write 1 or 0").into()),
         }
+    }
+
+    pub fn max_size(&self, host: &Host) -> Result<Option<u64>> {
+        let variable = host
+            .variable("ENGINE_MAX_SIZE")
+            .map(|text| ("ENGINE_MAX_SIZE", text.to_string_lossy().into_owned()));
+        let given =
+            variable.or_else(|| Some(("`max_size` in the configuration file", self.max_size.clone()?)));
+        let parse = |(place, text): (&str, String)| {
+            arguments::size(&text).map_err(|remedy| problem!("{place} is {text:?}").hint(remedy))
+        };
+        Ok(given.map(parse).transpose()?)
+    }
+
+    pub fn sandbox(&self, host: &Host) -> Result<Option<SandboxKind>> {
+        let Some(text) = host.variable("ENGINE_SANDBOX") else { return Ok(self.sandbox) };
+        let kind = clap::ValueEnum::from_str(text.to_string_lossy().trim(), true);
+        Ok(Some(kind.map_err(|_| problem!("ENGINE_SANDBOX is {text:?}").hint("write full or weak"))?))
     }
 
     pub fn store(&self, host: &Host) -> Result<PathBuf> {

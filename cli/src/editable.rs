@@ -19,6 +19,7 @@ fn folder_of(session: &Session, stage: &Stage) -> PathBuf {
 pub fn link(session: &Session, stage: &Arc<Stage>, abi: &str) -> Result<PathBuf> {
     let link = folder_of(session, stage).canonicalize()?.join(format!("result-{}@{abi}", stage.name));
     outputs::link(session, &link, &session.editable(stage)?)?;
+    session.note_needs(&[(stage, link.clone())])?;
     Ok(link)
 }
 

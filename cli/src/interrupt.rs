@@ -2,8 +2,8 @@
 
 use std::io::Read;
 use std::os::fd::IntoRawFd;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -22,12 +22,21 @@ pub fn happened() -> bool {
     HAPPENED.load(Ordering::SeqCst)
 }
 
+/// A later call takes the place of an earlier one.
 pub fn cancel_on_signal(flags: [Arc<Cancel>; 2]) -> Result<()> {
+    static FLAGS: Mutex<Option<[Arc<Cancel>; 2]>> = Mutex::new(None);
+    let cancel = || FLAGS.lock().unwrap().iter().flatten().for_each(|flag| flag.set());
+    if FLAGS.lock().unwrap().replace(flags).is_some() {
+        if happened() {
+            cancel();
+        }
+        return Ok(());
+    }
     let (mut reader, writer) = std::io::pipe()?;
     PIPE.store(writer.into_raw_fd(), Ordering::SeqCst);
     std::thread::Builder::new().spawn(move || {
         if reader.read_exact(&mut [0]).is_ok() {
-            flags.iter().for_each(|flag| flag.set());
+            cancel();
             std::thread::sleep(GRACE);
             std::process::exit(STATUS.into());
         }

@@ -15,18 +15,37 @@ mod outputs;
 mod progress;
 mod project;
 mod report;
+mod session;
 mod sharing;
+mod terminal;
+mod timing;
+mod watch;
 
 /// Starlark parses and evaluates by recursion. Only the part that is used costs memory.
 const STACK: usize = 1 << 30;
 
-/// Marks a failed stage whose fault lies in the definition or the machine's set-up.
+/// Ends the command with this status. Whatever there was to say has been said.
 #[derive(Debug)]
-struct Misused;
+struct Exit(u8);
 
-impl std::fmt::Display for Misused {
+impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("the definition or the set-up is at fault")
+        write!(f, "exit status {}", self.0)
+    }
+}
+
+impl std::error::Error for Exit {}
+
+/// Shows the error, unless it has been shown, and gives the exit status.
+fn status_of(error: &anyhow::Error) -> u8 {
+    match error.downcast_ref() {
+        Some(Exit(status)) => *status,
+        None if error.is::<StageFailed>() => 1,
+        None => {
+            let problem = Problem::of(error);
+            report::to_stderr(&report::problem(&problem));
+            if problem.is_misuse { 2 } else { 1 }
+        }
     }
 }
 
@@ -43,13 +62,7 @@ fn main() -> ExitCode {
                 interrupt::STATUS
             }
             Ok(()) => 0,
-            Err(error) if error.is::<Misused>() => 2,
-            Err(error) if error.is::<StageFailed>() => 1,
-            Err(error) => {
-                let problem = Problem::of(&error);
-                report::to_stderr(&report::problem(&problem));
-                if problem.is_misuse { 2 } else { 1 }
-            }
+            Err(error) => status_of(&error),
         })
     };
     std::thread::scope(|scope| {

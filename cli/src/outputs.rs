@@ -1,4 +1,4 @@
-//! Handing outputs to the user: `result` links and `--out` copies.
+//! Handing outputs to the user: `result` links, `--out` copies and other files.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -30,6 +30,12 @@ pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
             .hint("pass `--no-link`, or run in a folder that you can write to")
             .into()
     })
+}
+
+/// Writes a file that the user asked for, and the folders on the way.
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let folder = path.parent().map_or(Ok(()), fs::create_dir_all);
+    folder.and_then(|()| fs::write(path, text)).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Copies an output into `destination`. Files of the same name are replaced, and all others stay.

@@ -74,7 +74,7 @@ impl Progress {
             }
             Event::Tools { verb, name, detail } => {
                 self.clear(state, name);
-                self.line(&format!("{verb:>9}  {name:<12} {detail}"));
+                self.line(format!("{verb:>9}  {name:<12} {detail}").trim_end());
             }
             Event::Finished(outcome) => {
                 self.clear(state, &outcome.stage.name);

@@ -1,12 +1,12 @@
 //! From a `<def>` on the command line to a definition and its stages.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Session, Stage, problem};
+use engine_core::{Session, Stage, StageFailed, problem};
 use engine_defs::{Definition, Options};
 
 pub const USUAL_FILE: &str = "engine.star";
@@ -14,22 +14,23 @@ pub const USUAL_FILE: &str = "engine.star";
 pub struct Project<'a> {
     session: &'a Session,
     pub options: Options,
-    evaluated: HashMap<PathBuf, Rc<Definition>>,
+    evaluated: Vec<(PathBuf, Rc<Definition>)>,
 }
 
 impl<'a> Project<'a> {
     pub fn new(session: &'a Session, set: &[(String, String)]) -> Self {
-        Self { session, options: Options::new(set.to_vec()), evaluated: HashMap::new() }
+        Self { session, options: Options::new(set.to_vec()), evaluated: Vec::new() }
     }
 
     /// The definition that `def` points into, and the name in it.
     pub fn open<'d>(&mut self, def: Option<&'d str>) -> Result<(Rc<Definition>, &'d str)> {
         let (file, name) = locate(self.session.host().folder(), def.unwrap_or_default())?;
-        if !self.evaluated.contains_key(&file) {
-            self.evaluated
-                .insert(file.clone(), Definition::evaluate(self.session, &self.options, &file)?.into());
+        let at = self.evaluated.iter().position(|(known, _)| *known == file).unwrap_or(self.evaluated.len());
+        if at == self.evaluated.len() {
+            let definition = Definition::evaluate(self.session, &self.options, &file)?;
+            self.evaluated.push((file, definition.into()));
         }
-        Ok((self.evaluated[&file].clone(), if name.is_empty() { "default" } else { name }))
+        Ok((self.evaluated[at].1.clone(), if name.is_empty() { "default" } else { name }))
     }
 
     /// Lets each definition be evaluated again.
@@ -61,6 +62,44 @@ impl<'a> Project<'a> {
         }
         self.options.check_all_known()?;
         Ok(stages)
+    }
+
+    /// As [`Project::one_stage`]. If the definition reads a stage that has no result, and so cannot be
+    /// evaluated, that stage can still be named.
+    pub fn stage_to_debug(&mut self, def: &Option<String>) -> Result<Arc<Stage>> {
+        match self.one_stage(def) {
+            Err(error) if error.is::<StageFailed>() => {
+                let (name, outcomes) =
+                    (def.as_deref().and_then(|def| def.rsplit(':').next()), self.session.outcomes());
+                let missing =
+                    outcomes.iter().find(|it| it.output().is_none()).map_or("", |it| &it.stage.name);
+                let named = outcomes
+                    .iter()
+                    .find(|it| Some(it.stage.name.as_str()) == name)
+                    .map(|it| it.stage.clone());
+                let problem = || {
+                    problem!("the definition reads stage `{missing}`, which has no result")
+                        .hint("run `engine realize` first")
+                };
+                Ok(named.ok_or_else(problem)?)
+            }
+            stage => stage,
+        }
+    }
+
+    /// The files of the definitions that have been evaluated. The first that was named comes first.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let mut all = Vec::from_iter(
+            self.evaluated.iter().map(|(file, _)| file.canonicalize().unwrap_or(file.clone())),
+        );
+        let loaded: BTreeSet<_> = self
+            .evaluated
+            .iter()
+            .flat_map(|(_, it)| &it.files)
+            .filter_map(|it| it.canonicalize().ok())
+            .collect();
+        all.extend(Vec::from_iter(loaded.into_iter().filter(|it| !all.contains(it))));
+        all
     }
 
     pub fn one_stage(&mut self, def: &Option<String>) -> Result<Arc<Stage>> {

@@ -79,6 +79,7 @@ pub fn outcome(outcome: &Outcome) -> String {
     if matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_)) {
         time = format!("{:5.1} s  ", outcome.time.as_secs_f64());
     }
+    details.extend((outcome.is_weak && outcome.output().is_some()).then(|| "not hermetic".to_owned()));
     let gap = if word.len() > 9 { " " } else { "  " };
     let line =
         format!("{:>9}{gap}{:<12} {time}{}", paint(word, style), outcome.stage.name, details.join("; "));
@@ -87,5 +88,23 @@ pub fn outcome(outcome: &Outcome) -> String {
 
 pub fn steps(counts: StepCounts) -> Option<String> {
     let StepCounts { run, reused } = counts;
-    (run + reused > 0).then(|| format!("{run} step{} run, {reused} reused", if run == 1 { "" } else { "s" }))
+    (run + reused > 0).then(|| format!("{} run, {reused} reused", count(run as usize, "step")))
+}
+
+/// Empty if there are no rows.
+pub fn table(title: &str, rows: Vec<Vec<String>>) -> String {
+    let Some(first) = rows.first() else { return String::new() };
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60);
+    let widths: Vec<_> = (0..first.len()).map(width).collect();
+    let mut text = format!("{title}:\n");
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        text += &format!("  {}\n", cells.join("  ").trim_end());
+    }
+    text
+}
+
+/// "1 file", "2 files".
+pub fn count(number: usize, thing: &str) -> String {
+    format!("{number} {thing}{}", if number == 1 { "" } else { "s" })
 }

@@ -86,7 +86,9 @@ pub fn read(host: &Host, config: &Config, arguments: &Arguments) -> Result<Shari
     };
     let caches = if flags.no_cache { Vec::new() } else { caches(host, config, &flags.cache)? };
     if caches.is_empty() {
-        let key = if push == Push::Never { None } else { secret_key(host, config, flags.key.as_deref())? };
+        let signs = push != Push::Never
+            || matches!(&arguments.command, Command::Realize(it) if it.provenance.is_some());
+        let key = if signs { secret_key(host, config, flags.key.as_deref())? } else { None };
         return Ok(Sharing { key, push, ..Sharing::default() });
     }
     // Unlike other settings these add up, since each key stands for a writer.

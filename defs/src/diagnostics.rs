@@ -8,7 +8,8 @@ use starlark::docs::{DocItem, DocMember};
 use crate::context::{Context, TIME_LIMIT};
 use crate::loader::{GLOBALS, STD};
 
-pub(crate) fn explain(context: &Context, error: starlark::Error) -> anyhow::Error {
+/// `file` is the one that was being evaluated.
+pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> anyhow::Error {
     let calls = error.call_stack().frames.iter().rev();
     let spans: Vec<FileSpan> =
         error.span().cloned().into_iter().chain(calls.filter_map(|call| call.location.clone())).collect();
@@ -37,6 +38,8 @@ pub(crate) fn explain(context: &Context, error: starlark::Error) -> anyhow::Erro
     };
     if let Some(first) = spans.first() {
         problem = quote(context, problem, first);
+    } else if problem.origin.is_none() {
+        problem.message += &format!(", in {file}");
     }
     for caller in spans.iter().skip(1).take(5).filter_map(|span| context.locate(span)) {
         problem = problem.hint(format!("called from {caller}"));

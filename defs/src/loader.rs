@@ -91,8 +91,8 @@ impl Context<'_> {
             }
         }
         let dialect = Dialect { enable_f_strings: true, ..Dialect::Extended };
-        let ast =
-            AstModule::parse(name, code, &dialect).map_err(|error| diagnostics::explain(self, error))?;
+        let ast = AstModule::parse(name, code, &dialect)
+            .map_err(|error| diagnostics::explain(self, name, error))?;
 
         let mut loaded = Vec::new();
         for load in ast.loads() {
@@ -115,9 +115,9 @@ impl Context<'_> {
                 eval.set_check_cancelled(Box::new(|| self.is_overdue() || self.session.is_cancelled()));
                 let result = eval.eval_module(ast, &GLOBALS);
                 self.check_deferred()?;
-                result.map_err(|error| diagnostics::explain(self, error))?;
+                result.map_err(|error| diagnostics::explain(self, name, error))?;
             }
-            module.freeze().map_err(|error| diagnostics::explain(self, error.into()))
+            module.freeze().map_err(|error| diagnostics::explain(self, name, error.into()))
         })
     }
 

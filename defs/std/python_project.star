@@ -58,6 +58,7 @@ def python_project(
         backend: str | None = None,
         directory: str = ".",
         strip: bool = False,
+        sbom: bool = False,
         **derivation_args):
     """A stage with the repaired wheel of the project in `directory` of `src`."""
     if "script" in derivation_args:
@@ -102,4 +103,4 @@ def python_project(
 
     # Some setup.py files start Cython by the path of its module.
     built = stage("-build", _BUILD, ["engine_cython.py", "cython.py"], requirements, python, derivation_args)
-    return repair_wheel(name = name, wheel = built, external = external, strip = strip)
+    return repair_wheel(name = name, wheel = built, external = external, strip = strip, sbom = sbom)

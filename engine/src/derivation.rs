@@ -53,6 +53,14 @@ impl Hash for Stage {
     }
 }
 
+impl PartialEq for Stage {
+    fn eq(&self, other: &Self) -> bool {
+        self.is_same(other)
+    }
+}
+
+impl Eq for Stage {}
+
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Action {
@@ -62,7 +70,7 @@ pub enum Action {
 }
 
 /// The arguments of `derivation`.
-#[derive(Debug, Default, Hash)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Script {
     pub script: String,
     /// Sub-folders of `/build`, and what each starts with.
@@ -79,6 +87,8 @@ pub struct Script {
     pub steps: Option<Vec<String>>,
     /// What the stage may miss with no warning.
     pub without: Vec<String>,
+    /// Whether it sees the machine's GPUs and their driver.
+    pub gpu: bool,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -140,6 +150,7 @@ impl Stage {
                 "timeout": script.timeout.map(|limit| limit.as_secs_f64()),
                 "memory_per_job": script.memory_per_job,
                 "without": script.without,
+                "gpu": script.gpu,
                 "steps": script.steps.clone().map_or(false.into(), serde_json::Value::from),
             }),
             Action::Fetch(fetch) => pairs(fetch.ingredients()),
@@ -203,6 +214,31 @@ impl Stage {
     pub fn dependencies(&self) -> Vec<&Arc<Self>> {
         let mut seen = HashSet::new();
         self.trees().filter_map(Tree::stage).filter(|stage| seen.insert(stage.identity)).collect()
+    }
+
+    /// These stages and all that they need, each once, and after its dependencies.
+    pub fn closure<'a>(targets: impl IntoIterator<Item = &'a Arc<Self>>) -> Vec<&'a Arc<Self>> {
+        Self::closure_without(targets, |_| false)
+    }
+
+    /// It does not go past a stage that `is_left_out`.
+    pub(crate) fn closure_without<'a>(
+        targets: impl IntoIterator<Item = &'a Arc<Self>>,
+        is_left_out: impl Fn(&Self) -> bool,
+    ) -> Vec<&'a Arc<Self>> {
+        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        // Depth first, with no recursion: a chain of stages may be thousands long.
+        let mut pending: Vec<_> = targets.into_iter().map(|stage| (stage, false)).collect();
+        pending.reverse();
+        while let Some((stage, is_expanded)) = pending.pop() {
+            if is_expanded {
+                all.push(stage);
+            } else if seen.insert(stage.identity) && !is_left_out(stage) {
+                pending.push((stage, true));
+                pending.extend(stage.dependencies().into_iter().rev().map(|it| (it, false)));
+            }
+        }
+        all
     }
 
     pub fn is_same(&self, other: &Self) -> bool {

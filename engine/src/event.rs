@@ -1,7 +1,7 @@
 //! What the engine reports: one stream for progress, logs and JSON.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use engine_store::Digest;
 
@@ -27,13 +27,20 @@ pub enum Event<'a> {
         cache: &'a str,
         bytes: Option<u64>,
     },
-    /// What is being done for a pinned toolchain. This ends its `Progress` so far.
+    /// What is being done for a pinned toolchain, or to check a stage. This ends its `Progress` so far.
     Tools {
         verb: &'a str,
         name: &'a str,
         detail: &'a str,
     },
     Steps(&'a Stage, StepCounts),
+    /// A step has ended.
+    Step {
+        stage: &'a Stage,
+        label: &'a str,
+        began: Instant,
+        is_reused: bool,
+    },
     Finished(&'a Outcome),
     Warning(&'a str),
     /// What a definition printed.
@@ -75,6 +82,8 @@ pub struct Outcome {
     pub steps: StepCounts,
     /// What changed since the stage was last realised from this definition.
     pub reason: Option<String>,
+    /// Whether it, or a stage that it depends on, was built in the weak sandbox.
+    pub is_weak: bool,
 }
 
 impl Outcome {
@@ -86,6 +95,7 @@ impl Outcome {
             time: Duration::ZERO,
             steps: StepCounts::default(),
             reason: None,
+            is_weak: false,
         }
     }
 

@@ -8,9 +8,10 @@ use engine_store::{Claim, empty_folder};
 
 use crate::budget::Slot;
 use crate::execute::remote::Executor;
-use crate::execute::{self, Run};
+use crate::execute::{self, Gpu, Run};
+use crate::explain::Story;
 use crate::key::Ingredients;
-use crate::request::Request;
+use crate::request::{Request, Resolver};
 use crate::results::Made;
 use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results, sought};
 
@@ -18,16 +19,17 @@ use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explai
 pub(crate) struct Task<'a> {
     session: &'a Session,
     stage: &'a Arc<Stage>,
-    request: Request,
-    ingredients: Ingredients,
-    key: Key,
+    pub request: Request,
+    pub ingredients: Ingredients,
+    pub key: Key,
     /// How it differs from the most similar stage in a shared cache.
     near_miss: Option<String>,
 }
 
 impl<'a> Task<'a> {
     pub fn new(session: &'a Session, stage: &'a Arc<Stage>) -> Result<Self> {
-        let request = Request::resolve(stage, session)?;
+        let mut request = Request::resolve(stage, session)?;
+        request.gpu = stage.script().filter(|it| it.gpu).map(|_| Gpu::find(&session.host)).transpose()?;
         let ingredients = request.ingredients(stage);
         Ok(Self { session, stage, request, key: ingredients.key(), ingredients, near_miss: None })
     }
@@ -42,7 +44,27 @@ impl<'a> Task<'a> {
         if !dry {
             results::note_use(&self.session.store, self.stage, self.key);
         }
-        Some(Outcome::new(self.stage, Some(self.key), Status::Reused(made.output)))
+        Some(self.outcome(Status::Reused(made.output)))
+    }
+
+    /// Call this when no hermetic result is to be had. If the stage is to run in the weak sandbox, it gets
+    /// another key, which no other run looks for, and this gives the outcome if the store has that.
+    pub fn weaken(&mut self, dry: bool) -> Option<Outcome> {
+        if !self.session.settings.is_weak || self.request.roots.is_empty() || self.is_remote() {
+            return None;
+        }
+        match self.session.toolchain(None) {
+            Ok(base) => self.request.weak = Some(base.root),
+            Err(error) => return Some(self.outcome(Status::Failed(Problem::of(&error).into()))),
+        }
+        self.session.emit(Event::Warning(execute::WEAK_WARNING));
+        self.ingredients = self.request.ingredients(self.stage);
+        self.key = self.ingredients.key();
+        self.reuse(dry)
+    }
+
+    fn outcome(&self, status: Status) -> Outcome {
+        Outcome { is_weak: self.request.weak.is_some(), ..Outcome::new(self.stage, Some(self.key), status) }
     }
 
     /// The outcome, if a shared cache has it. If not, the store gets the steps of a similar run.
@@ -58,7 +80,7 @@ impl<'a> Task<'a> {
             results::record(store, self.stage, &self.ingredients, &made).ok()?;
         }
         self.warn(&made);
-        Some(Outcome::new(self.stage, Some(self.key), Status::Downloaded(made.output)))
+        Some(self.outcome(Status::Downloaded(made.output)))
     }
 
     /// Whether the stage goes to an executor, and so needs no slot here.
@@ -69,14 +91,16 @@ impl<'a> Task<'a> {
 
     /// The outcome in a dry run, if the store lacks it.
     pub fn missing(&self) -> Outcome {
-        Outcome { reason: self.reason(), ..Outcome::new(self.stage, Some(self.key), Status::Missing) }
+        Outcome { reason: self.reason(&self.story()), ..self.outcome(Status::Missing) }
     }
 
     /// With no `slot`, the stage waits for one when it is ready to start.
     pub fn realize(&self, slot: Option<Slot>) -> Outcome {
-        let reason = self.reason();
-        let run = Run::new(self.session, self.stage, &self.request, slot);
-        let status = match self.least_work(&run) {
+        let story = self.story();
+        let reason = self.reason(&story);
+        let mut run = Run::new(self.session, self.stage, &self.request, slot);
+        run.keeps_failure = Some(self.key).filter(|_| !self.session.is_spare(self.stage));
+        let status = match self.least_work(&run, story) {
             Ok(status) => status,
             Err(_) if self.session.cancel.is_set() => {
                 if !run.log.bytes().is_empty() {
@@ -97,16 +121,11 @@ impl<'a> Task<'a> {
                 Status::Failed(problem.into())
             }
         };
-        Outcome {
-            time: run.time(),
-            steps: run.steps(),
-            reason,
-            ..Outcome::new(self.stage, Some(self.key), status)
-        }
+        Outcome { time: run.time(), steps: run.steps(), reason, ..self.outcome(status) }
     }
 
     /// Gives the stage's output, doing the least work that is sound.
-    fn least_work(&self, run: &Run) -> Result<Status> {
+    fn least_work(&self, run: &Run, story: Story) -> Result<Status> {
         let _claim = self.claim(run)?; // another process may be building it
         if let Some(outcome) = self.reuse(false) {
             return Ok(outcome.status);
@@ -115,7 +134,9 @@ impl<'a> Task<'a> {
         let (log, wants) = (store.put_bytes(&run.log.bytes())?, run.wants.lock().unwrap().clone());
         let made = Made { output, log, is_native: run.is_native(), wants };
         results::note_steps(store, self.key, run.taken.lock().unwrap().clone())?;
+        story.end(run, self.key);
         results::record(store, self.stage, &self.ingredients, &made)?;
+        store.forget_failed(results::place(self.stage));
         self.session.caches.note_made(self.key.0);
         self.warn(&made);
         Ok(if run.is_remote() { Status::Remote(output) } else { Status::Built(output) })
@@ -161,10 +182,11 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn reason(&self) -> Option<String> {
-        let before = results::last_ingredients(&self.session.store, self.stage);
-        let local =
-            before.and_then(|before| explain::summary(&self.session.store, &before, &self.ingredients));
-        local.or_else(|| self.near_miss.clone())
+    pub fn story(&self) -> Story {
+        Story::begin(self.session, self.stage, &self.ingredients)
+    }
+
+    fn reason(&self, story: &Story) -> Option<String> {
+        explain::summary(&story.changes).or_else(|| self.near_miss.clone())
     }
 }

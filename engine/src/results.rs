@@ -7,16 +7,17 @@ use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_store::{Digest, Store, Table};
 
-use crate::key::Ingredients;
+use crate::key::{Ingredients, Kind};
+use crate::places::Places;
 use crate::sought::Wants;
 use crate::step::StepName;
 use crate::{Key, Session, Stage, processor};
 
 /// By key. It is written last, after the output's blobs and trees.
-const RESULTS: Table<Record> = Table::new("result-1");
+pub(crate) const RESULTS: Table<Record> = Table::new("result-1");
 
 #[derive(Encode, Decode)]
-struct Record {
+pub(crate) struct Record {
     output: Digest,
     log: Digest,
     ingredients: Ingredients,
@@ -47,12 +48,15 @@ struct Latest {
     failure: Option<Digest>,
 }
 
-/// The paths of `result` links, by their hash. An output is in use while such a link points at it.
-const LINKS: Table<Vec<u8>> = Table::new("link-1");
-
 pub(crate) fn made(store: &Store, key: Key) -> Option<(Made, Ingredients)> {
     let (Record { output, log, ingredients }, is_native) = find(store, key)?;
     Some((Made { output, log, is_native, wants: wants(store, key, is_native) }, ingredients))
+}
+
+/// The stage's name and its output, for a record's key. It does not count as a use.
+pub(crate) fn peek(store: &Store, key: Digest) -> Option<(String, Digest)> {
+    let Record { output, mut ingredients, .. } = store.peek(&RESULTS, key)?;
+    Some((ingredients.0.remove(&(Kind::Setting, "name".to_owned()))?, output))
 }
 
 fn wants(store: &Store, key: Key, is_native: bool) -> Wants {
@@ -106,28 +110,26 @@ pub(crate) fn note_failure(store: &Store, stage: &Stage, log: &[u8]) {
 }
 
 pub(crate) fn last_ingredients(store: &Store, stage: &Stage) -> Option<Ingredients> {
-    Some(find(store, store.get(&LATEST, place(stage))?.success?)?.0.ingredients)
+    let key = store.peek(&LATEST, place(stage))?.success?;
+    // The run that replaces this result does not need it.
+    [false, true]
+        .into_iter()
+        .find_map(|is_native| store.peek(&RESULTS, shelf(key, is_native)))
+        .map(|it| it.ingredients)
 }
 
-fn place(stage: &Stage) -> Digest {
+pub(crate) fn place(stage: &Stage) -> Digest {
     Digest::of_fields("stage", [stage.origin.path.as_os_str().as_bytes(), stage.name.as_bytes()])
 }
 
 impl Session {
-    /// Tells the store of a link to an output. `link` is absolute.
-    pub fn note_link(&self, link: &std::path::Path) -> Result<()> {
-        let path = link.as_os_str().as_bytes();
-        if self.store.get(&LINKS, Digest::of(path)).is_none() {
-            self.store.set(&LINKS, Digest::of(path), &path.to_vec())?;
-        }
-        Ok(())
-    }
-
     /// The log of the stage's latest failure; else of the run that gave its present result; else of its latest run.
-    pub fn log(&self, stage: &Arc<Stage>) -> Option<Vec<u8>> {
+    /// Unless `is_raw`, compilers' messages name the user's files.
+    pub fn log(&self, stage: &Arc<Stage>, is_raw: bool) -> Option<Vec<u8>> {
         let latest = self.store.get(&LATEST, place(stage)).unwrap_or_default();
         let of = |key: Key| Some(find(&self.store, key)?.0.log);
         let present = || of(self.ingredients(stage).ok()??.0);
-        self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).ok()
+        let log = self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).ok()?;
+        Some(if is_raw { log } else { Places::new(self, stage).in_log(&log) })
     }
 }

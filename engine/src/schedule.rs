@@ -50,7 +50,7 @@ enum Order<'a> {
 
 enum Reply<'a> {
     Hit(Outcome),
-    Miss(Task<'a>),
+    Miss(Box<Task<'a>>),
     Built(Outcome),
     Sent(Outcome),
     Pushed(Result<()>),
@@ -98,7 +98,9 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
         let next = || inbox.lock().unwrap().recv();
         while let Ok((at, order)) = next() {
             let reply = catch_unwind(AssertUnwindSafe(|| match order {
-                Order::Ask(mut task) => task.download(dry).map_or(Reply::Miss(task), Reply::Hit),
+                Order::Ask(mut task) => {
+                    task.download(dry).map_or_else(|| Reply::Miss(task.into()), Reply::Hit)
+                }
                 Order::Build(task, slot) => Reply::Built(task.realize(slot)),
                 Order::Send(task) => Reply::Sent(task.realize(None)),
                 Order::Push(stage, key) => Reply::Pushed(session.push(stage, key)),
@@ -142,21 +144,10 @@ impl<'a> Schedule<'a> {
         let (asks, builds, sends, pushes) = (Lane::new(), Lane::new(), Lane::new(), Lane::new());
         let mut schedule = Self { session, dry, nodes, ready, asks, builds, sends, pushes, damage };
         let mut index = HashMap::new();
-        // Depth first, with no recursion: a chain of stages may be thousands long.
-        let mut pending: Vec<_> = targets.iter().rev().map(|stage| (stage, false)).collect();
-        while let Some((stage, is_expanded)) = pending.pop() {
-            if index.contains_key(&stage.identity) || session.output(stage).is_some() {
-                continue;
-            }
-            let dependencies = stage.dependencies();
-            if !is_expanded {
-                pending.push((stage, true));
-                pending.extend(dependencies.into_iter().rev().map(|it| (it, false)));
-                continue;
-            }
+        for stage in Stage::closure_without(targets, |stage| session.output(stage).is_some()) {
             let at = schedule.nodes.len();
             let blockers: Vec<usize> =
-                dependencies.iter().filter_map(|it| index.get(&it.identity).copied()).collect();
+                stage.dependencies().iter().filter_map(|it| index.get(&it.identity).copied()).collect();
             blockers.iter().for_each(|blocker| schedule.nodes[*blocker].dependants.push(at));
             let state = if blockers.is_empty() { State::Ready } else { State::Blocked(blockers.len()) };
             schedule.ready.extend(blockers.is_empty().then_some(at));
@@ -190,7 +181,10 @@ impl<'a> Schedule<'a> {
         }
     }
 
-    fn queue(&mut self, at: usize, task: Task<'a>) {
+    fn queue(&mut self, at: usize, mut task: Task<'a>) {
+        if let Some(outcome) = task.weaken(self.dry) {
+            return self.finish(at, outcome);
+        }
         if self.dry {
             return self.finish(at, task.missing());
         }
@@ -230,7 +224,7 @@ impl<'a> Schedule<'a> {
         } -= 1;
         match reply {
             Reply::Hit(outcome) | Reply::Built(outcome) | Reply::Sent(outcome) => self.finish(at, outcome),
-            Reply::Miss(task) => self.queue(at, task),
+            Reply::Miss(task) => self.queue(at, *task),
             Reply::Pushed(outcome) => {
                 self.damage = self.damage.take().or(outcome.err().map(|it| Problem::of(&it)))
             }
@@ -249,6 +243,8 @@ impl<'a> Schedule<'a> {
                 self.session.cancel.set();
             }
         }
+        outcome.is_weak |= self.session.settings.is_weak
+            && outcome.stage.dependencies().iter().any(|it| self.session.is_weak(it));
         let pushed = outcome.key.filter(|_| !self.dry && self.session.wants_to_push(&outcome));
         self.pushes.waiting.extend(pushed.map(|key| (at, key)));
         self.session.finish(outcome);

@@ -2,7 +2,7 @@
 //!
 //! Each source and toolchain is read once in a session, so all of its stages see the same files.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
@@ -18,8 +18,10 @@ use crate::event::Events;
 use crate::execute::remote::{Cluster, Executor};
 use crate::key::Ingredients;
 use crate::packaging::record::Seen;
-use crate::request::{Request, Resolver};
+use crate::realize::Task;
+use crate::request::Resolver;
 use crate::resources::Memory;
+use crate::toolchain::pinned::Package;
 use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{self, Toolchain, ToolchainSpec};
 use crate::tree::Content;
@@ -36,6 +38,10 @@ pub struct Settings {
     pub build: bool,
     pub sharing: Sharing,
     pub cluster: Option<Cluster>,
+    /// The size to which the store keeps itself.
+    pub max_size: Option<u64>,
+    /// Whether scripts run in the weak sandbox.
+    pub is_weak: bool,
     /// Whether this process is an action on a cluster.
     pub is_on_worker: bool,
 }
@@ -57,7 +63,10 @@ pub struct Session {
     pub(crate) memory: Memory,
     /// How many stages are running or could be.
     pub(crate) runnable: AtomicUsize,
-    events: Events,
+    pub(crate) events: Events,
+    /// The value of each option that the definition has declared.
+    pub(crate) options: Mutex<BTreeMap<String, String>>,
+    pub(crate) packages: Mutex<HashMap<Identity, Arc<Vec<Package>>>>,
     contents: Mutex<HashMap<Identity, Content>>,
     pub(crate) seen: Mutex<Seen>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
@@ -102,6 +111,8 @@ impl Session {
             cancel,
             events,
             contents,
+            options: Mutex::default(),
+            packages: Mutex::default(),
             seen: Mutex::default(),
             toolchains,
             sdks: Mutex::default(),
@@ -189,7 +200,7 @@ impl Session {
             if stage.dependencies().iter().any(|it| self.output(it).is_none()) {
                 return Ok(None);
             }
-            let ingredients = Request::resolve(stage, self)?.ingredients(stage);
+            let ingredients = Task::new(self, stage)?.ingredients;
             Ok(Some((ingredients.key(), ingredients)))
         })
     }
@@ -213,6 +224,41 @@ impl Session {
 
     pub(crate) fn has_outcome(&self, stage: &Stage) -> bool {
         self.outcomes.lock().unwrap().index.contains_key(&stage.identity)
+    }
+
+    pub(crate) fn key_of(&self, stage: &Stage) -> Option<Key> {
+        let outcomes = self.outcomes.lock().unwrap();
+        outcomes.in_order[*outcomes.index.get(&stage.identity)?].key
+    }
+
+    pub(crate) fn is_weak(&self, stage: &Stage) -> bool {
+        let outcomes = self.outcomes.lock().unwrap();
+        outcomes.index.get(&stage.identity).is_some_and(|at| outcomes.in_order[*at].is_weak)
+    }
+
+    /// The digest of each source and toolchain that has been read, under a name that lasts for this process.
+    pub fn inputs(&self) -> BTreeMap<String, Digest> {
+        let named = |identity: &Identity, digest| (format!("{identity:?}"), digest);
+        let (contents, toolchains) = (self.contents.lock().unwrap(), self.toolchains.lock().unwrap());
+        let sources =
+            self.seen.lock().unwrap().sources.clone().into_iter().map(|it| Identity::of(Tree::Source(it)));
+        let sources = sources.filter_map(|it| Some(named(&it, contents.get(&it)?.folder)));
+        let tools = toolchains.iter().map(|(it, tools)| named(it, Digest::of_fields("trees", tools.trees())));
+        sources
+            .chain(tools)
+            .chain(self.sdks.lock().unwrap().iter().map(|(it, sdk)| named(it, sdk.content)))
+            .collect()
+    }
+
+    /// Another session on this machine, with no shared cache.
+    pub(crate) fn beside(
+        &self,
+        store: Store,
+        settings: Settings,
+        events: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let settings = Settings { sharing: Sharing::default(), ..settings };
+        Self::new(store, self.host.clone(), settings, [self.cancel.clone(), self.cancel.clone()], events)
     }
 
     pub(crate) fn has_resolved(&self, spec: &ToolchainSpec) -> bool {
@@ -349,7 +395,7 @@ impl Resolver for Session {
     }
 }
 
-fn remember<T: Clone>(
+pub(crate) fn remember<T: Clone>(
     known: &Mutex<HashMap<Identity, T>>,
     identity: Identity,
     make: impl FnOnce() -> Result<T>,

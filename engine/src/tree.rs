@@ -78,6 +78,14 @@ impl Tree {
         }
     }
 
+    /// The source that this is, or is a part of.
+    pub(crate) fn source(&self) -> Option<&Arc<Source>> {
+        match self.whole() {
+            Self::Source(source) => Some(source),
+            _ => None,
+        }
+    }
+
     /// Where this lies in the whole, and whether any file under there is filtered out.
     pub(crate) fn position(&self) -> (PathBuf, bool) {
         match self {
@@ -148,6 +156,19 @@ impl Pick {
             }
         }
     }
+}
+
+/// With each `..` taking the name before it, as if there were no links.
+pub(crate) fn without_dots(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components().filter(|part| *part != Component::CurDir) {
+        if part == Component::ParentDir && plain.file_name().is_some() {
+            plain.pop();
+        } else {
+            plain.push(part);
+        }
+    }
+    plain
 }
 
 /// A path inside a tree, with no `.` in it. It is empty for the tree itself.

@@ -174,6 +174,7 @@ impl Store {
             if intake == Intake::HashOnly || self.has(digest, size) {
                 return done(digest);
             }
+            self.grow(size);
             // A large blob gets a checked-out file's mode and time, so that views can link to it.
             let finish = |file: &File| {
                 fix_time(file).and(file.set_permissions(Permissions::from_mode(mode(executable))))
@@ -205,16 +206,19 @@ impl Store {
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<()> {
         let (path, mut file) = self.temporary_file()?;
-        fill(&mut file).during("write", place)?;
+        self.grow(fill(&mut file).and_then(|()| file.stream_position()).during("write", place)?);
         self.publish(&path, place)
     }
 
     /// Whether the blob is there. Only a wary store reads it to find out.
     pub fn has(&self, digest: Digest, size: u64) -> bool {
-        if self.is_wary() {
-            return self.holds_blob(digest);
+        let path = self.blob_path(digest);
+        let Ok(found) = fs::metadata(&path) else { return false };
+        // The caller will rely on it. This changes nothing but the `ctime`, which keeps it from a collection.
+        if self.presence.is_after(found.ctime(), found.ctime_nsec()) {
+            let _ = std::os::unix::fs::chown(&path, None, None);
         }
-        fs::metadata(self.blob_path(digest)).is_ok_and(|found| found.len() == size)
+        if self.is_wary() { self.holds_blob(digest) } else { found.len() == size }
     }
 
     fn open_blob(&self, digest: Digest) -> Result<File> {

@@ -37,6 +37,11 @@ impl Store {
         self.lay_out(root, destination, Style::Writable)
     }
 
+    /// As [`Store::checkout`], for files that nothing can write to. They may share storage with blobs.
+    pub fn checkout_shared(&self, root: Digest, destination: &Path) -> Result<()> {
+        self.lay_out(root, destination, Style::Mounted)
+    }
+
     /// Writes a blob into an open file, whose path is `name`.
     pub fn write_blob(&self, digest: Digest, file: &File, name: &Path) -> Result<()> {
         self.pour_blob(digest, file, name)
@@ -100,6 +105,9 @@ impl Store {
         }
         if style == Style::Shown && !self.is_wary() && self.share(planned, mode).is_ok_and(|done| done) {
             return Ok(());
+        }
+        if style != Style::Writable {
+            self.grow(planned.size);
         }
         let file =
             OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;

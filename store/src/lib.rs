@@ -8,11 +8,15 @@
 
 mod algebra;
 mod blobs;
+mod census;
+mod check;
 mod checkout;
+mod collect;
 mod digest;
 mod error;
 mod import;
 mod lock;
+mod presence;
 mod records;
 mod scratch;
 mod selection;
@@ -22,7 +26,10 @@ mod supply;
 mod tree;
 mod view;
 
+pub use census::{Census, Entry};
+pub use check::{Damage, Findings};
 pub use checkout::{FIXED_TIME, wait_until_runnable};
+pub use collect::{Collected, Policy, Roots};
 pub use digest::Digest;
 pub use error::{Error, Result};
 pub use import::Import;

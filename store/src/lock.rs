@@ -1,7 +1,7 @@
 //! Claims on keys, across threads and processes.
 //!
-//! A claim is a lock on one byte of one empty file, at an offset taken from the key. The kernel
-//! frees it when its holder dies, it leaves nothing behind, and it works on NFS.
+//! A claim is a lock on one byte of one empty file, at an offset below 2^62 taken from the key. The
+//! kernel frees it when its holder dies, it leaves nothing behind, and it works on NFS.
 
 use std::fs::{File, OpenOptions};
 
@@ -33,21 +33,21 @@ impl Store {
     fn lock(&self, key: Digest, wait: bool) -> Result<Claim> {
         let path = self.root.join("locks");
         let file = OpenOptions::new().append(true).create(true).open(&path).during("open", &path)?;
-        let range = libc::flock {
-            l_type: libc::F_WRLCK as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: (key.prefix() >> 1) as _,
-            l_len: 1,
-            l_pid: 0,
-        };
-        loop {
-            match fcntl(
-                &file,
-                if wait { FcntlArg::F_OFD_SETLKW(&range) } else { FcntlArg::F_OFD_SETLK(&range) },
-            ) {
-                Err(Errno::EINTR) => {}
-                outcome => return outcome.map(|_| Claim(file)).during("lock", &path),
-            }
+        lock(&file, range(libc::F_WRLCK, key.prefix() >> 1, 1), wait).during("lock", &path)?;
+        Ok(Claim(file))
+    }
+}
+
+pub(crate) fn range(kind: libc::c_int, start: u64, length: u64) -> libc::flock {
+    let (l_type, l_whence) = (kind as _, libc::SEEK_SET as _);
+    libc::flock { l_type, l_whence, l_start: start as _, l_len: length as _, l_pid: 0 }
+}
+
+pub(crate) fn lock(file: &File, range: libc::flock, wait: bool) -> nix::Result<()> {
+    loop {
+        match fcntl(file, if wait { FcntlArg::F_OFD_SETLKW(&range) } else { FcntlArg::F_OFD_SETLK(&range) }) {
+            Err(Errno::EINTR) => {}
+            outcome => return outcome.map(drop),
         }
     }
 }

@@ -3,14 +3,18 @@
 //! Each record is a file, replaced by a rename, so readers need no lock and NFS is no special case.
 //! It holds a checksum (32 bytes) and then the value in bincode. The checksum covers the table's
 //! name, the key and the value: a record that is cut, flipped or misplaced is a miss.
+//! The file's time is that of its last use.
 
-use std::fs;
-use std::io::Write;
+use std::fs::{self, File};
+use std::io::{Read, Write};
 use std::marker::PhantomData;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use bincode::config::{Configuration, Fixint, LittleEndian};
 use bincode::{Decode, Encode};
+use nix::sys::stat::futimens;
+use nix::sys::time::TimeSpec;
 
 use crate::error::During;
 use crate::{Digest, Result, Store};
@@ -25,28 +29,56 @@ impl<T> Table<T> {
         Self(name, PhantomData)
     }
 
-    fn checksum(&self, key: Digest, value: &[u8]) -> Digest {
-        Digest::of_fields(self.0, [key.as_ref(), value])
+    pub const fn name(&self) -> &'static str {
+        self.0
     }
+}
+
+fn checksum(table: &str, key: Digest, value: &[u8]) -> Digest {
+    Digest::of_fields(table, [key.as_ref(), value])
+}
+
+/// The value in a record's file, if that is whole.
+pub(crate) fn value_in<'a>(bytes: &'a [u8], table: &str, key: Digest) -> Option<&'a [u8]> {
+    let (sum, value) = bytes.split_first_chunk()?;
+    (checksum(table, key, value) == Digest(*sum)).then_some(value)
 }
 
 impl Store {
     pub fn get<T: Decode<()>>(&self, table: &Table<T>, key: Digest) -> Option<T> {
-        let bytes = fs::read(self.record_path(table, key)).ok()?;
-        let (checksum, value) = bytes.split_first_chunk()?;
-        if table.checksum(key, value) != Digest(*checksum) {
-            return None;
+        self.used.lock().unwrap().insert(key);
+        self.load(table, key, true)
+    }
+
+    /// As [`Store::get`], but it does not count as a use.
+    pub fn peek<T: Decode<()>>(&self, table: &Table<T>, key: Digest) -> Option<T> {
+        self.load(table, key, false)
+    }
+
+    pub(crate) fn load<T: Decode<()>>(&self, table: &Table<T>, key: Digest, is_use: bool) -> Option<T> {
+        let file = File::open(self.record_path(table.0, key)).ok()?;
+        let found = file.metadata().ok()?;
+        if is_use && self.presence.is_after(found.mtime(), found.mtime_nsec()) {
+            let _ = futimens(&file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
         }
-        Some(bincode::decode_from_slice(value, ENCODING).ok()?.0)
+        let mut bytes = vec![0; found.len() as usize];
+        (&file).read_exact(&mut bytes).ok()?;
+        Some(bincode::decode_from_slice(value_in(&bytes, table.0, key)?, ENCODING).ok()?.0)
     }
 
     pub fn set<T: Encode>(&self, table: &Table<T>, key: Digest, value: &T) -> Result<()> {
-        let path = self.record_path(table, key);
+        self.used.lock().unwrap().insert(key);
+        self.put(table, key, value)
+    }
+
+    /// As [`Store::set`], but the key is not among [`Store::used_keys`].
+    pub fn put<T: Encode>(&self, table: &Table<T>, key: Digest, value: &T) -> Result<()> {
+        let path = self.record_path(table.0, key);
         let mut bytes = vec![0; 32];
         bincode::encode_into_std_write(value, &mut bytes, ENCODING)
             .map_err(std::io::Error::other)
             .during("write", &path)?;
-        let checksum = table.checksum(key, &bytes[32..]);
+        let checksum = checksum(table.0, key, &bytes[32..]);
         bytes[..32].copy_from_slice(checksum.as_ref());
         // ext4 flushes a file that is renamed over another, at 100 times the cost. A reader who
         // comes between the two calls only has a miss.
@@ -54,7 +86,23 @@ impl Store {
         self.write_whole(&path, |file| file.write_all(&bytes))
     }
 
-    fn record_path<T>(&self, table: &Table<T>, key: Digest) -> PathBuf {
-        self.root.join(format!("records/{}/{key}", table.0))
+    pub fn remove<T>(&self, table: &Table<T>, key: Digest) {
+        let _ = fs::remove_file(self.record_path(table.0, key));
+    }
+
+    pub fn keys<T>(&self, table: &Table<T>) -> Vec<Digest> {
+        let names = fs::read_dir(self.root.join("records").join(table.0)).into_iter().flatten().flatten();
+        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    }
+
+    /// The keys of the records that this process has asked for or written, in order.
+    pub fn used_keys(&self) -> Vec<Digest> {
+        let mut keys = Vec::from_iter(self.used.lock().unwrap().iter().copied());
+        keys.sort_unstable();
+        keys
+    }
+
+    pub(crate) fn record_path(&self, table: &str, key: Digest) -> PathBuf {
+        self.root.join(format!("records/{table}/{key}"))
     }
 }

@@ -47,6 +47,10 @@ pub(crate) struct Workspace {
     _claim: Claim,
 }
 
+fn key(workspace: &[u8]) -> Digest {
+    Digest::of_fields("workspace", [workspace])
+}
+
 impl Store {
     /// A new, empty folder.
     pub fn scratch(&self) -> Result<Scratch> {
@@ -91,14 +95,19 @@ impl Store {
         Ok(workspace.folder.0.join(workspace.names.fetch_add(1, Ordering::Relaxed).to_string()))
     }
 
-    fn new_workspace(&self) -> Result<Workspace> {
-        let parent = self.root.join("tmp");
-        let key = |name: &[u8]| Digest::of_fields("workspace", [name]);
-        for entry in fs::read_dir(&parent).into_iter().flatten().flatten() {
+    /// Removes the work of processes that died.
+    pub(crate) fn sweep(&self) -> Result<()> {
+        for entry in fs::read_dir(self.root.join("tmp")).into_iter().flatten().flatten() {
             if let Some(_abandoned) = self.try_claim(key(entry.file_name().as_encoded_bytes()))? {
                 let _ = remove_all(&entry.path());
             }
         }
+        Ok(())
+    }
+
+    fn new_workspace(&self) -> Result<Workspace> {
+        let parent = self.root.join("tmp");
+        self.sweep()?;
         let name = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         let claim = self.claim(key(name.as_bytes()))?;
         let path = parent.join(name);

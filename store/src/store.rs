@@ -6,24 +6,26 @@
 //! records/TABLE/…    small checked values by key: results, stat caches, seals
 //! mounts/DIGEST/     trees laid out for sandboxes
 //! outputs/DIGEST/    trees laid out for users
+//! failed/NAME/       a failed stage's folders, as it left them
 //! tmp/ID/            one running process's unfinished work
-//! locks              one byte range for each claim
+//! locks              one byte for each claim, each running process and each view in use
 //! ```
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use crate::error::During;
+use crate::presence::Presence;
 use crate::scratch::Workspace;
 use crate::{Digest, Error, Result, Supplier, Tree};
 
 const FORMAT: &str = "engine store 1";
 const FORMAT_FAMILY: &str = "engine store ";
-const LAYOUT: [&str; 7] = ["format", "blobs", "records", "mounts", "outputs", "tmp", "locks"];
+const LAYOUT: [&str; 8] = ["format", "blobs", "records", "mounts", "outputs", "failed", "tmp", "locks"];
 
 pub struct Store {
     pub(crate) root: PathBuf,
@@ -34,6 +36,11 @@ pub struct Store {
     pub(crate) supplier: OnceLock<Arc<dyn Supplier>>,
     /// See [`Store::put_supplied`].
     pub(crate) replaceable: Mutex<HashSet<Digest>>,
+    pub(crate) presence: Presence,
+    /// The keys of the records that this process has asked for or written.
+    pub(crate) used: Mutex<HashSet<Digest>>,
+    /// About how many bytes it has added.
+    pub(crate) grown: AtomicU64,
     wary: AtomicBool,
 }
 
@@ -66,6 +73,9 @@ impl Store {
             views: Mutex::default(),
             supplier: OnceLock::new(),
             replaceable: Mutex::default(),
+            presence: Presence::enter(path),
+            used: Mutex::default(),
+            grown: AtomicU64::new(0),
             wary: AtomicBool::new(false),
         })
     }
@@ -84,6 +94,11 @@ impl Store {
 
     pub fn is_wary(&self) -> bool {
         self.wary.load(Ordering::Relaxed)
+    }
+
+    /// Notes that a file of this size was added.
+    pub fn grow(&self, bytes: u64) {
+        self.grown.fetch_add(bytes.next_multiple_of(4096), Ordering::Relaxed);
     }
 
     /// Renames finished work to its place, which readers therefore see whole or not at all.

@@ -30,6 +30,15 @@ impl Store {
         Ok(digest)
     }
 
+    /// Takes a blob from another store, by a hard link if that is possible.
+    pub fn borrow(&self, other: &Store, digest: Digest) -> Result<()> {
+        let (from, link) = (other.blob_path(digest), self.temporary_name()?);
+        match std::fs::hard_link(&from, &link) {
+            Ok(()) => self.publish(&link, &self.blob_path(digest)),
+            Err(_) => self.import_file(&from).map(drop),
+        }
+    }
+
     /// Asks for those of these blobs that are missing, all at once.
     pub fn gather(&self, blobs: impl IntoIterator<Item = (Digest, u64)>) {
         let Some(supplier) = self.supplier.get().filter(|it| it.has_any(self)) else { return };

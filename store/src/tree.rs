@@ -18,7 +18,7 @@ use std::path::PathBuf;
 
 use crate::Digest;
 
-const MAGIC: &[u8] = b"tree1\n";
+pub(crate) const MAGIC: &[u8] = b"tree1\n";
 pub(crate) const MAX_DEPTH: usize = 256;
 
 pub fn empty_folder() -> Digest {

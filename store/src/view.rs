@@ -14,7 +14,14 @@ use rayon::prelude::*;
 use crate::checkout::Style;
 use crate::{Digest, FIXED_TIME, Import, Result, Store, Table, remove_all};
 
-const SEALS: Table<Digest> = Table::new("seal-1");
+pub(crate) const SEALS: Table<Digest> = Table::new("seal-1");
+pub(crate) const MOUNTS: &str = "mounts";
+pub(crate) const OUTPUTS: &str = "outputs";
+
+/// Names a view's seal and its claim.
+pub(crate) fn view_key(area: &str, root: Digest) -> Digest {
+    Digest::of_fields(area, [root])
+}
 
 static BOOT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     // With no boot id, no seal outlives this process.
@@ -25,38 +32,50 @@ static BOOT: LazyLock<Vec<u8>> = LazyLock::new(|| {
 impl Store {
     /// A folder with the tree in it, to be mounted read-only. Its files may share storage with blobs.
     pub fn mountable(&self, root: Digest) -> Result<PathBuf> {
-        self.view("mounts", root, Style::Mounted)
+        self.view(MOUNTS, root, Style::Mounted)
     }
 
     /// A folder with the tree in it, for a user.
     pub fn shown(&self, root: Digest) -> Result<PathBuf> {
-        self.view("outputs", root, Style::Shown)
+        self.view(OUTPUTS, root, Style::Shown)
+    }
+
+    /// The tree of the output at `path`, if that is one of this store's.
+    pub fn shown_at(&self, path: &Path) -> Option<Digest> {
+        let is_own = path.parent()?.canonicalize().ok()? == self.root.join(OUTPUTS);
+        path.file_name()?.to_str()?.parse().ok().filter(|_| is_own)
     }
 
     fn view(&self, area: &str, root: Digest, style: Style) -> Result<PathBuf> {
         let path = self.root.join(format!("{area}/{root}"));
         let checked = self.views.lock().unwrap().entry(path.clone()).or_default().clone();
         let mut checked = checked.lock().unwrap();
-        let key = Digest::of_fields(area, [root]);
-        let is_sealed = || self.get(&SEALS, key).is_some_and(|kept| Some(kept) == seal(&path, style));
+        let key = view_key(area, root);
+        if !*checked {
+            self.presence.hold(key);
+        }
+        let is_sealed = || self.load(&SEALS, key, true).is_some_and(|kept| Some(kept) == seal(&path, style));
         if !*checked && !is_sealed() {
             let _claim = self.claim(key)?;
             if !is_sealed() {
                 let fresh = self.restore(&path, root, style)?;
-                fresh.map_or(Ok(()), |fresh| self.set(&SEALS, key, &fresh))?;
+                fresh.map_or(Ok(()), |fresh| self.put(&SEALS, key, &fresh))?;
             }
         }
         *checked = true;
         Ok(path)
     }
 
+    /// Reads every file.
+    pub(crate) fn is_laid_out(&self, path: &Path, root: Digest) -> bool {
+        self.import(path, Import { hash_only: true, ..Import::default() }).ok() == Some(root)
+    }
+
     /// Makes the view right, and gives its seal.
     fn restore(&self, path: &Path, root: Digest, style: Style) -> Result<Option<Digest>> {
         // A view that is still right stays, since other processes may be using it.
         let before = seal(path, style);
-        if before.is_some()
-            && self.import(path, Import { hash_only: true, ..Import::default() }).ok() == Some(root)
-        {
+        if before.is_some() && self.is_laid_out(path, root) {
             return Ok(before);
         }
         let fresh = self.scratch()?;

@@ -1,11 +1,9 @@
 //! `engine list`.
 
-use std::fmt::Write;
-
 use anyhow::Result;
 
 use crate::project::Project;
-use crate::report;
+use crate::report::{self, table};
 
 pub fn run(mut project: Project, def: &Option<String>) -> Result<()> {
     let (definition, name) = project.open(def.as_deref())?;
@@ -43,16 +41,4 @@ pub fn run(mut project: Project, def: &Option<String>) -> Result<()> {
         ]
         .concat(),
     )
-}
-
-fn table(title: &str, rows: Vec<Vec<String>>) -> String {
-    let Some(first) = rows.first() else { return String::new() };
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(60);
-    let widths: Vec<_> = (0..first.len()).map(width).collect();
-    let mut text = format!("{title}:\n");
-    for row in &rows {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
-        let _ = writeln!(text, "  {}", cells.join("  ").trim_end());
-    }
-    text
 }

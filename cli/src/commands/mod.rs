@@ -1,92 +1,74 @@
-//! One file for each command, and the session that they share.
+//! One file for each command.
 
-use std::sync::Arc;
+use anyhow::Result;
+use engine_core::Session;
 
-use anyhow::{Context, Result};
-use engine_core::{Cancel, Host, Problem, Session, Settings};
-use engine_store::Store;
-
-use crate::arguments::{Arguments, Command};
-use crate::config::Config;
-use crate::progress::Progress;
+use crate::arguments::{Arguments, Command, Common};
 use crate::project::Project;
-use crate::{executor, interrupt, sharing};
+use crate::{session, watch};
 
-mod backend;
+pub mod backend;
+mod compile_commands;
+mod doctor;
+mod explain;
+mod gc;
+mod graph;
 mod init;
 mod key;
 mod list;
 mod lock;
 mod log;
+mod manual;
 mod realize;
 mod show;
+mod store;
+mod verify;
+mod visit;
 
 pub fn run(arguments: &Arguments) -> Result<()> {
+    let open = || session::open(arguments, |_| {});
     match &arguments.command {
-        Command::Init => return init::run(&host()?),
-        Command::Key(command) => return key::run(command),
-        _ => {}
-    }
-    let session = open(arguments).map_err(|error| anyhow::Error::from(Problem::of(&error).misuse()));
-    let set = &arguments.common.set;
-    match (&arguments.command, session) {
-        (Command::Realize(flags), session) => realize::run(session, set, flags),
-        (Command::Push(flags), session) => realize::push(session, set, flags),
-        (Command::Init | Command::Key(_), _) => unreachable!("it needs no session"),
-        (_, Err(error)) => Err(error),
-        (Command::List { def }, Ok(session)) => list::run(Project::new(&session, set), def),
-        (Command::Show { def }, Ok(session)) => {
-            show::run(&session, &Project::new(&session, set).one_stage(def)?)
+        Command::Init => init::run(&session::host()?),
+        Command::Key(command) => key::run(command),
+        Command::Completions { shell } => manual::completions(*shell),
+        Command::Man { out } => manual::pages(out.as_deref()),
+        Command::Doctor => doctor::run(open()),
+        Command::Realize(flags) if flags.watch => {
+            watch::run(arguments, &flags.defs, |seen| realize::run(arguments, flags, seen))
         }
-        (Command::Lock(flags), Ok(session)) => lock::run(&session, Project::new(&session, set), flags),
-        (Command::Backend(flags), Ok(session)) => {
-            backend::run(&session, &backend::Settings::read(session.host().folder(), set)?, flags)
+        Command::Realize(flags) => realize::run(arguments, flags, &mut |_, _| {}),
+        Command::Push(flags) => realize::push(open(), &arguments.common.set, flags),
+        command => {
+            let session = open()?;
+            let result = in_session(&session, command, &arguments.common);
+            if !matches!(command, Command::Gc(_) | Command::Store(_)) {
+                gc::keep_limit(&session);
+            }
+            result
         }
-        (Command::Log { def }, Ok(session)) => log::run(&session, Project::new(&session, set), def),
     }
 }
 
-fn host() -> Result<Host> {
-    Ok(Host::new(std::env::vars_os(), std::env::current_dir().context("cannot open the current folder")?))
-}
-
-fn open(arguments: &Arguments) -> Result<Session> {
-    let Arguments { common, command } = arguments;
-    let host = host()?;
-    let config = Config::load(&host)?;
-    let store = Store::open(&config.store(&host)?)
-        .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
-    let sharing = sharing::read(&host, &config, arguments)?;
-    let cluster = executor::read(&host, &config, common)?;
-    let host = match command {
+fn in_session(session: &Session, command: &Command, Common { set, verbose, .. }: &Common) -> Result<()> {
+    let mut project = Project::new(session, set);
+    match command {
+        Command::Explain { defs, json } => explain::run(session, &project.stages(defs)?, *json, *verbose),
+        Command::Verify(flags) => verify::run(session, &project.stages(&flags.defs)?, flags),
+        Command::List { def } => list::run(project, def),
+        Command::Show { def } => show::run(session, &project.one_stage(def)?),
+        Command::Graph { defs, format } => graph::run(session, &project.stages(defs)?, *format),
+        Command::Log { def, raw } => log::run(session, project, def, *raw),
+        Command::Shell(flags) => visit::shell(session, project, flags),
+        Command::Run(flags) => visit::run(session, &project.one_stage(&flags.def)?, flags),
+        Command::CompileCommands { defs, out } => {
+            compile_commands::run(session, &project.stages(defs)?, out.as_deref())
+        }
+        Command::Lock(flags) => lock::run(session, project, flags),
+        Command::Gc(flags) => gc::run(session, flags),
+        Command::Store(command) => store::run(session, command, *verbose),
         Command::Backend(flags) => {
-            let settings = backend::Settings::read(host.folder(), &common.set)?;
-            backend::environment::restore(&host, &store, &settings, flags)?
+            backend::run(session, &backend::Settings::read(session.host().folder(), set)?, flags)
         }
-        _ => host,
+        _ => unreachable!("it needs no session, or opens its own"),
     }
-    .without(&sharing::SECRETS);
-    let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
-    let settings = Settings {
-        jobs: common.jobs.or(config.jobs(&host)?).map_or_else(cpus, |jobs| jobs.get().into()),
-        keep_going: match command {
-            Command::Realize(flags) => flags.keep_going,
-            Command::Push(flags) => flags.keep_going,
-            _ => false,
-        },
-        offline: common.offline,
-        locked: common.locked,
-        build: !matches!(command, Command::Log { .. }),
-        sharing,
-        cluster,
-        is_on_worker: false,
-    };
-    let cancel = [Arc::new(Cancel::new()?), Arc::new(Cancel::new()?)];
-    interrupt::cancel_on_signal(cancel.clone())?;
-    let progress = Progress::new(
-        &host,
-        common.verbose,
-        !matches!(command, Command::Realize(_) | Command::Push(_) | Command::Backend(_)),
-    );
-    Session::new(store, host, settings, cancel, move |event| progress.show(event))
 }

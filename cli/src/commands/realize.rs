@@ -2,19 +2,37 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Result;
-use engine_core::{Outcome, Problem, Session, StageFailed, Status};
+use engine_core::{Invocation, Outcome, Problem, Session, Stage, StageFailed, Status};
 use serde_json::{Map, Value, json};
 
-use crate::arguments::{Push, Realize};
+use crate::arguments::{Arguments, Push, Realize};
 use crate::project::Project;
-use crate::{editable, interrupt, outputs, report};
+use crate::timing::{self, Trace};
+use crate::watch::Observer;
+use crate::{editable, interrupt, outputs, report, session};
 
 type Outputs = Vec<(String, PathBuf)>;
 
-pub fn run(session: Result<Session>, set: &[(String, String)], flags: &Realize) -> Result<()> {
-    reporting(session, flags.json, |session, outputs| realize(session, set, flags, outputs))
+pub fn run(arguments: &Arguments, flags: &Realize, seen: Observer) -> Result<()> {
+    let (trace, began) = (flags.trace.as_ref().map(|_| Arc::new(Trace::new())), SystemTime::now());
+    let listener = trace.clone();
+    let session = session::open(arguments, move |event| listener.iter().for_each(|it| it.note(event)));
+    reporting(session, flags.json, |session, outputs| {
+        let mut project = Project::new(session, &arguments.common.set);
+        let targets = project.stages(&flags.defs);
+        let invocation = || Invocation { files: project.files(), is_release: flags.release, began };
+        let result =
+            targets.as_ref().ok().map(|targets| realize(session, targets, flags, &invocation, outputs));
+        seen(session, targets.as_deref().ok());
+        let written = trace
+            .zip(flags.trace.as_ref())
+            .map_or(Ok(()), |(trace, file)| outputs::write(file, &trace.text()));
+        targets.and(result.unwrap_or(Ok(()))).and(written)
+    })
 }
 
 /// It lays out no output, so what a cache has already is not downloaded.
@@ -34,6 +52,12 @@ fn reporting(
     let result = session.and_then(|session| {
         let result = work(&session, &mut outputs);
         outcomes = session.outcomes();
+        if !interrupt::happened() {
+            timing::summary(&session, &outcomes)
+                .filter(|_| result.is_ok())
+                .inspect(|it| report::to_stderr(it));
+            super::gc::keep_limit(&session);
+        }
         let result = result.and(failures(&outcomes).next().map_or(Ok(()), |_| Err(StageFailed.into())));
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
     });
@@ -51,7 +75,7 @@ fn reporting(
     match result {
         // The fault has been shown with its stage; only the exit status is left to give.
         Err(error) if error.is::<StageFailed>() && failures(&outcomes).any(|problem| problem.is_misuse) => {
-            Err(error.context(crate::Misused))
+            Err(crate::Exit(2).into())
         }
         result => result,
     }
@@ -59,33 +83,48 @@ fn reporting(
 
 fn realize(
     session: &Session,
-    set: &[(String, String)],
+    targets: &[Arc<Stage>],
     flags: &Realize,
+    invocation: &dyn Fn() -> Invocation,
     outputs: &mut Outputs,
 ) -> Result<()> {
-    let targets = Project::new(session, set).stages(&flags.defs)?;
+    let check = || if flags.release { session.check_release(targets, &invocation().files) } else { Ok(()) };
+    check()?;
     if flags.dry_run {
-        session.dry_run(&targets)?;
-    } else {
-        let paths = session.realize(&targets);
-        // A wheel that fails its check is the one to debug.
-        let refreshed = if interrupt::happened() { Ok(()) } else { editable::refresh(session) };
-        let paths = paths?;
-        refreshed?;
-        outputs
-            .extend(targets.iter().zip(paths).filter_map(|(stage, path)| Some((stage.name.clone(), path?))));
+        return session.dry_run(targets);
     }
-    let is_single = targets.len() == 1;
-    for (name, path) in outputs.iter().filter(|_| !interrupt::happened()) {
+    let paths = session.realize(targets);
+    // A wheel that fails its check is the one to debug.
+    let refreshed = if interrupt::happened() { Ok(()) } else { editable::refresh(session) };
+    let paths = paths?;
+    refreshed?;
+    // A file may have been saved between the first check and its import.
+    check()?;
+    outputs.extend(
+        targets.iter().zip(&paths).filter_map(|(stage, path)| Some((stage.name.clone(), path.clone()?))),
+    );
+    // Before the copies, which would make the work tree dirty.
+    let file = flags.provenance.as_ref().filter(|_| outputs.len() == targets.len());
+    let provenance = file.map(|_| session.provenance(targets, &invocation())).transpose()?;
+
+    let (is_single, mut links) = (targets.len() == 1, Vec::new());
+    for (stage, path) in targets.iter().zip(paths).filter(|_| !interrupt::happened()) {
+        let (name, Some(path)) = (&stage.name, path) else { continue };
         if let Some(folder) = &flags.out {
-            outputs::export(session, path, &if is_single { folder.clone() } else { folder.join(name) })?;
+            outputs::export(session, &path, &if is_single { folder.clone() } else { folder.join(name) })?;
         }
         if !flags.no_link {
-            let link = if is_single { "result".to_owned() } else { format!("result-{name}") };
-            outputs::link(session, &session.host().folder().join(link), path)?;
+            let link = session.host().folder().join(if is_single {
+                "result".to_owned()
+            } else {
+                format!("result-{name}")
+            });
+            outputs::link(session, &link, &path)?;
+            links.push((stage, link));
         }
     }
-    Ok(())
+    session.note_needs(&links)?;
+    file.zip(provenance).map_or(Ok(()), |(file, text)| outputs::write(file, &text))
 }
 
 fn failures(outcomes: &[Outcome]) -> impl Iterator<Item = &Problem> {
@@ -105,6 +144,9 @@ fn summary(outputs: &[(String, PathBuf)], outcomes: &[Outcome], error: Option<&a
             "seconds": outcome.time.as_millis() as f64 / 1000.0,
             "steps": {"run": outcome.steps.run, "reused": outcome.steps.reused},
         });
+        if outcome.is_weak {
+            stage["hermetic"] = false.into();
+        }
         if let Status::Failed(problem) = &outcome.status {
             stage["error"] = problem.message.as_str().into();
         }

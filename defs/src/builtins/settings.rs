@@ -56,7 +56,10 @@ fn functions(globals: &mut GlobalsBuilder) {
             choices,
             help: help.to_owned(),
         };
-        Ok(match context.options.declare(context.session.host(), setting)? {
+        let name = setting.name.clone();
+        let value = context.options.declare(context.session.host(), setting)?;
+        context.session.note_option(&name, value.to_string());
+        Ok(match value {
             OptionValue::Bool(flag) => Value::new_bool(flag),
             OptionValue::Int(number) => eval.heap().alloc(number),
             OptionValue::Text(text) => eval.heap().alloc(text),

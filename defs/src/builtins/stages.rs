@@ -119,6 +119,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         memory_per_job: Option<Value<'v>>,
         steps: Option<Value<'v>>,
         without: Option<Value<'v>>,
+        #[starlark(default = false)] gpu: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         if script.contains(TREE_MARK) {
@@ -138,7 +139,9 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             output_hash: output_hash.into_option(),
             timeout: given(timeout).map(seconds).transpose()?,
             memory_per_job: given(memory_per_job).map(memory).transpose()?,
-            steps: step_programs(steps)?,
+            // What a driver is asked, no record of system calls can tell.
+            steps: step_programs(steps)?.filter(|_| !gpu),
+            gpu,
             without: list("without", without, string)?,
         };
         define(eval, name, Action::Script(script))
@@ -190,6 +193,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         external: Option<Value<'v>>,
         #[starlark(default = false)] strip: bool,
         #[starlark(default = NoneOr::None)] abi3: NoneOr<String>,
+        #[starlark(default = false)] sbom: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let entries = dict("contents", Some(contents), |place, trees| list(place, Some(trees), tree))?;
@@ -206,6 +210,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             requires: list("requires", requires, string)?,
             external: list("external", external, string)?,
             strip,
+            sbom,
             abi3: abi3.into_option(),
         })?;
         define(eval, name, Action::Wheel { wheel: Box::new(wheel), contents, tools })
@@ -216,10 +221,11 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         wheel: Value<'v>,
         external: Option<Value<'v>>,
         #[starlark(default = false)] strip: bool,
+        #[starlark(default = false)] sbom: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let contents = vec![tree("`wheel`", wheel)?];
-        let wheel = Box::new(Wheel::repaired(list("external", external, string)?, strip)?);
+        let wheel = Box::new(Wheel::repaired(list("external", external, string)?, strip, sbom)?);
         define(eval, name, Action::Wheel { wheel, contents, tools: Vec::new() })
     }
 

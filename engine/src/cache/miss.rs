@@ -44,10 +44,11 @@ impl Caches {
         {
             (self.events)(Event::Note(&format!("{}: no steps come from the cache: {error:#}", stage.name)));
         }
+        let summary = |old: &_, new: &_| explain::summary(&explain::between(store, None, old, new));
         let but_tools = |all: &Ingredients| [Kind::Tree, Kind::Variable].map(|kind| all.only(kind));
         let is_kin = theirs.0.get(&script()) == now.0.get(&script()) || but_tools(theirs) == but_tools(now);
         if has_other_tools && is_kin && stage.needs_host() {
-            let tools = explain::summary(store, &theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
+            let tools = summary(&theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
             cache.complain(&format!(
                 "has stage `{}`, but built with other tools than this machine's: {}\n  --> {}\nhint: `pinned_tools` with conda packages gives every machine the same compiler and shell",
                 stage.name,
@@ -55,7 +56,7 @@ impl Caches {
                 stage.origin,
             ));
         }
-        Some(format!("since the cache's build, {}", explain::summary(store, theirs, now)?))
+        Some(format!("since the cache's build, {}", summary(theirs, now)?))
     }
 
     fn take_steps(

@@ -29,12 +29,13 @@ mod upload;
 
 use std::sync::{Arc, Mutex};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use engine_store::Digest;
 
 pub use self::backend::Endpoint;
 use self::link::Cache;
 use self::promise::Promises;
+pub(crate) use self::promise::is_promised;
 pub use self::sign::{PublicKey, SecretKey};
 use crate::event::Events;
 use crate::{Cancel, Host, problem};
@@ -114,6 +115,23 @@ impl Caches {
     /// Whether there is a cache that still answers.
     pub fn can_ask(&self) -> bool {
         self.living().next().is_some()
+    }
+
+    /// Reads from each cache, and writes to it if this session could push. Says what worked.
+    pub fn try_each(&self) -> impl Iterator<Item = Result<String>> {
+        const PROBE: &str = "v1/probe";
+        self.all.iter().map(|cache| {
+            let attempt = || {
+                cache.read(PROBE, Some)?;
+                if self.key.is_none() || cache.read_only {
+                    return Ok(format!("{} answers", cache.name));
+                }
+                cache.write(PROBE, &link::compress(b"probe")?)?;
+                cache.read(PROBE, Some)?.context("it does not give back what it was sent")?;
+                anyhow::Ok(format!("{} took a file and gave it back", cache.name))
+            };
+            attempt().with_context(|| cache.name.clone())
+        })
     }
 
     fn living(&self) -> impl Iterator<Item = &Cache> {

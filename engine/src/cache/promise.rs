@@ -55,8 +55,8 @@ struct Opened {
 }
 
 /// Whether the result or toolchain came from a cache.
-pub(super) fn exists(store: &Store, id: Digest) -> bool {
-    store.get(&PROMISES, id).is_some()
+pub(crate) fn is_promised(store: &Store, id: Digest) -> bool {
+    store.peek(&PROMISES, id).is_some()
 }
 
 impl Caches {

@@ -41,9 +41,14 @@ impl Session {
     /// Whether a stage that ended so is to be pushed.
     pub(crate) fn wants_to_push(&self, outcome: &Outcome) -> bool {
         match (self.caches.push, &outcome.status, outcome.key) {
+            (Push::Never, ..) => false,
+            _ if outcome.is_weak => {
+                self.emit(Event::Warning("what comes from the weak sandbox is not pushed"));
+                false
+            }
             (Push::Must, ..) => outcome.output().is_some(),
             (Push::Try, Status::Built(_) | Status::Remote(_), _) => true,
-            (Push::Try, Status::Reused(_), Some(key)) => !super::promise::exists(&self.store, key.0),
+            (Push::Try, Status::Reused(_), Some(key)) => !super::is_promised(&self.store, key.0),
             _ => false,
         }
     }

@@ -134,8 +134,8 @@ pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
             problem.hint(format!("or, to keep it pinned, add its package to `conda` in `{}`", tools.name));
     }
     let shorten = |line: &&str| match line.char_indices().nth(400) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => (*line).to_owned(),
+        Some((end, _)) => format!("{}…", run.places.in_line(&line[..end])),
+        None => run.places.in_line(line).into_owned(),
     };
     // Parallel builds and long template traces push the first error out of the last lines.
     let tail = lines.len().saturating_sub(SHOWN_LINES);
@@ -150,5 +150,9 @@ pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
     if lines.is_empty() {
         return problem.hint("it printed nothing; start the script with `set -x` to see each command");
     }
-    problem.hint(format!("`engine log {}` shows the whole log", stage.address()))
+    let address = stage.address();
+    let has_sandbox = stage.script().is_some() && run.request.weak.is_none();
+    let shell =
+        if has_sandbox { format!("; `engine shell {address}` opens its sandbox") } else { String::new() };
+    problem.hint(format!("`engine log {address}` shows the whole log{shell}"))
 }

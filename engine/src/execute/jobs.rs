@@ -22,7 +22,12 @@ pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Jobs<'a>
     let Run { session, request, .. } = *run;
     let all = session.settings.jobs;
     // While a stage is traced, each command of its make or ninja waits for a slot, whatever their `-j`.
-    let rivals = if script.steps.is_some() { 1 } else { session.runnable.load(Ordering::Relaxed).max(1) };
+    let is_weak = request.weak.is_some();
+    let rivals = if is_weak || (script.steps.is_some() && run.has_steps) {
+        1
+    } else {
+        session.runnable.load(Ordering::Relaxed).max(1)
+    };
     let mut count = all.div_ceil(rivals);
     let memory = script.memory_per_job.map(|each| {
         // The stage that holds the memory may be waiting for a slot.
@@ -33,6 +38,7 @@ pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Jobs<'a>
     let mut tools =
         ["make", "gmake", "ninja"].iter().filter_map(|name| request.programs.get(*name)).peekable();
     let has_jobserver = memory.as_ref().is_none_or(|memory| memory.jobs == all)
+        && !is_weak
         && !request.variables.contains_key("MAKEFLAGS")
         && tools.peek().is_some()
         && tools.all(|path| takes_a_named_pipe(run, root, path.as_ref()));

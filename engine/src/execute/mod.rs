@@ -1,6 +1,7 @@
 //! Runs a resolved stage on this machine or a `remote` one, and stores its output.
 
 use std::fs;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Once};
 use std::time::{Duration, Instant};
@@ -8,23 +9,40 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use engine_store::Digest;
 
+pub(crate) use self::gpu::Gpu;
 use self::log::Log;
+pub use self::visit::Visit;
+pub(crate) use self::weak::WARNING as WEAK_WARNING;
 use crate::budget::Slot;
 use crate::builtin::Job;
 use crate::builtin::wheel::Workshop;
+use crate::places::Places;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
 use crate::sought::Wants;
 use crate::step::StepName;
-use crate::{Action, Event, Problem, Script, Session, Stage, StepCounts, processor};
+use crate::{Action, Event, Key, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
+mod gpu;
 mod jobs;
 mod log;
 pub(crate) mod remote;
 mod root;
 mod script;
 mod sdks;
+mod visit;
+mod weak;
+mod workplace;
+
+/// How a stage compiles.
+#[derive(Default)]
+pub(crate) struct Rehearsal {
+    /// Each compiler's folder, and its path and arguments.
+    pub compiles: Vec<(PathBuf, Vec<String>)>,
+    /// `/build` at the end.
+    pub build: Option<engine_store::Scratch>,
+}
 
 /// One run of a stage.
 pub(crate) struct Run<'a> {
@@ -37,6 +55,15 @@ pub(crate) struct Run<'a> {
     pub taken: Mutex<Vec<StepName>>,
     /// What its programs were seen to look for in vain.
     pub wants: Mutex<Wants>,
+    /// Each step that ran, and why.
+    pub reasons: Mutex<Vec<(String, String)>>,
+    /// The key under which the folders of a failed script are kept, if they are.
+    pub keeps_failure: Option<Key>,
+    /// Whether steps are on, if the script has them.
+    pub has_steps: bool,
+    /// For a run that is only there to learn these.
+    pub rehearsal: Option<Mutex<Rehearsal>>,
+    pub places: Places<'a>,
     slot: Mutex<Option<Slot>>,
     /// Moved on by the time spent waiting for a slot.
     clock: Mutex<Instant>,
@@ -57,6 +84,11 @@ impl<'a> Run<'a> {
             steps,
             taken,
             wants,
+            reasons: Mutex::default(),
+            keeps_failure: None,
+            has_steps: true,
+            rehearsal: None,
+            places: Places::new(session, stage),
             slot,
             clock,
             announced: Once::new(),
@@ -100,6 +132,14 @@ impl<'a> Run<'a> {
         self.is_native.fetch_or(is_native, Ordering::Relaxed);
     }
 
+    pub fn note_step(&self, label: &str, why: String) {
+        const MOST: usize = 1000;
+        let mut reasons = self.reasons.lock().unwrap();
+        if reasons.len() < MOST {
+            reasons.push((label.to_owned(), why));
+        }
+    }
+
     pub fn note_wants(&self, wants: Wants) {
         self.wants.lock().unwrap().extend(wants);
     }
@@ -127,7 +167,8 @@ impl<'a> Run<'a> {
     }
 
     pub fn print(&self, bytes: &[u8]) {
-        self.log.append(bytes, |line| self.session.emit(Event::Output(self.stage, line)));
+        self.log
+            .append(bytes, |line| self.session.emit(Event::Output(self.stage, &self.places.in_line(line))));
     }
 }
 
@@ -145,6 +186,11 @@ pub(crate) fn execute(run: &Run) -> Result<Digest> {
             wheel.run(&Workshop { job, store, libraries, spare_slot: &|| budget.try_take(), warn: &warn })
         }),
     }
+}
+
+/// Runs the script here, for what `run.rehearsal` learns. Gives whether it failed.
+pub(crate) fn rehearse(run: &Run, script: &Script) -> Result<bool> {
+    Ok(script::run_here(run, script)?.is_err())
 }
 
 fn built_in(run: &Run, work: impl FnOnce(&Job) -> Result<()>) -> Result<Digest> {

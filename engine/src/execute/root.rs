@@ -35,6 +35,14 @@ pub(super) fn compose(store: &Store, request: &Request, network: Option<&Host>) 
             }
         }
     }
+    for mount in request.gpu.iter().flat_map(|gpu| &gpu.devices) {
+        let node = if mount.is_dir() {
+            Node::Folder(store.put_tree(Default::default())?)
+        } else {
+            store.put_file(b"", false)?
+        };
+        layers.push(store.nest(mount, node)?);
+    }
     layers.extend([layout::skeleton(store)?, tools]);
     Ok(store.overlay(&layers)?)
 }

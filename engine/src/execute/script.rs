@@ -1,21 +1,20 @@
 //! Runs a stage's script in a sandbox.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, bail};
-use engine_store::{Digest, Node};
+use anyhow::{Result, bail};
+use engine_store::Digest;
 
 use super::remote::Executor;
 use super::sdks::Sdks;
-use super::{Run, diagnose, jobs, root};
-use crate::sandbox::layout::{BUILD, HOME, JOBSERVER, STAGES};
-use crate::sandbox::{Exit, Mount, Sandbox};
+use super::workplace::{self, Workplace};
+use super::{Run, diagnose, weak};
+use crate::sandbox::Exit;
 use crate::sought::{self, Counters, Sought};
 use crate::step::{self, Layout};
-use crate::{Script, problem};
+use crate::{Problem, Script, problem, results};
 
 /// The output, or how the script failed.
 pub(super) type Ended = Result<Digest, Exit>;
@@ -50,123 +49,77 @@ pub(super) fn run_here(run: &Run, script: &Script) -> Result<Ended> {
                 .hint("realise it once without `--offline`")
         );
     }
+    if request.weak.is_some() {
+        return weak::run(run, script);
+    }
 
-    let (began, work) = (SystemTime::now(), store.scratch()?);
-    let out = Path::new(STAGES).join(&stage.name);
-    let mut mounts = Vec::new();
-    for (name, at) in
-        [("build", Path::new(BUILD)), ("tmp", Path::new("/tmp")), ("home", Path::new(HOME)), ("out", &out)]
-    {
-        let from = work.path().join(name);
-        fs::create_dir(&from)
-            .and_then(|()| fs::set_permissions(&from, fs::Permissions::from_mode(0o755)))
-            .with_context(|| format!("cannot create {}", from.display()))?;
-        mounts.push(Mount { from, at: at.to_owned(), writable: true });
+    let work = store.scratch()?;
+    let exit = run_in(run, script, work.path())?;
+    if let Some(rehearsal) = &run.rehearsal {
+        rehearsal.lock().unwrap().build = Some(work);
+        return Ok(if exit == Exit::Status(0) { Ok(engine_store::empty_folder()) } else { Err(exit) });
     }
-    let root = root::compose(store, request, script.network.then_some(&session.host))?;
-    let root_folder = match request.build {
-        None => store.mountable(root)?,
-        Some(tree) => std::thread::scope(|scope| {
-            let copy = scope.spawn(|| store.checkout(tree, &work.path().join("build")));
-            let folder = store.mountable(root);
-            copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(folder)
-        })?,
-    };
-    for (at, tree) in &request.mounts {
-        mounts.push(Mount { from: store.mountable(*tree)?, at: at.clone(), writable: false });
-    }
-    // Host tools may lie in the folders that each stage gets afresh.
-    for private in ["/tmp", "/dev/shm"].map(Path::new) {
-        if let Some(Node::Folder(folder)) = store.find(root, private, None)? {
-            for name in store.tree(folder)?.keys() {
-                mounts.push(Mount {
-                    from: store.mountable(folder)?.join(name),
-                    at: private.join(name),
-                    writable: false,
-                });
-            }
+    if exit != Exit::Status(0) {
+        if let Some(key) = run.keeps_failure.filter(|_| stage.script().is_some())
+            && fs::write(work.path().join(workplace::KEY), key.to_string()).is_ok()
+        {
+            let _ = store.keep_failed(work.path(), results::place(stage));
         }
+        return Ok(Err(exit));
     }
+    if request.build.is_some() {
+        ["build", "tmp"].into_iter().for_each(|name| store.discard(&work.path().join(name)));
+    }
+    take_output(run, &work.path().join("out")).map(Ok)
+}
 
-    let jobs = jobs::plan(run, script, root);
-    if jobs.has_jobserver {
-        mounts.push(Mount {
-            from: session.budget()?.path().to_owned(),
-            at: JOBSERVER.into(),
-            writable: false,
-        });
-    }
-    let unkeyed = jobs.variables.clone();
-    let mut variables = request.variables.clone();
-    variables.extend(unkeyed.clone());
-    if script.network {
-        for (name, value) in root::network_variables(&session.host) {
-            variables.entry(name).or_insert(value);
-        }
-    }
-    let sdks = Sdks::of(run);
-    let (covers, root) = (sdks.mounts(root, work.path())?, sdks.over(root)?);
-    let mut files = root::overrides(store, request, root)?;
-    files.extend(sdks.scripts(&script.script));
-
-    let sandbox = Sandbox {
-        root: root_folder,
-        mounts,
-        covers,
-        files,
-        variables,
-        network: script.network,
-        may_borrow_proc: session.settings.is_on_worker,
-    };
+fn run_in(run: &Run, script: &Script, work: &Path) -> Result<Exit> {
+    let (session, began, sdks) = (run.session, SystemTime::now(), Sdks::of(run));
+    let Workplace { sandbox, root, jobs } = Workplace::lay_out(run, script, &sdks, work, true)?;
     let started = sandbox.start().or_else(|error| sdks.confirm().and(Err(error)))?;
     let counters = (!script.network).then(|| Counters::open(started.pid())).flatten();
     run.work()?;
     session.memory.watch();
-    let exit = match &script.steps {
+    let exit = match script.steps.as_ref().filter(|_| run.has_steps) {
         Some(named) => {
             let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
             let writable = writable.chain(["/dev/shm".into()]).collect();
-            let layout = Layout {
-                root,
-                mounts: sdks.trees()?,
-                pending: sdks.pending.clone(),
-                writable,
-                unkeyed,
-                began,
-            };
+            let (mounts, pending, unkeyed) = (sdks.trees()?, sdks.pending.clone(), jobs.variables.clone());
+            let layout = Layout { root, mounts, pending, writable, unkeyed, began };
             step::supervise(run, &started, layout, named, script.timeout)
         }
         None => {
             run.search_for_native()?;
-            started.run(script.timeout, &session.cancel, &|bytes| run.print(bytes))
+            step::without_steps(run, &started, script.timeout)
         }
     };
     sdks.confirm()?;
     let exit = exit?;
-    if run.log.ends_within_a_line() {
-        run.print(b"\n");
-    }
     if counters.is_some_and(Counters::show_an_attempt) {
         run.note_wants([Sought::Network].into());
     }
-    if exit != Exit::Status(0) {
-        return Ok(Err(exit));
-    }
-    run.note_wants(sought::in_log(&run.log.bytes(), false));
+    wind_up(run, exit);
+    Ok(exit)
+}
 
-    if stage.script().is_some() {
-        run.rest();
+/// Call this when the script has ended.
+pub(super) fn wind_up(run: &Run, exit: Exit) {
+    if run.log.ends_within_a_line() {
+        run.print(b"\n");
     }
+    if exit == Exit::Status(0) {
+        run.note_wants(sought::in_log(&run.log.bytes(), false));
+        if run.stage.script().is_some() {
+            run.rest();
+        }
+    }
+}
 
-    let folder = work.path().join("out");
-    if request.build.is_some() {
-        ["build", "tmp"].into_iter().for_each(|name| store.discard(&work.path().join(name)));
-    }
-    let output = store.adopt(&folder).map_err(|error| {
-        let mut problem = crate::Problem::of(&error.into());
+pub(super) fn take_output(run: &Run, folder: &Path) -> Result<Digest> {
+    run.session.store.adopt(folder).map_err(|error| {
+        let mut problem = Problem::of(&error.into());
         let message = problem.message.replace(&*folder.to_string_lossy(), "$out");
-        problem.message = format!("cannot store the output of stage `{}`: {message}", stage.name);
-        problem
-    })?;
-    Ok(Ok(output))
+        problem.message = format!("cannot store the output of stage `{}`: {message}", run.stage.name);
+        problem.into()
+    })
 }

@@ -46,7 +46,7 @@ impl<'a> Sdks<'a> {
         }
         let covers: BTreeMap<_, _> = self.all.iter().flat_map(|sdk| sdk.covers()).collect();
         let (file, folder) = (work.join("closed-file"), work.join("closed-folder"));
-        if covers.values().any(|cover| *cover != Cover::Host) {
+        if covers.values().any(|cover| *cover != Cover::Host) && !folder.exists() {
             let made = OpenOptions::new().write(true).create_new(true).mode(0o000).open(&file);
             made.and_then(|_| DirBuilder::new().mode(0o000).create(&folder))
                 .with_context(|| format!("cannot write in {}", work.display()))?;

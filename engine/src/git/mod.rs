@@ -45,21 +45,34 @@ pub fn git_info(host: &Host, path: &Path) -> Result<Option<GitInfo>> {
         "--format=%(refname:strip=2)",
         "refs/tags",
     ])?;
-    let status = ask(
-        host,
-        top,
-        &["status", "--porcelain", "-z", "--untracked-files=all", "--ignore-submodules=none"],
-    )?;
+    Ok(Some(GitInfo {
+        commit: commit.to_owned(),
+        tag: tags.lines().next().map(str::to_owned),
+        dirty: !changes(host, top)?.is_empty(),
+        timestamp: timestamp.parse()?,
+    }))
+}
+
+/// The lines of `git status --short`, for a work tree's top.
+pub(crate) fn changes(host: &Host, top: &Path) -> Result<Vec<String>> {
+    let flags =
+        ["status", "--porcelain", "-z", "--no-renames", "--untracked-files=all", "--ignore-submodules=none"];
     // A build's own `result` link must not make the next build differ.
     let is_link = |entry: &[u8]| {
         entry.strip_prefix(b"?? ").is_some_and(|it| is_result_link(&top.join(OsStr::from_bytes(it))))
     };
-    Ok(Some(GitInfo {
-        commit: commit.to_owned(),
-        tag: tags.lines().next().map(str::to_owned),
-        dirty: entries(&status).any(|entry| !is_link(entry)),
-        timestamp: timestamp.parse()?,
-    }))
+    let status = ask(host, top, &flags)?;
+    Ok(entries(&status)
+        .filter(|it| !is_link(it))
+        .map(|it| String::from_utf8_lossy(it).into_owned())
+        .collect())
+}
+
+/// Whether git ignores the path, and tracks nothing in it.
+pub(crate) fn is_ignored(host: &Host, path: &Path) -> bool {
+    let Some(top) = work_tree(path).filter(|top| *top != path) else { return false };
+    run(host, top, &["check-ignore", "--quiet", "--", &path.to_string_lossy()])
+        .is_ok_and(|it| it.status.success())
 }
 
 /// The files under `folder` that are tracked, or untracked but not ignored. It is `None` where
@@ -115,7 +128,7 @@ fn entries(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
     listing.split(|byte| *byte == 0).filter(|entry| !entry.is_empty())
 }
 
-fn work_tree(folder: &Path) -> Option<&Path> {
+pub(crate) fn work_tree(folder: &Path) -> Option<&Path> {
     folder
         .ancestors()
         .find(|folder| folder.join(".git").is_file() || is_top(folder))

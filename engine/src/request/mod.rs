@@ -9,6 +9,7 @@ use engine_store::{Digest, FIXED_TIME, Node, Store};
 
 pub(crate) use self::libraries::{LIBRARIES, Libraries, View};
 use crate::derivation::{Identity, is_variable_name};
+use crate::execute::Gpu;
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
 use crate::toolchain::pinned::{Base, pypi};
@@ -20,7 +21,7 @@ use crate::{Action, Stage, Tool, Tree, problem, text};
 mod libraries;
 
 /// Raise this with any change to what a sandbox shows or does that the other ingredients miss.
-pub(crate) const SANDBOX_VERSION: u32 = 1;
+pub(crate) const SANDBOX_VERSION: u32 = 2;
 
 /// The file in which a tree that is a tool lists variables for the stages that use it.
 const TOOL_VARIABLES: &str = "etc/engine/variables";
@@ -51,6 +52,9 @@ pub(crate) struct Request {
     pub contents: Vec<Digest>,
     /// What a wheel may bundle.
     pub libraries: Libraries,
+    pub gpu: Option<Gpu>,
+    /// Whether it is for the weak sandbox: the digest of the host's shell and utilities, which it then has.
+    pub weak: Option<Digest>,
 }
 
 impl Request {
@@ -113,6 +117,8 @@ impl Request {
             all.add(Kind::Setting, "sandbox", format!("{SANDBOX_VERSION} {}-linux", std::env::consts::ARCH));
             all.add(Kind::Setting, "programs", format!("{:?}", self.programs));
         }
+        self.gpu.iter().for_each(|gpu| all.add(Kind::Setting, "gpu", &gpu.identity));
+        self.weak.iter().for_each(|base| all.add(Kind::Setting, "weak sandbox", base));
         self.variables.iter().for_each(|(name, value)| all.add(Kind::Variable, name, value));
         self.build.iter().for_each(|tree| all.add(Kind::Tree, BUILD, tree));
         self.mounts.iter().for_each(|(path, tree)| all.add(Kind::Tree, path.to_string_lossy(), tree));

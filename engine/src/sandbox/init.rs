@@ -21,6 +21,8 @@ use super::raw::call;
 use super::setup::{Call, Plan};
 
 const CONTROL: c_int = 3;
+/// Where the process holds the output's pipe open, if the script has the user's own streams.
+const SPARE: c_int = 4;
 
 /// The running process. When it ends, the kernel kills all others in the sandbox. It ends when this
 /// is dropped, and when the thread that started it does.
@@ -42,8 +44,8 @@ struct Launch {
 }
 
 impl Init {
-    /// The process reports on `control` when it is set up (see [`Init::failure`]), and starts the
-    /// script when it reads a byte there.
+    /// The process reports on `control` when it is set up (see [`Init::failure`]), and then reads pairs
+    /// of numbers there: the flags and address of a seccomp filter, whose result it reports, or zeros to start the script.
     pub fn spawn(plan: Plan, output: BorrowedFd, control: BorrowedFd) -> Result<Self, Errno> {
         let addresses =
             |strings: &[CString]| strings.iter().map(|it| it.as_ptr() as usize).chain([0]).collect();
@@ -122,26 +124,45 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
         }
         call!(SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const zeros, 0, 8);
         // Rust keeps 0, 1 and 2 open, so none of these is overwritten before it is used.
-        call!(SYS_dup3, launch.output, 1);
-        call!(SYS_dup3, launch.output, 2);
-        call!(SYS_dup3, call!(SYS_openat, AT_FDCWD, c"/dev/null".as_ptr(), libc::O_RDONLY), 0);
+        let usual = || {
+            [
+                call!(SYS_openat, AT_FDCWD, c"/dev/null".as_ptr(), libc::O_RDONLY) as c_int,
+                launch.output,
+                launch.output,
+            ]
+        };
+        for (number, stream) in launch.plan.streams.unwrap_or_else(usual).into_iter().enumerate() {
+            call!(SYS_dup3, stream, number);
+        }
+        let output = call!(SYS_fcntl, launch.output, libc::F_DUPFD, SPARE + 1);
         call!(SYS_dup3, launch.control, CONTROL);
-        if call!(SYS_close_range, CONTROL + 1, u32::MAX) != 0 {
+        call!(SYS_dup3, output, SPARE, libc::O_CLOEXEC);
+        if call!(SYS_close_range, SPARE + 1, u32::MAX) != 0 {
             let mut limit = [0_u64; 2];
             call!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, 0, &raw mut limit);
-            (CONTROL + 1..limit[0].min(1 << 20) as c_int).for_each(|fd| _ = call!(SYS_close, fd));
+            (SPARE + 1..limit[0].min(1 << 20) as c_int).for_each(|fd| _ = call!(SYS_close, fd));
         }
         call!(SYS_setsid);
+        if launch.plan.owns_terminal {
+            call!(SYS_ioctl, 0, libc::TIOCSCTTY);
+        }
         call!(SYS_umask, 0o022);
         call!(SYS_prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
         call!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const zeros);
 
         let failed = launch.plan.calls.iter().map(perform).enumerate().find(|(_, result)| *result < 0);
-        let mut report = failed.map_or(0, |(at, error)| (at as u64) << 32 | error.unsigned_abs() as u64);
+        let report = failed.map_or(0, |(at, error)| (at as u64) << 32 | error.unsigned_abs() as u64);
         call!(SYS_write, CONTROL, &raw const report, 8);
-        // If engine died before the death signal was set, this reads nothing.
-        if failed.is_some() || call!(SYS_read, CONTROL, &raw mut report, 1) != 1 {
-            return 126;
+        loop {
+            let mut order = [0_u64; 2];
+            // If engine died before the death signal was set, this reads nothing.
+            if failed.is_some() || call!(SYS_read, CONTROL, &raw mut order, 16) != 16 {
+                return 126;
+            } else if order == [0, 0] {
+                break;
+            }
+            let result = call!(SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, order[0], order[1]) as i64;
+            call!(SYS_write, CONTROL, &raw const result, 8);
         }
         call!(SYS_close, CONTROL);
 
@@ -195,9 +216,10 @@ fn perform(call: &Call) -> isize {
             Call::Mount { from, at, kind, flags, options } => {
                 call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }
-            Call::Proc { may_borrow } => {
+            Call::Proc { may_borrow, is_writable } => {
                 // Read-only: when root runs engine, the stage's user owns the kernel's settings.
-                let flags = libc::MS_RDONLY | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
+                let access = if *is_writable { 0 } else { libc::MS_RDONLY };
+                let flags = access | libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC;
                 let proc = c"proc".as_ptr();
                 match call!(SYS_mount, proc, proc, proc, flags, c"hidepid=ptraceable".as_ptr()) {
                     0 => 0,

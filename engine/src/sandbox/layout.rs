@@ -9,10 +9,13 @@ pub(crate) const STAGES: &str = "/engine";
 /// Holds other trees under their variable's name. No such name starts with a dot.
 pub(crate) const INPUTS: &str = "/inputs";
 pub(crate) const SCRIPT: &str = "/inputs/.script";
+pub(crate) const RUN_SCRIPT: [&str; 4] = ["/bin/bash", "-euo", "pipefail", SCRIPT];
 /// Sources the SDKs' set-up scripts.
 pub(crate) const SETUP: &str = "/inputs/.setup";
 pub(crate) const OVERRIDES: &str = "/inputs/.bin";
 pub(crate) const JOBSERVER: &str = "/inputs/.jobs";
+/// The host's GPU driver, for a stage that asks for it.
+pub(crate) const DRIVER: &str = "/inputs/.gpu";
 pub(crate) const HOME: &str = "/home/engine-build";
 pub(crate) const USER: &str = "builder";
 /// The user's and the group's number. As root, `tar` would try to keep foreign owners.

@@ -2,8 +2,9 @@
 //! only what is listed here exists.
 
 use std::collections::BTreeMap;
-use std::io::{PipeReader, Read, Write};
-use std::os::fd::AsFd;
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -14,13 +15,16 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use self::init::Init;
+use self::remedy::denied;
+use crate::Cancel;
 use crate::cancel::Cancelled;
-use crate::{Cancel, Problem, problem};
 
 mod init;
 pub(crate) mod layout;
 mod raw;
+pub(crate) mod remedy;
 mod setup;
+pub(crate) mod weak;
 
 pub(crate) struct Sandbox {
     /// The folder that becomes `/`. It holds the mount points of [`layout::skeleton`].
@@ -34,6 +38,18 @@ pub(crate) struct Sandbox {
     pub network: bool,
     /// Whether the `/proc` of a container around engine will do, if the kernel refuses a new one.
     pub may_borrow_proc: bool,
+    /// Whether a process may write to its own files there, as CUDA does to name its threads.
+    pub may_write_proc: bool,
+    pub arguments: Vec<OsString>,
+    /// Without them, it has no input, and what it prints goes to the log.
+    pub streams: Option<Streams>,
+}
+
+/// Standard input, output and error, for a user in a sandbox.
+pub struct Streams {
+    pub files: [OwnedFd; 3],
+    /// Whether they are a new terminal, which the sandbox is to control.
+    pub is_own_terminal: bool,
 }
 
 pub(crate) struct Mount {
@@ -83,9 +99,9 @@ impl Started {
         cancel: &Cancel,
         print: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<Exit> {
-        let early = self.watch(timeout, cancel, print)?;
+        let early = self.watch(timeout, cancel, print);
         let status = self.init.wait().context("cannot wait for the sandbox")?;
-        Ok(early.unwrap_or(Exit::Status(status)))
+        Ok(early?.unwrap_or(Exit::Status(status)))
     }
 
     /// Starts the script, and returns when every process has ended. It says so if it ended them.
@@ -104,6 +120,20 @@ impl Started {
         outcome
     }
 
+    /// Before the script starts: puts all processes under this seccomp program, and gives the call's result.
+    pub fn restrict(&self, flags: u64, code: &[[u8; 8]]) -> io::Result<i32> {
+        // The first process shares this memory, and only reads it.
+        let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut().cast() };
+        let address = (&raw const program).expose_provenance() as u64;
+        (&self.control).write_all([flags, address].map(u64::to_ne_bytes).as_flattened())?;
+        let mut result = [0; 8];
+        (&self.control).read_exact(&mut result)?;
+        match i64::from_ne_bytes(result) as i32 {
+            error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
+            number => Ok(number),
+        }
+    }
+
     /// The first process.
     pub fn pid(&self) -> Pid {
         self.init.pid
@@ -119,7 +149,7 @@ impl Started {
         cancel: &Cancel,
         print: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<Option<Exit>> {
-        (&self.control).write_all(b"!").context("the sandbox ended before its script started")?;
+        (&self.control).write_all(&[0; 16]).context("the sandbox ended before its script started")?;
         let started = Instant::now();
         let mut buffer = vec![0; 64 << 10];
         loop {
@@ -147,28 +177,4 @@ impl Started {
             }
         }
     }
-}
-
-/// Explains a failure to set up the sandbox. No stage ever runs without one.
-fn denied(action: &str, error: Errno) -> Problem {
-    let problem = problem!("cannot set up the sandbox: cannot {action}: {}", error.desc());
-    if !matches!(
-        error,
-        Errno::EPERM | Errno::EACCES | Errno::ENOSPC | Errno::EUSERS | Errno::EINVAL | Errno::ENOSYS
-    ) {
-        return problem;
-    }
-    let is = |setting: &str, value: &str| {
-        std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|it| it.trim() == value)
-    };
-    let remedy = if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "AppArmor restricts them; run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
-    } else if is("kernel/unprivileged_userns_clone", "0") {
-        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
-    } else if error == Errno::ENOSPC {
-        "their limit is reached; run `sudo sysctl user.max_user_namespaces=16384`"
-    } else {
-        "in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
-    };
-    problem.hint("every stage runs in unprivileged user namespaces (Linux 5.4 or later), which this machine forbids").hint(remedy).misuse()
 }

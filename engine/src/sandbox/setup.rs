@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -11,13 +12,15 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
 use super::Sandbox;
-use super::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, SCRIPT, STAGES};
+use super::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, STAGES};
 
 pub(super) struct Plan {
     pub network: bool,
     pub calls: Vec<Call>,
     pub arguments: Vec<CString>,
     pub variables: Vec<CString>,
+    pub streams: Option<[RawFd; 3]>,
+    pub owns_terminal: bool,
 }
 
 /// After the first `Enter`, relative paths lie in the new root.
@@ -41,6 +44,7 @@ pub(super) enum Call {
     /// Mounts `/proc`, with the sandbox's first process hidden: its command line is engine's own.
     Proc {
         may_borrow: bool,
+        is_writable: bool,
     },
     /// Gives a folder the time that all inputs have.
     Date(CString),
@@ -86,7 +90,19 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         MS_NOSUID | MS_NOEXEC,
         c"newinstance,ptmxmode=0666,mode=0620",
     )?;
-    calls.0.push(Call::Proc { may_borrow: sandbox.may_borrow_proc });
+    calls.0.push(Call::Proc { may_borrow: sandbox.may_borrow_proc, is_writable: sandbox.may_write_proc });
+    let settings =
+        ["sys", "sysrq-trigger", "irq", "bus", "fs", "acpi", "scsi"].map(|name| Path::new("proc").join(name));
+    for path in settings.iter().filter(|path| sandbox.may_write_proc && Path::new("/").join(path).exists()) {
+        calls.mount(path, path, c"", MS_BIND | MS_REC, c"")?;
+        calls.mount(
+            "",
+            path,
+            c"",
+            MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV | MS_NOEXEC,
+            c"",
+        )?;
+    }
 
     let holders = [STAGES, INPUTS].map(inside);
     for holder in holders {
@@ -130,10 +146,9 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
     Ok(Plan {
         network: sandbox.network,
         calls: calls.0,
-        arguments: ["/bin/bash", "-euo", "pipefail", SCRIPT]
-            .map(c_path)
-            .into_iter()
-            .collect::<Result<_>>()?,
+        arguments: sandbox.arguments.iter().map(c_path).collect::<Result<_>>()?,
+        streams: sandbox.streams.as_ref().map(|it| it.files.each_ref().map(AsRawFd::as_raw_fd)),
+        owns_terminal: sandbox.streams.as_ref().is_some_and(|it| it.is_own_terminal),
         variables: variables.collect::<Result<_, _>>()?,
     })
 }

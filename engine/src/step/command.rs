@@ -26,7 +26,7 @@ pub(super) struct Command {
     /// For each of the image's variables: what the step gets instead, if it gets it at all.
     variables: Vec<Option<Vec<u8>>>,
     /// Those that count for the key.
-    keyed: Vec<Vec<u8>>,
+    pub keyed: Vec<Vec<u8>>,
     /// Descriptors that the step inherits, but can no longer know of.
     pub jobserver: Vec<i32>,
     /// A compiler that runs no code of the user's reaches an inherited descriptor only by a path in `/proc`.
@@ -114,7 +114,7 @@ fn is_wrapper(world: &World, path: &[u8]) -> bool {
         && world.read(path, 256).is_ok_and(is_marked)
 }
 
-fn split(variable: &[u8]) -> (&[u8], &[u8]) {
+pub(super) fn split(variable: &[u8]) -> (&[u8], &[u8]) {
     let end = variable.iter().position(|byte| *byte == b'=').unwrap_or(variable.len());
     (&variable[..end], variable.get(end + 1..).unwrap_or_default())
 }

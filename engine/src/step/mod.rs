@@ -3,10 +3,11 @@
 //! `tracer` stops every program of the stage as it starts, and `programs` says whether it is a step.
 //! If so, `stored` looks for an earlier run of the same `command` whose facts are true of the
 //! `world` now. With one, `replay` makes its files and the program is ended before it has done
-//! anything. With none, the program runs and `record` follows its system calls.
+//! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
+//! The same means give folders a fixed `order`.
 
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
@@ -32,6 +33,7 @@ mod command;
 mod fact;
 mod gate;
 mod kernel;
+mod order;
 mod pending;
 mod programs;
 mod record;
@@ -39,6 +41,7 @@ mod replay;
 mod stored;
 mod streams;
 mod tracer;
+mod why;
 mod world;
 
 /// Why a step's run cannot be kept. It finishes the sentence "the step is not kept: …".
@@ -70,6 +73,8 @@ struct Steps<'a> {
     world: World<'a>,
     /// The stage's `steps` argument.
     named: &'a [String],
+    /// Whether listings stop for the tracer.
+    is_ordered: bool,
     /// What went wrong in a way that the stage cannot survive.
     fault: OnceLock<anyhow::Error>,
 }
@@ -92,10 +97,11 @@ pub(crate) fn supervise(
         Err(cause) => {
             warn_of_no_steps(run, &cause);
             run.search_for_native()?;
-            return sandbox.run(timeout, cancel, &print);
+            return without_steps(run, sandbox, timeout);
         }
     };
-    let steps = Steps { run, sandbox, world, named, fault: OnceLock::new() };
+    let is_ordered = order::TO_TRACER.impose(sandbox).inspect_err(|it| warn_of_no_order(run, it)).is_ok();
+    let steps = Steps { run, sandbox, world, named, is_ordered, fault: OnceLock::new() };
     let (status, early) = std::thread::scope(|scope| {
         let watcher = scope.spawn(|| sandbox.watch(timeout, cancel, &print));
         (tracer.follow(scope, &steps), watcher.join())
@@ -108,6 +114,25 @@ pub(crate) fn supervise(
     }
 }
 
+/// Runs the sandbox's script to its end, with no use of ptrace.
+pub(crate) fn without_steps(run: &Run, sandbox: &Started, timeout: Option<Duration>) -> Result<Exit> {
+    let listener = kernel::check(sandbox.pid()).and_then(|()| Ok(order::TO_LISTENER.listen_to(sandbox)?));
+    std::thread::scope(|scope| {
+        match &listener {
+            Ok(listener) => drop(scope.spawn(|| order::Order::default().serve_all(listener))),
+            Err(cause) => warn_of_no_order(run, cause),
+        }
+        sandbox.run(timeout, &run.session.cancel, &|bytes| run.print(bytes))
+    })
+}
+
+fn warn_of_no_order(run: &Run, cause: &dyn std::fmt::Display) {
+    let warning = format!(
+        "stages see folders in the file system's own order, which may shape their outputs: {cause:#}"
+    );
+    run.session.emit(Event::Warning(&warning));
+}
+
 fn warn_of_no_steps(run: &Run, cause: &anyhow::Error) {
     run.session.emit(Event::Warning(&format!(
         "building without steps, so a changed stage is redone whole: {cause:#}"
@@ -117,8 +142,30 @@ fn warn_of_no_steps(run: &Run, cause: &anyhow::Error) {
 impl Steps<'_> {
     /// Takes one step from its start to its end, doing the least work that is sound.
     fn take(&self, held: Held, program: &Program, image: Image, ticket: Option<Ticket>) {
-        let (label, tick) = (program.label(&image), replay::Tick::now());
+        let (label, began) = (program.label(&image), Instant::now());
+        let is_reused = self.reuse_or_run(held, program, image, ticket, &label);
+        self.run.session.emit(Event::Step { stage: self.run.stage, label: &label, began, is_reused });
+    }
+
+    fn reuse_or_run(
+        &self,
+        held: Held,
+        program: &Program,
+        image: Image,
+        ticket: Option<Ticket>,
+        label: &str,
+    ) -> bool {
+        let tick = replay::Tick::now();
+        if let Some(rehearsal) = self.run.rehearsal.as_ref().filter(|_| program.kind == Kind::Compiler) {
+            let folder = held.process().link("cwd").unwrap_or_default();
+            rehearsal
+                .lock()
+                .unwrap()
+                .compiles
+                .push((world::show(&folder).into_owned().into(), program.words(&image)));
+        }
         let not_kept = |why: Uncached| {
+            self.run.note_step(label, format!("it is not kept: {why}"));
             let note = format!("{}: the step `{label}` is not kept: {why}", self.run.stage.name);
             self.run.session.emit(Event::Note(&note));
         };
@@ -128,7 +175,8 @@ impl Steps<'_> {
             Ok(both) => both,
             Err(why) => {
                 self.count(|counts| counts.run += 1);
-                return not_kept(why);
+                not_kept(why);
+                return false;
             }
         };
         let key = command.key(&streams);
@@ -142,10 +190,11 @@ impl Steps<'_> {
             {
                 tick.pass();
             }
-            return match replay.perform(&self.world, &mut streams) {
+            match replay.perform(&self.world, &mut streams) {
                 Ok(()) => held.finish(),
                 Err(error) => self.fail(error.context(format!("cannot replay the step `{label}`"))),
-            };
+            }
+            return true;
         }
         self.count(|counts| counts.run += 1);
         let recorded = Recording::start(&self.world, held, &command, streams).and_then(|recording| {
@@ -155,10 +204,18 @@ impl Steps<'_> {
             recorded
         });
         drop(ticket);
-        match recorded.and_then(|step| Ok(self.world.layout.pending.keep(self.world.store, key, step)?)) {
-            Ok(kept) => self.run.taken.lock().unwrap().extend(kept),
+        let keep = |step| {
+            let why = why::compare(self.run, label, &command, &step);
+            Ok((self.world.layout.pending.keep(self.world.store, key, step)?, why))
+        };
+        match recorded.and_then(keep) {
+            Ok((kept, why)) => {
+                self.run.taken.lock().unwrap().extend(kept);
+                self.run.note_step(label, why);
+            }
             Err(why) => not_kept(why),
         }
+        false
     }
 
     fn count(&self, change: impl FnOnce(&mut StepCounts)) {

@@ -123,6 +123,19 @@ impl Program {
         Some(Self { kind, name: name.into_owned(), through_shell: None })
     }
 
+    /// The program's path and its arguments, without a shell or an interpreter that starts it.
+    pub fn words(&self, image: &Image) -> Vec<String> {
+        if let (Some(_), [.., line]) = (&self.through_shell, &image.arguments[..]) {
+            return shlex::split(&show(line)).unwrap_or_default();
+        }
+        let own = image.arguments.iter().take(3).rposition(|it| *it == image.file).unwrap_or(0);
+        [&image.file]
+            .into_iter()
+            .chain(image.arguments.iter().skip(own + 1))
+            .map(|it| show(it).into_owned())
+            .collect()
+    }
+
     /// For messages: the name, and the output or else the last argument.
     pub fn label(&self, image: &Image) -> String {
         let arguments: Vec<&[u8]> = match (&self.through_shell, &image.arguments[..]) {

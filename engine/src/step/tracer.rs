@@ -14,7 +14,7 @@ use super::gate::{Gate, Ticket};
 use super::kernel::{Image, Listener, Process, Stop, Tracee, wait_for_any};
 use super::programs::{self, Program};
 use super::streams::{Captures, LastWords};
-use super::{Steps, record, warn_of_no_steps};
+use super::{Steps, order, record, warn_of_no_steps};
 use crate::elf::Elf;
 use crate::processor;
 use crate::sandbox::Started;
@@ -124,6 +124,14 @@ impl<'a> Tracer<'a> {
                     }
                 }
                 Stop::Starting if !self.ending.contains_key(&tracee) => self.admit(tracee, scope, steps),
+                Stop::Filtered => {
+                    let _ = tracee.stand_in(|call, arguments| {
+                        let mut result = None;
+                        steps.world.order.list(tracee.0, call, arguments, |it| result.replace(it).is_none());
+                        result
+                    });
+                    tracee.resume(stop);
+                }
                 Stop::Ending => {
                     self.ending.get(&tracee).inspect(|words| words.flush());
                     tracee.resume(stop);
@@ -168,7 +176,7 @@ impl<'a> Tracer<'a> {
         }
         if needs_ptrace(steps, tracee.0, &image) {
             self.tickets.remove(&tracee);
-            return tracee.release();
+            return drop(self.hold(tracee, steps));
         }
         if programs::is_pkg_config(&image.file) {
             self.questions.insert(tracee, sought::packages_in(&image.arguments));
@@ -197,14 +205,24 @@ impl<'a> Tracer<'a> {
                 self.examine(tracee, scope, steps);
             }
             Order::Admit(_) => {}
-            Order::Release => tracee.release(),
+            Order::Release if !steps.is_ordered => tracee.release(),
+            Order::Release => match tracee.confine(&order::TO_LISTENER, &[])? {
+                Ok(listener) => {
+                    spawn(scope, move || steps.world.order.serve_all(&listener));
+                    tracee.release();
+                }
+                // It could list no folder without its tracer.
+                Err(_) => tracee.resume(Stop::Other),
+            },
             Order::Finish => tracee.succeed()?,
             Order::Confine(Captures { files, last_words }, reply) => {
                 let files: Vec<_> = files.iter().map(|(number, file)| (*number, file)).collect();
                 match tracee.confine(&record::FILTER, &files)? {
                     Ok(listener) => drop(reply.send(listener)),
                     Err(error) => {
-                        warn_of_no_steps(steps.run, &anyhow::anyhow!("seccomp is refused: {error}"))
+                        warn_of_no_steps(steps.run, &anyhow::anyhow!("seccomp is refused: {error}"));
+                        tracee.resume(Stop::Other);
+                        return Ok(());
                     }
                 }
                 match last_words {

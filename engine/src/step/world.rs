@@ -22,6 +22,7 @@ use nix::unistd::Pid;
 
 use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
 use super::kernel::Process;
+use super::order::Order;
 use super::record::Writers;
 use super::{Uncached, uncached};
 use crate::sandbox::layout::{INPUTS, STAGES};
@@ -51,6 +52,7 @@ pub(super) struct World<'a> {
     pub layout: Layout,
     pub init: Process,
     pub writers: Writers,
+    pub order: Order,
     root: OwnedFd,
     digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
     /// Paths that are absent for as long as their folder has this stamp.
@@ -69,6 +71,7 @@ impl<'a> World<'a> {
             layout,
             init: Process(init),
             writers: Writers::default(),
+            order: Order::default(),
             root,
             digests: Mutex::default(),
             absences: Mutex::default(),

@@ -94,8 +94,10 @@ fn an_executor_is_reached_through_a_strict_proxy() {
             casd.url
         ),
     );
-    let start = r#"PATH=$PATH:/usr/sbin; exec nginx -e log -p "$PWD" -c nginx.conf"#;
-    let _proxy = Proxy(settings.command("sh").args(["-c", start]).stderr(Stdio::inherit()).spawn().unwrap());
+    let start = r#"exec nginx -e log -p "$PWD" -c nginx.conf"#;
+    let _proxy = Proxy(
+        settings.with_nginx().command("sh").args(["-c", start]).stderr(Stdio::inherit()).spawn().unwrap(),
+    );
     wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
     settings.write(
         "config.toml",

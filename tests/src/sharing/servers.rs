@@ -15,12 +15,10 @@ pub fn nginx(project: &Project, listen: &str, settings: &str) -> Daemon {
          http {{ access_log access.log; {temporary}
            server {{ listen 127.0.0.1:@PORT@ {listen}; root www; dav_methods PUT MKCOL; client_max_body_size 4m; {settings} }} }}"
     );
-    let project = project
-        .with_variable("CONFIG", config)
-        .with_variable("OWN", repository().join("target/servers/nginx/usr/sbin"));
+    let project = project.with_variable("CONFIG", config).with_nginx();
     let script = r#"mkdir -p www; echo "${CONFIG/@PORT@/$PORT}" > nginx.conf
                     if ((EUID == 0)); then echo 'user root;' >> nginx.conf; fi
-                    PATH=$OWN:$PATH:/usr/sbin; exec nginx -p "$PWD" -e error.log -c nginx.conf"#;
+                    exec nginx -p "$PWD" -e error.log -c nginx.conf"#;
     Daemon::start(&project, script)
 }
 
@@ -76,7 +74,7 @@ fn minio_as_s3() {
     assert_eq!(with(&plain).realize(&[]).having("downloaded"), ["copy"]);
     team.define("default = write_files('new', {'f': ''})");
     let missing = team.cache.replace("//team", "//other");
-    let cases: [(&[(&str, &str)], &str, usize); 5] = [
+    let cases: [(&[(&str, &str)], _, _); 5] = [
         (
             &[("AWS_ACCESS_KEY_ID", "ann"), ("AWS_SECRET_ACCESS_KEY", "hush-wrong")],
             "SignatureDoesNotMatch",

@@ -133,6 +133,12 @@ impl Project {
         self.with_variable("PATH", std::env::join_paths([self.path(folder)].into_iter().chain(rest)).unwrap())
     }
 
+    /// With nginx on `PATH`, be it the system's or the one that `scripts/setup` unpacks.
+    pub fn with_nginx(&self) -> Self {
+        self.with_path("/usr/sbin")
+            .with_path(repository().join("target/servers/nginx/usr/sbin").to_str().unwrap())
+    }
+
     pub fn with_store(&self, name: &str) -> Self {
         Self { store: self.root().join(name), ..self.clone() }
     }

@@ -1,6 +1,6 @@
 //! `engine backend`: the work of the hooks in `engine_build`, for the project in the current folder.
 
-pub(super) mod environment;
+pub mod environment;
 mod settings;
 
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use engine_core::{Problem, Sdist, Session, Stage, StageFailed, problem, unchecked};
 use engine_defs::OptionValue;
 
-pub(super) use self::settings::Settings;
+pub use self::settings::Settings;
 use crate::arguments::{Backend, Hook};
 use crate::project::Project;
 use crate::{editable, report};

@@ -17,6 +17,7 @@ mod project;
 mod repair;
 mod requirement;
 mod requirement_file;
+mod sbom;
 mod scripts;
 mod search;
 mod strip;
@@ -56,6 +57,7 @@ pub struct WheelArguments {
     pub requires: Vec<String>,
     pub external: Vec<String>,
     pub strip: bool,
+    pub sbom: bool,
     /// The oldest Python whose stable ABI the modules keep to.
     pub abi3: Option<String>,
 }
@@ -81,6 +83,7 @@ struct Repair {
     external: Vec<String>,
     matcher: GlobSet,
     strip: bool,
+    sbom: bool,
 }
 
 /// What a wheel's stage is given, beyond what every built-in one is.
@@ -95,7 +98,7 @@ pub(crate) struct Workshop<'a> {
 
 impl Wheel {
     pub fn new(arguments: WheelArguments) -> Result<Self> {
-        let WheelArguments { project, folders, has_python, version, requires, external, strip, abi3 } =
+        let WheelArguments { project, folders, has_python, version, requires, external, strip, sbom, abi3 } =
             arguments;
         // Errors name the file, and `project` is usually ".".
         let project: PathBuf = project.components().collect();
@@ -109,11 +112,11 @@ impl Wheel {
             })
         };
         let plan = plan().map_err(|error| Problem::of(&error).misuse())?;
-        Ok(Self { plan: Some(plan), ..Self::repaired(external, strip)? })
+        Ok(Self { plan: Some(plan), ..Self::repaired(external, strip, sbom)? })
     }
 
     /// The wheel in the stage's one tree, repaired and packed again.
-    pub fn repaired(external: Vec<String>, strip: bool) -> Result<Self> {
+    pub fn repaired(external: Vec<String>, strip: bool, sbom: bool) -> Result<Self> {
         let mut matcher = GlobSet::builder();
         for pattern in &external {
             let fault = |cause: &dyn std::fmt::Display| {
@@ -126,7 +129,7 @@ impl Wheel {
             }
             matcher.add(Glob::new(pattern).map_err(|error| fault(error.kind()))?);
         }
-        Ok(Self { plan: None, repair: Repair { matcher: matcher.build()?, external, strip } })
+        Ok(Self { plan: None, repair: Repair { matcher: matcher.build()?, external, strip, sbom } })
     }
 
     /// Whether its files come packed in a wheel.
@@ -152,6 +155,7 @@ impl Wheel {
         list("external", &self.repair.external);
         list("folder", self.plan.as_ref().map_or(&[], |plan| &plan.folders));
         all.push(("strip".into(), self.repair.strip.to_string()));
+        all.extend(self.repair.sbom.then(|| ("sbom".into(), "cyclonedx 1.6".into())));
         let Some(plan) = &self.plan else { return all };
         all.push(("distribution".into(), plan.project.stem.clone()));
         all.push(("python".into(), plan.has_python.to_string()));
@@ -172,13 +176,23 @@ impl Wheel {
             wheel.tag = tag::choose(&binaries, plan.has_python.then_some(job.script), plan.abi3)?;
         }
         scripts::fix_first_lines(&mut wheel.files, job)?;
+        let mut members = Vec::new();
         if let Some(machine) = wheel.machine(&binaries) {
             let project = wheel.stem.split('-').next().unwrap_or_default();
-            wheel.tag.platform = self.repair.run(&mut wheel.files, &binaries, machine, project, shop)?;
+            (wheel.tag.platform, members) =
+                self.repair.run(&mut wheel.files, &binaries, machine, project, shop)?;
         }
 
         let Built { stem, tag, mut files, dist_info, about } = wheel;
         add_text(&mut files, format!("{dist_info}/WHEEL"), (about + &tag.lines()).as_bytes(), job)?;
+        if self.repair.sbom {
+            add_text(
+                &mut files,
+                format!("{dist_info}/{}", sbom::PATH),
+                sbom::write(&stem, &members)?.as_bytes(),
+                job,
+            )?;
+        }
         let name = format!("{stem}-{tag}.whl");
         pack::write(&name, &files, &dist_info, shop)?;
         (job.log)(&name);

@@ -10,10 +10,11 @@ use globset::GlobSet;
 use super::contents::{File, Files, digest_of, leaf};
 use super::native::Binary;
 use super::policy;
-use super::search::{Search, without_dots};
+use super::search::Search;
 use crate::elf::Elf;
 use crate::problem;
 use crate::request::Libraries;
+use crate::tree::without_dots;
 
 /// A native file that the wheel will hold.
 pub(super) struct Member {

@@ -12,12 +12,14 @@ use super::contents::{File, Files, leaf, member_name};
 use super::native::Binary;
 use super::needs::{Follower, Member, Need, after_origin, relative};
 use super::patch::{Changes, Patcher};
-use super::search::{Search, is_passed_over, without_dots};
+use super::search::{Search, is_passed_over};
 use super::{Repair, Workshop, policy, scripts, strip};
 use crate::problem;
+use crate::tree::without_dots;
 
 impl Repair {
-    /// Changes `files`, and gives the platform tag that is then true. `project` is spelt as in file names.
+    /// Changes `files`, and gives the platform tag that is then true, and the native files as they were found.
+    /// `project` is spelt as in file names.
     pub(super) fn run(
         &self,
         files: &mut Files,
@@ -25,7 +27,7 @@ impl Repair {
         machine: &str,
         project: &str,
         shop: &Workshop,
-    ) -> Result<String> {
+    ) -> Result<(String, Vec<Member>)> {
         let job = shop.job;
         let (found, changed) = (job.scratch.join("found"), job.scratch.join("changed"));
         fs::create_dir(&found).and_then(|()| fs::create_dir(&changed))?;
@@ -65,7 +67,7 @@ impl Repair {
             }
             files.insert(member.name.clone(), file);
         }
-        Ok(policy::platform(&members, machine, shop))
+        Ok((policy::platform(&members, machine, shop), members))
     }
 }
 

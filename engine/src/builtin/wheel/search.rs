@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node, Store};
@@ -12,6 +12,7 @@ use crate::elf::Elf;
 use crate::problem;
 use crate::request::{Libraries, View};
 use crate::sandbox::layout::{BUILD, INPUTS, STAGES};
+use crate::tree::without_dots;
 
 /// Folders of libraries that are only for linking, or only for some machines.
 const PASSED_OVER: [&str; 3] = ["stubs", "stub", "glibc-hwcaps"];
@@ -171,17 +172,4 @@ pub(super) fn is_passed_over(path: &Path) -> bool {
     // The first three parts name a stage or an input, which may be called anything.
     let skipped = if path.starts_with(STAGES) || path.starts_with(INPUTS) { 3 } else { 0 };
     without_dots(path).iter().skip(skipped).any(|part| PASSED_OVER.iter().any(|name| part == *name))
-}
-
-/// The path with each `..` taking back the name before it.
-pub(super) fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for part in path.components().filter(|part| *part != Component::CurDir) {
-        if part == Component::ParentDir && plain.file_name().is_some() {
-            plain.pop();
-        } else {
-            plain.push(part);
-        }
-    }
-    plain
 }

@@ -20,6 +20,7 @@ fn define(pyproject: &str, change: impl FnOnce(&mut WheelArguments)) -> Wheel {
         requires: Vec::new(),
         external: Vec::new(),
         strip: false,
+        sbom: false,
         abi3: None,
     };
     change(&mut arguments);

@@ -61,8 +61,18 @@ pub(super) enum Ending {
 impl Job {
     pub fn new(name: &str, script: &Script, request: &Request) -> Self {
         // Each field is named, so that a new one cannot be forgotten here.
-        let Request { build, mounts, roots, programs, variables, sdks: _, contents: _, libraries: _ } =
-            request;
+        let Request {
+            build,
+            mounts,
+            roots,
+            programs,
+            variables,
+            sdks: _,
+            contents: _,
+            libraries: _,
+            gpu: _,
+            weak: _,
+        } = request;
         Self {
             name: name.to_owned(),
             script: script.script.clone(),

@@ -71,9 +71,9 @@ impl Executor {
         })
     }
 
-    /// The network and SDKs are this machine's own.
+    /// The network, GPUs and SDKs are this machine's own.
     pub fn takes(script: &Script, request: &Request) -> bool {
-        !script.network && request.sdks.is_empty()
+        !script.network && !script.gpu && request.sdks.is_empty()
     }
 
     /// `None` if the script has to run on this machine after all.

@@ -3,11 +3,13 @@
 use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
 
+pub(super) use self::folder::{Entry, LISTING_CALLS, entries};
 pub(super) use self::image::Image;
 pub(super) use self::process::Process;
 pub(super) use self::ptrace::{Stop, Tracee, wait_for_any};
 pub(super) use self::seccomp::{Filter, Listener, Notice, Rule};
 
+mod folder;
 mod image;
 mod process;
 mod ptrace;

@@ -11,9 +11,13 @@ use super::registers::{CALL, EXIT, Registers};
 use super::{Filter, Image, Listener, Process, checked};
 
 /// With the last, nothing runs on if engine dies.
-const ALWAYS: c_int = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_EXITKILL;
+const ALWAYS: c_int = libc::PTRACE_O_TRACESYSGOOD
+    | libc::PTRACE_O_TRACEEXEC
+    | libc::PTRACE_O_TRACESECCOMP
+    | libc::PTRACE_O_EXITKILL;
 const OFFSPRING: c_int = libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK | libc::PTRACE_O_TRACECLONE;
 const NT_PRSTATUS: usize = 1;
+const NT_ARM_SYSTEM_CALL: usize = 0x404;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Stop {
@@ -26,6 +30,8 @@ pub(crate) enum Stop {
     /// By job control.
     Suspended,
     Call,
+    /// A filter has held a call for the tracer.
+    Filtered,
     Other,
 }
 
@@ -49,6 +55,7 @@ fn wait(pid: libc::pid_t) -> io::Result<(Tracee, Stop)> {
         (0, signal) if signal == libc::SIGTRAP | 0x80 => Stop::Call,
         (0, signal) => Stop::Signal(signal),
         (libc::PTRACE_EVENT_EXEC, _) => Stop::Starting,
+        (libc::PTRACE_EVENT_SECCOMP, _) => Stop::Filtered,
         (libc::PTRACE_EVENT_EXIT, _) => Stop::Ending,
         (libc::PTRACE_EVENT_STOP, signal) if signal != libc::SIGTRAP => Stop::Suspended,
         _ => Stop::Other,
@@ -88,6 +95,21 @@ impl Tracee {
     /// At [`Stop::Starting`]. It fails for a 32-bit program.
     pub fn image(self) -> io::Result<Image> {
         Image::read(&self.0, self.registers()?.stack())
+    }
+
+    /// At [`Stop::Filtered`]: `answer` takes the call's number and arguments, and may give its result.
+    pub fn stand_in(self, answer: impl FnOnce(c_long, [u64; 3]) -> Option<i64>) -> io::Result<()> {
+        let mut registers = self.registers()?;
+        let (number, arguments) = registers.call();
+        let Some(result) = answer(number, arguments) else { return Ok(()) };
+        registers.skip_call(result);
+        if cfg!(target_arch = "aarch64") {
+            let mut none: c_int = -1;
+            let mut place = libc::iovec { iov_base: (&raw mut none).cast(), iov_len: size_of::<c_int>() };
+            // SAFETY: the kernel reads one live integer.
+            unsafe { self.request(libc::PTRACE_SETREGSET, NT_ARM_SYSTEM_CALL, &raw mut place as usize) }?;
+        }
+        self.exchange_registers(libc::PTRACE_SETREGSET, &mut registers)
     }
 
     /// At [`Stop::Starting`]: makes the program's first act an exit with status 0.

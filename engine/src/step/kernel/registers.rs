@@ -27,6 +27,14 @@ mod this {
             self.0.rax as i64
         }
 
+        pub fn call(&self) -> (libc::c_long, [u64; 3]) {
+            (self.0.orig_rax as _, [self.0.rdi, self.0.rsi, self.0.rdx])
+        }
+
+        pub fn skip_call(&mut self, result: i64) {
+            (self.0.orig_rax, self.0.rax) = (u64::MAX, result as u64);
+        }
+
         pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
             self.0.rax = number as u64;
             [self.0.rdi, self.0.rsi, self.0.rdx] = arguments;
@@ -54,6 +62,15 @@ mod this {
 
         pub fn result(&self) -> i64 {
             self.0.regs[0] as i64
+        }
+
+        pub fn call(&self) -> (libc::c_long, [u64; 3]) {
+            (self.0.regs[8] as _, [self.0.regs[0], self.0.regs[1], self.0.regs[2]])
+        }
+
+        /// The call's number lies in a register set of its own.
+        pub fn skip_call(&mut self, result: i64) {
+            self.0.regs[0] = result as u64;
         }
 
         pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {

@@ -7,12 +7,13 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_TRACE, SECCOMP_RET_USER_NOTIF};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use super::registers::ARCH;
 use super::{Process, VERSION, checked};
+use crate::sandbox::Started;
 
 /// Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -22,10 +23,14 @@ const ARGUMENTS: u32 = 16;
 /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: the listener runs on the processor of the call that waits for it.
 const SYNC_WAKE_UP: usize = 1;
 
-/// What becomes of a system call. One with no rule is reported.
+/// What becomes of a system call.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Rule {
     Allow,
+    /// To the listener. This outranks another filter's `Trace`.
+    Report,
+    /// To the tracer. With none, the call fails.
+    Trace,
     /// It fails as if the kernel lacked it.
     Deny,
     /// It is reported if the argument at this index has one of these values.
@@ -43,19 +48,35 @@ impl Filter {
         [always | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, always]
     };
 
-    pub fn new(rules: &BTreeMap<c_long, Rule>) -> Self {
+    /// `otherwise` is for all other calls, those of other architectures too. It tests no argument.
+    pub fn new(rules: &BTreeMap<c_long, Rule>, otherwise: Rule) -> Self {
         // Each span of numbers with one rule, by where it starts.
-        let mut spans: Vec<(u32, Option<Rule>)> = Vec::new();
+        let mut spans: Vec<(u32, Rule)> = Vec::new();
         for number in 0..=rules.keys().last().map_or(0, |last| last + 1) {
-            let rule = rules.get(&number).copied();
+            let rule = rules.get(&number).copied().unwrap_or(otherwise);
             if spans.last().is_none_or(|(_, last)| *last != rule) {
                 spans.push((number as u32, rule));
             }
         }
         let mut code =
-            vec![load(ARCHITECTURE), jump(BPF_JEQ, ARCH, 1, 0), give(SECCOMP_RET_USER_NOTIF), load(NUMBER)];
+            vec![load(ARCHITECTURE), jump(BPF_JEQ, ARCH, 1, 0), search(&[(0, otherwise)])[0], load(NUMBER)];
         code.extend(search(&spans));
         Self(code)
+    }
+
+    /// Puts a whole sandbox under a filter that reports to no listener.
+    pub fn impose(&self, sandbox: &Started) -> io::Result<()> {
+        sandbox.restrict(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW, &self.0).map(drop)
+    }
+
+    /// Puts a whole sandbox under the filter. None of its processes can then have another listener.
+    pub fn listen_to(&self, sandbox: &Started) -> io::Result<Listener> {
+        let [newer, older] = Self::FLAGS;
+        let number = sandbox.restrict(newer, &self.0).or_else(|_| sandbox.restrict(older, &self.0))?;
+        // With nobody to listen, its calls would wait for ever.
+        let file =
+            Process(sandbox.pid()).descriptor(number).inspect_err(|_| sandbox.signal(libc::SIGKILL))?;
+        Ok(Listener::new(file))
     }
 
     pub(super) fn size(&self) -> u64 {
@@ -69,12 +90,13 @@ impl Filter {
 }
 
 /// A binary search. The kernel runs it for every number when it installs the filter.
-fn search(spans: &[(u32, Option<Rule>)]) -> Vec<[u8; 8]> {
+fn search(spans: &[(u32, Rule)]) -> Vec<[u8; 8]> {
     match spans {
-        [(_, None)] => vec![give(SECCOMP_RET_USER_NOTIF)],
-        [(_, Some(Rule::Allow))] => vec![give(SECCOMP_RET_ALLOW)],
-        [(_, Some(Rule::Deny))] => vec![give(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)],
-        [(_, Some(Rule::ReportIf(index, values)))] => {
+        [(_, Rule::Report)] => vec![give(SECCOMP_RET_USER_NOTIF)],
+        [(_, Rule::Trace)] => vec![give(SECCOMP_RET_TRACE)],
+        [(_, Rule::Allow)] => vec![give(SECCOMP_RET_ALLOW)],
+        [(_, Rule::Deny)] => vec![give(SECCOMP_RET_ERRNO | libc::ENOSYS as u32)],
+        [(_, Rule::ReportIf(index, values))] => {
             let tests = values
                 .iter()
                 .enumerate()
@@ -115,6 +137,18 @@ pub(crate) struct Notice {
     /// `None` for a call of another architecture's, such as a 32-bit program makes.
     pub number: Option<c_long>,
     pub arguments: [u64; 6],
+}
+
+impl Notice {
+    /// For `rt_sigaction`. A signal breaks off a call that waits for engine. Shells handle `SIGCHLD` without
+    /// asking for calls to be restarted, and would take a failed `stat` for a missing file; so this asks for them.
+    pub fn restart_after_signal(&self) {
+        let flags = self.arguments[1].wrapping_add(8);
+        if let Ok(Ok(old)) = self.thread.read(flags, 8).map(<[u8; 8]>::try_from) {
+            let _ =
+                self.thread.write(flags, &(u64::from_ne_bytes(old) | libc::SA_RESTART as u64).to_ne_bytes());
+        }
+    }
 }
 
 pub(crate) struct Listener(File);
@@ -174,6 +208,13 @@ impl Listener {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         let mut answer = libc::seccomp_notif_resp { id: notice.id, val: 0, error: 0, flags };
         let _ = self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer);
+    }
+
+    /// Ends the call with this result, or negative error. `false` if it was broken off meanwhile.
+    pub fn answer(&self, notice: &Notice, result: i64) -> bool {
+        let (val, error) = (result.max(0), result.min(0) as i32);
+        let mut answer = libc::seccomp_notif_resp { id: notice.id, val, error, flags: 0 };
+        self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer).is_ok()
     }
 
     /// Makes the calling process's descriptor `number` a copy of `ours`.

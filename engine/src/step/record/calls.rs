@@ -66,7 +66,7 @@ pub(in crate::step) static FILTER: LazyLock<Filter> = LazyLock::new(|| {
         (SYS_lseek, Rule::ReportIf(0, &[1, 2])),
         (SYS_rt_sigaction, Rule::ReportIf(0, &[SIGCHLD])),
     ]);
-    Filter::new(&rules)
+    Filter::new(&rules, Rule::Report)
 });
 
 /// An absolute path as the program spelt it. An empty one names nothing.
@@ -212,8 +212,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
             return Err(uncached!("it sends a signal"));
         }
-        SYS_rt_sigaction => restart_after_children(notice),
-        SYS_close_range => Call::Harmless,
+        SYS_rt_sigaction | SYS_close_range => Call::Harmless,
         SYS_exit_group => Call::Exit(int(0) & 0xff),
         #[cfg(target_arch = "x86_64")]
         number => match number {
@@ -239,14 +238,4 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
 
 fn unknown(number: c_long) -> Uncached {
     uncached!("it makes system call {number}, whose effects engine does not follow")
-}
-
-/// A signal breaks off a call that waits for engine. Shells handle `SIGCHLD` without asking for calls
-/// to be restarted, and would take a failed `stat` for a missing file; so this asks for them.
-fn restart_after_children(notice: &Notice) -> Call {
-    let flags = notice.arguments[1].wrapping_add(8);
-    if let Ok(Ok(old)) = notice.thread.read(flags, 8).map(<[u8; 8]>::try_from) {
-        let _ = notice.thread.write(flags, &(u64::from_ne_bytes(old) | SA_RESTART as u64).to_ne_bytes());
-    }
-    Call::Harmless
 }

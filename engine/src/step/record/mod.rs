@@ -106,7 +106,7 @@ impl<'a> Recording<'a> {
             self.streams.pump().map(|pump| scope.spawn(pump));
             while let Some(notice) = self.listener.next() {
                 self.hear(&notice);
-                self.listener.proceed(&notice);
+                self.world.order.serve(&self.listener, &notice);
             }
         });
         self.streams.flush();

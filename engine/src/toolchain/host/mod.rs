@@ -3,6 +3,7 @@
 //! Discovery gives the files to import, and a watch list of every other path that steered it. A later
 //! run starts no process: if the watch list holds and the files give the same digest, so would discovery.
 
+mod archiver;
 mod base;
 mod bytecode;
 mod closure;
@@ -52,7 +53,7 @@ pub struct HostTools {
 }
 
 /// The version changes with the type, and also whenever discovery learns to find other files.
-const DISCOVERIES: Table<Discovery> = Table::new("host-tools-3");
+const DISCOVERIES: Table<Discovery> = Table::new("host-tools-4");
 
 /// How often discovery starts over because files changed under it.
 const ATTEMPTS: usize = 3;
@@ -157,7 +158,8 @@ fn remembered(
         let stat_cache = Digest::of_fields("host files", paths.chain([request.as_ref()]));
         let imported = import(store, &selection, stat_cache)?;
 
-        let mut layers = vec![imported];
+        let mut layers = archiver::wrappers(store, host, imported)?;
+        layers.push(imported);
         for (path, target) in &found.links {
             layers.push(store.nest(path, Node::Link(target.clone()))?);
         }

@@ -24,7 +24,7 @@ const VERSION: i64 = 1;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Package {
+pub(crate) struct Package {
     pub name: String,
     pub version: String,
     /// A conda package's starts with its folder in the channel.

@@ -15,12 +15,14 @@ use anyhow::{Result, bail};
 use bincode::{Decode, Encode};
 use engine_store::{Digest, Table};
 
+pub(crate) use self::lock::Package;
 use self::lock::{Entry, LockFile};
 use self::pypi::{Neighbour, Python};
 use super::{Toolchain, ToolchainSpec};
-use crate::derivation::check_name;
+use crate::derivation::{Identity, check_name};
 use crate::sandbox::layout::STAGES;
-use crate::{Event, Origin, Problem, Session, Tool, problem};
+use crate::session::remember;
+use crate::{Event, Origin, Problem, Session, Stage, Tool, problem};
 
 /// The version changes with the type, and also whenever the same packages would give other files.
 const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-1");
@@ -280,6 +282,20 @@ fn announce(session: &Session, tools: &PinnedTools, before: Option<&Entry>, now:
 }
 
 impl Session {
+    /// The packages of the stage's pinned toolchains.
+    pub(crate) fn packages_of(&self, stage: &Stage) -> Result<Vec<Package>> {
+        let mut all = Vec::new();
+        for tools in stage.toolchains().filter_map(|spec| spec.pinned()) {
+            let packages = remember(&self.packages, Identity::of(tools), || {
+                let lock = LockFile::new(self, &tools.lock).read()?;
+                let entry = lock.get(&tools.on_this_machine(self)?)?;
+                Ok(Arc::new(entry.into_iter().flat_map(Entry::packages).cloned().collect()))
+            })?;
+            all.extend(packages.iter().cloned());
+        }
+        Ok(all)
+    }
+
     /// Pins these toolchains afresh, to the newest packages that fit. With `--locked`, only checks
     /// that the lock file fits them.
     pub fn lock(&self, toolchains: &[&ToolchainSpec]) -> Result<()> {

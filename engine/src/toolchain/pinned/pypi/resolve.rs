@@ -166,7 +166,7 @@ impl Resolver<'_> {
     /// The sha256 to pin. A file that has to be read for it goes into the store at once.
     fn hash(&self, project: &str, file: &str, stated: Option<String>) -> Result<String> {
         let (path, real) = match (self.downloaded(file), &stated) {
-            (Some(path), _) => (path.clone(), wheels::sha256_of(&path)?),
+            (Some(path), _) => (path.clone(), crate::sha256::of(&path)?),
             (None, Some(stated)) => return Ok(stated.clone()),
             (None, None) => {
                 let wanted = Wanted {

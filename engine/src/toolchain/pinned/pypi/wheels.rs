@@ -1,13 +1,11 @@
 //! Wheels in the store: each is downloaded and unpacked once, and compiled once for each interpreter.
 
-use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use engine_store::{Digest, Store, Table};
-use sha2::{Digest as _, Sha256};
 
 use super::Package;
 use super::python::Python;
@@ -89,14 +87,6 @@ pub(super) fn keep(session: &Session, file: &str, sha256: &str, path: &Path) -> 
     let tree = store.adopt(out.path())?;
     store.set(&UNPACKED, key, &tree)?;
     Ok(tree)
-}
-
-pub(super) fn sha256_of(path: &Path) -> Result<String> {
-    let mut hasher = Sha256::new();
-    File::open(path)
-        .and_then(|mut file| std::io::copy(&mut file, &mut hasher))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(format!("{:x}", hasher.finalize()))
 }
 
 /// The `__pycache__` folders for a tree of modules. A stage cannot write them, and would otherwise

@@ -1,0 +1,87 @@
+//! `engine store check` and `engine store usage`.
+
+use anyhow::{Result, bail};
+use engine_core::upkeep::{Part, Usage};
+use engine_core::{Session, problem};
+use indicatif::HumanBytes;
+
+use crate::arguments::StoreCommand;
+use crate::report::{self, count, table};
+
+/// Of stages and of links, without `-v`.
+const MOST_SHOWN: usize = 10;
+
+pub fn run(session: &Session, command: &StoreCommand, verbose: bool) -> Result<()> {
+    match command {
+        StoreCommand::Check { repair } => check(session, *repair),
+        StoreCommand::Usage => usage(session, if verbose { usize::MAX } else { MOST_SHOWN }),
+    }
+}
+
+fn check(session: &Session, repair: bool) -> Result<()> {
+    let found = session.check_store(repair)?;
+    let mut text: String =
+        found.damage.iter().map(|it| format!("{} {}\n", it.path.display(), it.what)).collect();
+    let verdict = match found.damage.len() {
+        0 => "nothing is damaged".to_owned(),
+        number => format!("{number} {}", if repair { "dropped or mended" } else { "damaged" }),
+    };
+    text += &format!("checked {} in {}: {verdict}\n", HumanBytes(found.bytes), count(found.checked, "piece"));
+    report::to_stdout(text)?;
+    if !found.damage.is_empty() && !repair {
+        bail!(
+            problem!("the store is damaged")
+                .hint("`engine store check --repair` drops those pieces, which are then made again")
+        );
+    }
+    Ok(())
+}
+
+fn usage(session: &Session, most: usize) -> Result<()> {
+    let Usage { parts, stages, links, loose } = session.usage();
+    let largest = |mut rows: Vec<(u64, String)>, most: usize| {
+        rows.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+        let rest: Vec<_> = rows.drain(most.min(rows.len())..).collect();
+        rows.extend(
+            (!rest.is_empty())
+                .then(|| (rest.iter().map(|it| it.0).sum(), format!("{} more; `-v` shows them", rest.len()))),
+        );
+        rows.into_iter()
+            .map(|(bytes, what)| vec![format!("{:>11}", HumanBytes(bytes).to_string()), what])
+            .collect()
+    };
+    let name = |part: &Part| match part {
+        Part::Toolchains => "toolchains",
+        Part::Sources => "sources, past and present",
+        Part::Results => "outputs of stages",
+        Part::Steps => "steps",
+        Part::Copies => "copies for sandboxes and links",
+        Part::Failures => "folders of failed stages",
+        Part::Other => "other",
+    };
+    let stages = stages
+        .iter()
+        .map(|(name, (number, bytes))| (*bytes, format!("{name}, {}", count(*number, "result"))));
+    report::to_stdout(
+        [
+            format!("{} takes {}\n", session.store_folder().display(), HumanBytes(parts.values().sum())),
+            table(
+                "By kind",
+                largest(
+                    parts.iter().map(|(part, bytes)| (*bytes, name(part).to_owned())).collect(),
+                    usize::MAX,
+                ),
+            ),
+            table("Outputs by stage", largest(stages.collect(), most)),
+            table(
+                "Kept by links",
+                largest(
+                    links.iter().map(|(link, bytes)| (*bytes, link.display().to_string())).collect(),
+                    most,
+                ),
+            ),
+            format!("`engine gc` would free {}\n", HumanBytes(loose)),
+        ]
+        .concat(),
+    )
+}

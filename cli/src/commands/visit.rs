@@ -1,0 +1,43 @@
+//! `engine shell` and `engine run`.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_core::{Session, Stage, Visit};
+
+use crate::arguments::{Access, Run, Shell};
+use crate::project::Project;
+use crate::{Exit, terminal};
+
+pub fn shell(session: &Session, mut project: Project, flags: &Shell) -> Result<()> {
+    let stage = project.stage_to_debug(&flags.def)?;
+    visit(&flags.access, &flags.command, |visit| session.shell(&stage, flags.fresh, visit))
+}
+
+pub fn run(session: &Session, stage: &Arc<Stage>, flags: &Run) -> Result<()> {
+    visit(&flags.access, &flags.arguments, |visit| {
+        session.run(stage, flags.program.as_deref(), flags.with_tools, visit)
+    })
+}
+
+fn visit(access: &Access, arguments: &[OsString], enter: impl FnOnce(Visit) -> Result<i32>) -> Result<()> {
+    let relay = RefCell::new(None);
+    let streams = || {
+        relay.take();
+        terminal::connect().map(|(streams, new)| {
+            relay.replace(new);
+            streams
+        })
+    };
+    match enter(Visit {
+        arguments: arguments.to_vec(),
+        gpu: access.gpu,
+        network: access.network,
+        streams: &streams,
+    })? {
+        0 => Ok(()),
+        status => bail!(Exit(status as u8)),
+    }
+}

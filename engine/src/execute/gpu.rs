@@ -1,0 +1,90 @@
+//! The machine's NVIDIA GPUs and their driver, for a sandbox that asks for them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use engine_store::Digest;
+
+use crate::{Host, problem};
+
+/// How the names of the driver's libraries start. They must be of the kernel module's version.
+const LIBRARIES: [&str; 5] = [
+    "libcuda.so",
+    "libnvidia-ml.so",
+    "libnvidia-ptxjitcompiler.so",
+    "libnvidia-nvvm.so",
+    "libnvidia-gpucomp.so",
+];
+/// Where distributions, NVIDIA's container toolkit, Kubernetes and WSL put them.
+const FOLDERS: [&str; 7] = [
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+    "/usr/lib64",
+    "/usr/lib",
+    "/usr/local/nvidia/lib64",
+    "/usr/lib/wsl/lib",
+    "/run/opengl-driver/lib",
+];
+/// A job scheduler says with these which GPUs are the caller's.
+const VARIABLES: [&str; 2] = ["CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"];
+
+pub(crate) struct Gpu {
+    /// Mounted where they lie.
+    pub devices: Vec<PathBuf>,
+    /// Each real file, by the name that programs ask for.
+    pub libraries: BTreeMap<String, PathBuf>,
+    pub variables: BTreeMap<String, String>,
+    /// For the key: the driver, and the models.
+    pub identity: String,
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+    let all = fs::read_dir(folder).into_iter().flatten().flatten();
+    all.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+}
+
+impl Gpu {
+    pub fn find(host: &Host) -> Result<Self> {
+        let is_device = |(name, _): &(String, PathBuf)| name.starts_with("nvidia") || name == "dxg";
+        let mut devices: Vec<_> = entries("/dev".as_ref()).filter(is_device).map(|(_, path)| path).collect();
+        if devices.is_empty() {
+            bail!(
+                problem!("a GPU is asked for, but this machine has no /dev/nvidia*")
+                    .hint("see that `nvidia-smi` works; in Docker, add `--gpus all`")
+                    .misuse()
+            );
+        }
+        devices.sort();
+        devices.extend(Some(PathBuf::from("/sys")).filter(|it| it.is_dir()));
+
+        let named = host.variable("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
+        let mut folders = named.chain(FOLDERS.map(PathBuf::from)).filter(|it| !it.ends_with("stubs"));
+        let Some(folder) = folders.find(|it| it.join("libcuda.so.1").is_file()) else {
+            bail!(
+                problem!("a GPU is asked for, but its driver's libcuda.so.1 is not found")
+                    .hint("add its folder to LD_LIBRARY_PATH")
+                    .misuse()
+            );
+        };
+        let own = entries(&folder).filter(|(name, _)| LIBRARIES.iter().any(|it| name.starts_with(it)));
+        let libraries: BTreeMap<_, _> =
+            own.filter_map(|(name, path)| Some((name, path.canonicalize().ok()?))).collect();
+
+        let facts = entries("/proc/driver/nvidia/gpus".as_ref())
+            .filter_map(|(_, it)| fs::read_to_string(it.join("information")).ok());
+        let model =
+            |text: String| Some(text.lines().find_map(|it| it.strip_prefix("Model:"))?.trim().to_owned());
+        let mut models: Vec<_> = facts.filter_map(model).collect();
+        models.sort();
+        // The real files' names end in the driver's version.
+        let files = libraries
+            .values()
+            .map(|it| format!("{:?} {:?}", it.file_name(), it.metadata().map(|it| it.len()).ok()));
+        let variable = |name: &str| Some((name.to_owned(), host.variable(name)?.to_str()?.to_owned()));
+        let variables: BTreeMap<_, _> = VARIABLES.into_iter().filter_map(variable).collect();
+        let identity = format!("{models:?} {variables:?} driver {:.16}", Digest::of_fields("driver", files));
+        Ok(Self { devices, libraries, variables, identity })
+    }
+}

@@ -1,0 +1,243 @@
+//! A list of all that the store holds, and what each part leads to.
+//!
+//! The store does not know the types of records, so it follows them as Nix follows its files: whatever
+//! looks like the digest of a blob or the key of a record, in bytes or in hexadecimal, is a reference.
+//! A new table therefore needs no code here, and a doubt keeps too much rather than too little.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, Metadata};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use crate::presence::milliseconds;
+use crate::view::{MOUNTS, OUTPUTS, SEALS, view_key};
+use crate::{Digest, Node, Store, tree};
+
+pub(crate) const BLOBS: &str = "blobs";
+pub(crate) const FAILED: &str = "failed";
+
+/// A blob, a record, a view or a failed stage's folder.
+#[derive(Clone)]
+pub struct Entry {
+    /// A record's table, or else the folder of the store that holds it.
+    pub kind: String,
+    pub name: Digest,
+    /// On the disk. A file with several names counts with its blob.
+    pub bytes: u64,
+    /// Its last use, in milliseconds since 1970.
+    pub(crate) used: u64,
+}
+
+impl Entry {
+    pub fn is_view(&self) -> bool {
+        [MOUNTS, OUTPUTS].contains(&&*self.kind)
+    }
+
+    pub fn is_blob(&self) -> bool {
+        self.kind == BLOBS
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.kind == FAILED
+    }
+
+    pub(crate) fn is_record(&self) -> bool {
+        !self.is_view() && !self.is_blob() && !self.is_failure()
+    }
+
+    pub(crate) fn path(&self, store: &Store) -> PathBuf {
+        match () {
+            () if self.is_blob() => store.blob_path(self.name),
+            () if self.is_record() => store.record_path(&self.kind, self.name),
+            () => store.root.join(format!("{}/{}", self.kind, self.name)),
+        }
+    }
+
+    /// A record's use is its `mtime`. That of all else is fixed, so their `ctime` serves.
+    pub(crate) fn time_in(&self, found: &Metadata) -> u64 {
+        match self.is_record() {
+            true => milliseconds(found.mtime(), found.mtime_nsec()),
+            false => milliseconds(found.ctime(), found.ctime_nsec()),
+        }
+    }
+}
+
+pub struct Census<'a> {
+    store: &'a Store,
+    pub entries: Vec<Entry>,
+    blobs: HashMap<Digest, usize>,
+    /// Records by their key, and views by their seal's.
+    keyed: HashMap<Digest, Vec<usize>>,
+    /// A bit for the first three bytes of each of those digests.
+    sieve: Vec<u64>,
+    pub(crate) is_marked: Vec<bool>,
+    /// Blobs that were read, to see whether they are folders.
+    opened: HashSet<usize>,
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
+}
+
+/// The space under a folder, without files that have another name.
+pub(crate) fn space(folder: &Path) -> u64 {
+    let of = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(found) if found.is_dir() => found.blocks() * 512 + space(&entry.path()),
+        Ok(found) if found.nlink() == 1 => found.blocks() * 512,
+        _ => 0,
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(of).sum()
+}
+
+fn sieve_place(start: &[u8]) -> (usize, u64) {
+    let number = usize::from(start[0]) << 16 | usize::from(start[1]) << 8 | usize::from(start[2]);
+    (number / 64, 1 << (number % 64))
+}
+
+impl<'a> Census<'a> {
+    pub fn take(store: &'a Store) -> Self {
+        let under = |top: &'static str| names(&store.root.join(top)).into_iter().map(move |it| (top, it));
+        let places = under("records")
+            .chain(under(BLOBS))
+            .chain([MOUNTS, OUTPUTS, FAILED].map(|it| (it, String::new())));
+        let list = |(top, inner): (&str, String)| {
+            let (kind, start) = if top == "records" { (&*inner, "") } else { (top, &*inner) };
+            let entry = |name: String| {
+                let name = format!("{start}{name}").parse().ok()?;
+                Some(Entry { kind: kind.to_owned(), name, bytes: 0, used: 0 })
+            };
+            names(&store.root.join(top).join(&inner)).into_iter().filter_map(entry).collect::<Vec<_>>()
+        };
+        let measure = |entry: Entry| {
+            let path = entry.path(store);
+            let found = path.symlink_metadata().ok()?;
+            let bytes = found.blocks() * 512 + if found.is_dir() { space(&path) } else { 0 };
+            Some(Entry { bytes, used: entry.time_in(&found), ..entry })
+        };
+        let entries: Vec<_> =
+            Vec::from_iter(places).into_par_iter().flat_map(list).filter_map(measure).collect();
+
+        let (mut blobs, mut keyed, mut sieve) =
+            (HashMap::new(), HashMap::<_, Vec<_>>::new(), vec![0; 1 << 18]);
+        for (at, entry) in entries.iter().enumerate() {
+            match entry.is_blob() {
+                true => drop(blobs.insert(entry.name, at)),
+                false if entry.is_view() => {
+                    keyed.entry(view_key(&entry.kind, entry.name)).or_default().push(at)
+                }
+                false if entry.is_record() => keyed.entry(entry.name).or_default().push(at),
+                false => {}
+            }
+            let (word, bit) = sieve_place(entry.name.as_ref());
+            sieve[word] |= bit;
+        }
+        Self {
+            store,
+            is_marked: vec![false; entries.len()],
+            entries,
+            blobs,
+            keyed,
+            sieve,
+            opened: HashSet::new(),
+        }
+    }
+
+    pub fn bytes(&self, entries: &[usize]) -> u64 {
+        entries.iter().map(|at| self.entries[*at].bytes).sum()
+    }
+
+    /// The records that have this key.
+    pub fn with_key(&self, key: Digest) -> &[usize] {
+        self.keyed.get(&key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn blob(&self, digest: Digest) -> Option<usize> {
+        self.blobs.get(&digest).copied()
+    }
+
+    /// An output that a user can open, and its files.
+    pub fn output(&self, tree: Digest) -> Vec<usize> {
+        self.with_key(view_key(OUTPUTS, tree)).iter().copied().chain(self.blob(tree)).collect()
+    }
+
+    pub fn unmarked(&self) -> Vec<usize> {
+        (0..self.entries.len()).filter(|at| !self.is_marked[*at]).collect()
+    }
+
+    /// Marks these entries and all that they lead to, and gives those that were not marked before.
+    /// Only a record of a table that `follows_keys` accepts leads to other records.
+    pub fn mark(
+        &mut self,
+        start: impl IntoIterator<Item = usize>,
+        follows_keys: &dyn Fn(&str) -> bool,
+    ) -> Vec<usize> {
+        // With each entry, whether it may be a folder.
+        let mut pending: Vec<_> = start.into_iter().map(|at| (at, true)).collect();
+        let mut marked = Vec::new();
+        while let Some((at, may_be_folder)) = pending.pop() {
+            let entry = &self.entries[at];
+            if entry.is_blob() && may_be_folder && self.opened.insert(at) {
+                pending.extend(self.children(entry.name));
+            }
+            if std::mem::replace(&mut self.is_marked[at], true) {
+                continue;
+            }
+            marked.push(at);
+            let mut add = |entries: &[usize]| pending.extend(entries.iter().map(|at| (*at, true)));
+            if entry.is_view() {
+                add(self.with_key(view_key(&entry.kind, entry.name)));
+                add(self.blob(entry.name).as_slice());
+            } else if entry.kind == SEALS.name() {
+                add(self.with_key(entry.name));
+            } else if entry.is_record() {
+                let (bytes, is_followed) =
+                    (fs::read(entry.path(self.store)).unwrap_or_default(), follows_keys(&entry.kind));
+                for digest in self.references(&bytes).into_iter().chain([entry.name]) {
+                    add(self.blob(digest).filter(|_| digest != entry.name).as_slice());
+                    add(if is_followed { self.with_key(digest) } else { &[] });
+                }
+            }
+        }
+        marked
+    }
+
+    pub fn unmark(&mut self, entries: &[usize]) {
+        for at in entries {
+            self.is_marked[*at] = false;
+            self.opened.remove(at);
+        }
+    }
+
+    fn children(&self, blob: Digest) -> Vec<(usize, bool)> {
+        let read = || {
+            let (mut file, mut bytes) =
+                (File::open(self.store.blob_path(blob)).ok()?, vec![0; tree::MAGIC.len()]);
+            file.read_exact(&mut bytes).ok().filter(|()| bytes == tree::MAGIC)?;
+            file.read_to_end(&mut bytes).ok()?;
+            tree::decode(&bytes)
+        };
+        let child = |node| match node {
+            Node::File { digest, .. } => Some((self.blob(digest)?, false)),
+            Node::Folder(digest) => Some((self.blob(digest)?, true)),
+            Node::Link(_) => None,
+        };
+        read().into_iter().flat_map(|it| it.into_values()).filter_map(child).collect()
+    }
+
+    /// All that may be a digest of the store's, and some that is not.
+    fn references(&self, bytes: &[u8]) -> Vec<Digest> {
+        let passes = |it: &&[u8]| {
+            let (word, bit) = sieve_place(it);
+            self.sieve[word] & bit != 0
+        };
+        let raw = bytes.windows(32).filter(passes).filter_map(|it| Some(Digest(it.try_into().ok()?)));
+        // The byte before or after a digest may happen to be a digit too.
+        let runs = bytes.split(|byte| !byte.is_ascii_hexdigit()).filter(|run| run.len() < 72);
+        raw.chain(runs.flat_map(|run| run.windows(64)).filter_map(|it| str::from_utf8(it).ok()?.parse().ok()))
+            .collect()
+    }
+}
