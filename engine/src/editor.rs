@@ -71,9 +71,10 @@ impl Session {
                 let mut run = Run::new(self, stage, &task.request, None);
                 run.rehearsal = Some(Mutex::default());
                 let has_failed = execute::rehearse(&run, script).map_err(|it| Problem::of(&it).at(&stage.origin))?;
-                let Some(Rehearsal { compiles, build: Some(work) }) = run.rehearsal.take().map(|it| it.into_inner().unwrap()) else { continue };
-                let build = work.path().join("build");
-                let translator = Translator { places: &places, build: &build, copies: link.join(&stage.name), mounts: &task.request.mounts, session: self, variables: &task.request.variables };
+                let Some(Rehearsal { compiles, work: Some(work) }) = run.rehearsal.take().map(|it| it.into_inner().unwrap()) else { continue };
+                let out = Path::new(STAGES).join(&stage.name);
+                let written = [(Path::new(BUILD), "build"), ("/tmp".as_ref(), "tmp"), (&out, "out")].map(|(at, name)| (at, work.path().join(name)));
+                let translator = Translator { places: &places, written: &written, copies: link.join(&stage.name), mounts: &task.request.mounts, session: self, variables: &task.request.variables };
                 let before = entries.len();
                 for (folder, words) in compiles {
                     for (file, arguments) in translator.commands(&folder, &words) {
@@ -85,12 +86,15 @@ impl Session {
                 if has_failed {
                     warn("its script failed");
                 }
-                let is_made = |path: &Path, is_folder| {
-                    let is_plain = || build.join(path).symlink_metadata().is_ok_and(|it| it.is_file() || it.is_symlink());
-                    is_folder || (is_for_editors(path, false) && is_plain() && places.real(&Path::new(BUILD).join(path)).is_empty())
-                };
-                let made = self.store.import(&build, Import { admit: Some(&is_made), drop_if_empty: Some(&|_| true), ..Import::default() })?;
-                let mut trees = vec![(PathBuf::from(BUILD), made)];
+                let mut trees = Vec::new();
+                for (at, folder) in &written {
+                    let is_made = |path: &Path, is_folder| {
+                        let is_plain = || folder.join(path).symlink_metadata().is_ok_and(|it| it.is_file() || it.is_symlink());
+                        is_folder || (is_for_editors(path, false) && is_plain() && places.real(&at.join(path)).is_empty())
+                    };
+                    let how = Import { admit: Some(&is_made), drop_if_empty: Some(&|_| true), ..Import::default() };
+                    trees.push((at.to_path_buf(), self.store.import(folder, how)?));
+                }
                 for (at, tree) in &task.request.mounts {
                     trees.push((at.clone(), self.store.filter(*tree, &is_for_editors, &|_| true)?));
                 }
@@ -108,8 +112,8 @@ impl Session {
 struct Translator<'a> {
     session: &'a Session,
     places: &'a Places<'a>,
-    /// Where the rehearsal's `/build` lies.
-    build: &'a Path,
+    /// The folders that the script could write to, and where the rehearsal's lie.
+    written: &'a [(&'a Path, PathBuf)],
     /// Where the editor finds the stage's headers, under their paths in the sandbox.
     copies: PathBuf,
     mounts: &'a BTreeMap<PathBuf, Digest>,
@@ -117,11 +121,19 @@ struct Translator<'a> {
 }
 
 impl Translator<'_> {
+    fn as_written(&self, path: &Path) -> Option<PathBuf> {
+        self.written
+            .iter()
+            .find_map(|(at, folder)| Some(folder.join(path.strip_prefix(at).ok()?)))
+            .filter(|it| it.exists())
+    }
+
     /// The user's own first, and then the copy of what the stage made or was given there.
     fn outside(&self, path: &Path) -> Vec<String> {
         let mut all = self.places.real(path);
         if !all.first().is_some_and(|it| it.is_file()) {
-            let is_inside = [BUILD, INPUTS, STAGES].iter().any(|top| path.starts_with(top));
+            let is_inside = [BUILD, INPUTS, STAGES].iter().any(|top| path.starts_with(top))
+                || self.as_written(path).is_some();
             all.push(if is_inside {
                 self.copies.join(path.strip_prefix("/").unwrap_or(path))
             } else {
@@ -140,12 +152,8 @@ impl Translator<'_> {
             } else {
                 word.strip_prefix('@')
             };
-            let read = |name| {
-                std::fs::read_to_string(
-                    self.build.join(without_dots(&folder.join(name)).strip_prefix(BUILD).ok()?),
-                )
-                .ok()
-            };
+            let read =
+                |name| std::fs::read_to_string(self.as_written(&without_dots(&folder.join(name)))?).ok();
             all.extend(named.map_or(vec![word.clone()], |name| {
                 read(name).and_then(|it| shlex::split(&it)).unwrap_or_default()
             }));

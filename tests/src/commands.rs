@@ -1,6 +1,6 @@
 //! The command line: names, flags, links, and what the user sees.
 
-use crate::support::{Done, NOTHING, Project, is_sleeping, wait_for};
+use crate::support::{Done, NOTHING, Project, is_sleeping, masks, seen, wait_for};
 
 fn pair() -> Project {
     let project = Project::defined(
@@ -15,30 +15,16 @@ fn pair() -> Project {
     project
 }
 
-/// What a command printed, with all that varies between runs masked.
-fn seen(project: &Project, arguments: &[&str]) -> String {
-    let done = project.engine(arguments);
-    format!("{}{}exit {}", done.stderr, done.stdout, done.status.unwrap())
-        .replace(project.store.to_str().unwrap(), "STORE")
-        .replace(project.folder.to_str().unwrap(), "PROJECT")
-}
-
-fn masks() -> insta::Settings {
-    let mut settings = insta::Settings::clone_current();
-    settings.add_filter(r" +\d+\.\d s", " TIME");
-    settings.add_filter("[0-9a-f]{64}", "HASH");
-    settings
-}
-
 #[test]
 fn a_run_says_what_it_did_and_why() {
-    let (project, _masks) = (pair(), masks().bind_to_scope());
+    let (project, _masks) = (pair(), masks());
     insta::assert_snapshot!(seen(&project, &["realize", "-v"]), @r#"
      building  one
     one> saying
         built  one TIME
      building  two
         built  two TIME
+         done  critical path TIME: one TIME, two TIME
     STORE/outputs/HASH
     exit 0
     "#);
@@ -81,7 +67,7 @@ fn a_run_says_what_it_did_and_why() {
 fn a_failure_shows_its_log_its_line_and_a_hint() {
     let project =
         Project::defined("\n\ndefault = derivation(name = \"kernels\", script = \"echo start\\nnvcc k.cu\")");
-    let _masks = masks().bind_to_scope();
+    let _masks = masks();
     insta::assert_snapshot!(seen(&project, &["realize"]), @r#"
      building  kernels
        failed  kernels TIME
@@ -90,7 +76,7 @@ fn a_failure_shows_its_log_its_line_and_a_hint() {
        | start
        | /inputs/.script: line 2: nvcc: command not found
     hint: `nvcc` is not among this stage's tools; add host_tools("nvcc") to `tools`
-    hint: `engine log kernels` shows the whole log
+    hint: `engine log kernels` shows the whole log; `engine shell kernels` opens its sandbox
     exit 1
     "#);
     assert!(project.engine(&["log"]).expect(0).stdout.starts_with("start\n"));

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::insight::clangd_accepts;
 use crate::sharing::Team;
 use crate::support::{Done, NOTHING, Project, Report, cuda_toolkit};
 use crate::wheels::agrees_with_auditwheel;
@@ -82,7 +83,8 @@ fn the_example_and_its_toolchain() {
     project.write("scripts.star", SCRIPTS);
     project.write("loose/hidden.cu", "namespace { __global__ void k(int *x) { *x = 1; } auto kept = k; }\n");
     project.write("loose/main.cu", "__global__ void k() {}\nint main() { k<<<1, 1>>>(); }\n");
-    let other = project.elsewhere("other");
+    // Another user, whose store is in memory.
+    let other = project.for_a_stranger("other").with_store_in_memory();
 
     let first = project.realize(&["--locked", "-j2", "-v"]);
     assert_eq!(first.built(), ["cuda-nvcc", "driver", "kernels-cpu", "kernels-cuda", "wheel"]);
@@ -95,6 +97,15 @@ fn the_example_and_its_toolchain() {
     the_wheel_holds_the_runtime_and_is_imported(&project);
     assert_eq!(other.realize(&["--locked", "-j1"]).field("digest"), first.field("digest"));
 
+    other.with_variable("FIRST", project.path("result-wheel")).sh(r#"cmp "$FIRST"/*.whl result-wheel/*.whl"#);
+    project.engine(&["verify", "--locked"]).expect(0);
+    project.engine(&["compile-commands", "--locked"]).expect(0);
+    for file in project.sh("ls driver/*.c* cpu/*.c* cuda/*.cu").lines() {
+        clangd_accepts(&project, file);
+    }
+    let status = if has_gpu() { 0 } else { NO_DEVICE };
+    let access = if has_gpu() { "--gpu" } else { "--locked" };
+    project.engine(&["run", "kernels-cuda", "--with-tools", access]).expect(status);
     another_user_takes_it_from_a_cache(&project, &first);
 
     let bare = project.with_variable("PATH", "/nowhere");

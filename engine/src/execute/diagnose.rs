@@ -147,12 +147,11 @@ pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
             .extend(lines[first..end].iter().map(shorten).chain((end < tail).then(|| "…".to_owned())));
     }
     problem.excerpt.extend(lines[tail..].iter().map(shorten));
-    if lines.is_empty() {
-        return problem.hint("it printed nothing; start the script with `set -x` to see each command");
-    }
     let address = stage.address();
+    let log = match lines.is_empty() {
+        true => "it printed nothing; start the script with `set -x` to see each command".to_owned(),
+        false => format!("`engine log {address}` shows the whole log"),
+    };
     let has_sandbox = stage.script().is_some() && run.request.weak.is_none();
-    let shell =
-        if has_sandbox { format!("; `engine shell {address}` opens its sandbox") } else { String::new() };
-    problem.hint(format!("`engine log {address}` shows the whole log{shell}"))
+    problem.hint(if has_sandbox { format!("{log}; `engine shell {address}` opens its sandbox") } else { log })
 }

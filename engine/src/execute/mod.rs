@@ -40,8 +40,8 @@ mod workplace;
 pub(crate) struct Rehearsal {
     /// Each compiler's folder, and its path and arguments.
     pub compiles: Vec<(PathBuf, Vec<String>)>,
-    /// `/build` at the end.
-    pub build: Option<engine_store::Scratch>,
+    /// Holds its writable folders, as it left them.
+    pub work: Option<engine_store::Scratch>,
 }
 
 /// One run of a stage.

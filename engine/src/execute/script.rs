@@ -56,7 +56,7 @@ pub(super) fn run_here(run: &Run, script: &Script) -> Result<Ended> {
     let work = store.scratch()?;
     let exit = run_in(run, script, work.path())?;
     if let Some(rehearsal) = &run.rehearsal {
-        rehearsal.lock().unwrap().build = Some(work);
+        rehearsal.lock().unwrap().work = Some(work);
         return Ok(if exit == Exit::Status(0) { Ok(engine_store::empty_folder()) } else { Err(exit) });
     }
     if exit != Exit::Status(0) {

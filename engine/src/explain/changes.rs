@@ -162,7 +162,8 @@ fn of_file(store: &Store, kind: Subject, name: String, nodes: [Option<Node>; 2])
 pub(crate) fn describe(node: &Node) -> String {
     match node {
         Node::File { digest, size, executable } => {
-            format!("{size} bytes{}, {digest:.8}", if *executable { ", executable" } else { "" })
+            let unit = if *size == 1 { "byte" } else { "bytes" };
+            format!("{size} {unit}{}, {digest:.8}", if *executable { ", executable" } else { "" })
         }
         Node::Link(target) => format!("a link to {}", target.display()),
         Node::Folder(_) => "a folder".to_owned(),

@@ -1,6 +1,7 @@
 //! `examples/five-stages`, from its real downloads to a wheel that pip installs.
 
 use super::{assert_reproducible, wheel};
+use crate::machines::without_namespaces;
 use crate::support::{NOTHING, Project};
 use crate::wheels::agrees_with_auditwheel;
 
@@ -21,6 +22,14 @@ fn the_example_builds_runs_and_is_rebuilt_only_where_it_changed() {
     assert_eq!(project.realize(&["--offline"]).built(), NOTHING);
 
     assert_reproducible(&project, &first, &[]);
+
+    let container = project.elsewhere("container");
+    without_namespaces(&container, "engine realize")
+        .expect(2)
+        .saying(&["cannot set up the sandbox", "--sandbox weak"]);
+    let weak = without_namespaces(&container, "engine realize --sandbox weak --json").expect(0).report();
+    assert_eq!((wheel(&weak).0, &weak.field("hermetic")["wheel"]), (original.0, &false.into()));
+    container.sh("../venv/bin/pip install --quiet --force-reinstall --no-deps result/*.whl; ../venv/bin/python check.py");
 
     project.write("ops/matmul.yaml", &project.read("ops/matmul.yaml").replace("The matrix", "An edited"));
     assert_eq!(project.realize(&[]).built(), ["bindings", "wheel"]);

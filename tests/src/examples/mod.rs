@@ -18,10 +18,12 @@ fn wheel(report: &Report) -> (String, Vec<u8>) {
     (name, bytes)
 }
 
-/// A copy in another folder, with an empty store, gives the wheel of `first`.
+/// A copy in another folder, with an empty store, gives the wheel of `first`, and `engine verify` agrees.
 #[track_caller]
 fn assert_reproducible(project: &Project, first: &Report, arguments: &[&str]) {
     let again = project.elsewhere("another földer").realize(arguments);
     assert_eq!(again.field("digest"), first.field("digest"));
     assert!(wheel(&again) == wheel(first), "the two wheels differ");
+    let published = again.path().join(wheel(&again).0);
+    project.engine(&[&["verify", "--against", published.to_str().unwrap()], arguments].concat()).expect(0);
 }

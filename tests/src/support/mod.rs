@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 
 pub use self::cuda_toolkit::cuda_toolkit;
 pub use self::report::{Done, NOTHING, Report};
+pub use self::snapshots::{masks, seen};
 
 mod cuda_toolkit;
 mod report;
+mod snapshots;
 mod stranger;
 
 /// What a test keeps of its own environment: how to find programs, and how to reach package indexes.
@@ -53,6 +55,8 @@ pub struct Project {
     variables: BTreeMap<OsString, OsString>,
     binary: PathBuf,
     is_stranger: bool,
+    /// Holds the store, if that is on tmpfs.
+    _memory: Option<Arc<Scratch>>,
 }
 
 struct Scratch(PathBuf);
@@ -85,6 +89,7 @@ impl Project {
             variables,
             binary: binary(),
             is_stranger: false,
+            _memory: None,
             scratch: Arc::new(Scratch(root)),
         }
     }
@@ -143,6 +148,14 @@ impl Project {
         Self { store: self.root().join(name), ..self.clone() }
     }
 
+    /// With a new store on tmpfs.
+    pub fn with_store_in_memory(&self) -> Self {
+        let folder = PathBuf::from(
+            self.sh("[ $(stat -fc %T /dev/shm) = tmpfs ]; mktemp -dp /dev/shm engine-test-XXXXXX"),
+        );
+        Self { store: folder.join("store"), _memory: Some(Arc::new(Scratch(folder))), ..self.clone() }
+    }
+
     /// With another current folder.
     pub fn within(&self, folder: &str) -> Self {
         Self { folder: self.path(folder), ..self.clone() }
@@ -197,6 +210,14 @@ impl Project {
     pub fn sh(&self, script: &str) -> String {
         let child = self.command("bash").env("ENGINE", &self.binary).args(["-ec", script]).spawn().unwrap();
         Done::of(child).expect(0).stdout.trim().to_owned()
+    }
+
+    /// Runs a Python script with the libraries in `scripts/requirements.txt`.
+    #[track_caller]
+    pub fn python(&self, script: &str) -> String {
+        self.write("../script.py", script);
+        self.with_variable("PYTHON", repository().join("target/venv/bin/python"))
+            .sh(r#""$PYTHON" ../script.py"#)
     }
 
     pub fn commit_all(&self) {

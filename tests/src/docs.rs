@@ -1,0 +1,133 @@
+//! The commands in the manual.
+//!
+//! A page with `console` blocks is run from top to bottom, on the tutorial's project, and must print what it
+//! shows. Every other mention of a command must name flags that the command has.
+
+use std::collections::HashMap;
+use std::fs;
+
+use regex_lite::Regex;
+
+use crate::support::{Done, Project, binary, repository};
+
+struct Block {
+    /// The last line of text before it.
+    lead: String,
+    language: String,
+    text: String,
+}
+
+fn pages() -> Vec<(String, String)> {
+    let listed = fs::read_dir(repository().join("docs")).unwrap().map(|it| it.unwrap().path());
+    let paths = listed.chain([repository().join("README.md")]);
+    paths
+        .map(|it| (it.file_name().unwrap().to_str().unwrap().to_owned(), fs::read_to_string(it).unwrap()))
+        .collect()
+}
+
+fn blocks(page: &str) -> Vec<Block> {
+    let parts: Vec<_> = page.split("\n```").collect();
+    let block = |pair: &[&str]| {
+        let (language, text) = pair[1].split_once('\n').unwrap();
+        let lead = pair[0].trim_end().lines().last().unwrap_or_default();
+        Block { lead: lead.to_owned(), language: language.to_owned(), text: format!("{text}\n") }
+    };
+    parts.chunks_exact(2).map(block).collect()
+}
+
+/// With times and sizes masked, and one space between words.
+fn plain(text: &str) -> String {
+    let varying = Regex::new(r"\d+\.\d s|\d+(\.\d+)? [KMG]?i?B\b|just now|\d+ minutes? ago").unwrap();
+    varying.replace_all(text, "#").split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn follow(project: &Project, page: &str, blocks: &[Block]) {
+    for Block { lead, language, text } in blocks {
+        match (language.as_str(), lead.split_once("Save this as `")) {
+            (_, Some((_, name))) => project.write_bytes(name.split('`').next().unwrap(), text),
+            ("sh", _) => drop(project.sh(text)),
+            ("console", _) => {
+                for exchange in format!("\n{text}").split("\n$ ").skip(1) {
+                    let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
+                    let printed = Done::of(
+                        project
+                            .command("bash")
+                            .args(["-c", &format!("exec 2>&1; {command}")])
+                            .spawn()
+                            .unwrap(),
+                    )
+                    .stdout;
+                    // `…` stands for any text.
+                    let pattern = plain(shown)
+                        .split('…')
+                        .map(|it| regex_lite::escape(it.trim()))
+                        .collect::<Vec<_>>()
+                        .join(".*");
+                    let is_same = Regex::new(&format!("^{pattern}$")).unwrap().is_match(&plain(&printed));
+                    assert!(is_same, "{page}: `{command}` prints\n{printed}\nand not\n{shown}");
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn each_transcript_is_true() {
+    let pages: HashMap<_, _> = pages().into_iter().map(|(name, text)| (name, blocks(&text))).collect();
+    let is_transcript = |block: &Block| block.language == "console";
+    let start: Vec<_> = pages["tutorial.md"].split(is_transcript).take(1).collect();
+    let mut count = 0;
+    for (name, blocks) in pages.iter().filter(|(_, blocks)| blocks.iter().any(is_transcript)) {
+        let project = Project::new().with_path(binary().parent().unwrap().to_str().unwrap());
+        follow(&project, name, if name == "tutorial.md" { &[] } else { start[0] });
+        follow(&project, name, blocks);
+        count += 1;
+    }
+    assert!(count > 1);
+}
+
+#[test]
+fn each_command_that_is_named_exists_with_its_flags() {
+    let (project, mut helps) = (Project::new(), HashMap::new());
+    let mention =
+        Regex::new(r"(?m)(?:`|^(?:\$ |  )?|&& )engine ((?:key |store )?[a-z-]+)( [^`|#&\n]*)?").unwrap();
+    let mut texts = pages();
+    // Outside code, a line may start with the product's name.
+    for (_, text) in &mut texts {
+        let is_code = |(at, _): &(usize, &str)| at % 2 == 1;
+        *text = text
+            .replace("```", "`")
+            .split('`')
+            .enumerate()
+            .filter(is_code)
+            .map(|(_, it)| format!("{it}\n"))
+            .collect();
+    }
+    while let Some((page, text)) = texts.pop() {
+        let is_format = |name: &str| ["store", "key", "step"].contains(&name);
+        for found in mention
+            .captures_iter(&text)
+            .filter(|it| !it[1].starts_with('-') && !is_format(&it[1]) && &it[1] != "help")
+        {
+            let help: &String = helps.entry(found[1].to_owned()).or_insert_with(|| {
+                let done = project.engine(&found[1].split(' ').chain(["--help"]).collect::<Vec<_>>());
+                assert_eq!(done.status, Some(0), "{page} names `engine {}`", &found[1]);
+                texts.push((
+                    format!("the help of {}", &found[1]),
+                    done.stdout.split("Examples:").nth(1).unwrap().to_owned(),
+                ));
+                done.stdout.split("Examples:").next().unwrap().to_owned()
+            });
+            let words = found.get(2).map_or("", |it| it.as_str()).split(' ').take_while(|it| *it != "--");
+            for flag in words.filter(|it| it.starts_with("--")).filter_map(|it| it.split('=').next()) {
+                assert!(
+                    help.split([' ', '\n']).any(|it| it == flag),
+                    "{page} gives `engine {}` the flag {flag}",
+                    &found[1]
+                );
+            }
+        }
+    }
+    assert!(helps.len() > 20, "{:?}", helps.keys());
+}
