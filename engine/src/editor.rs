@@ -82,7 +82,8 @@ impl Session {
                         entries.entry(file).or_insert(entry);
                     }
                 }
-                self.emit(Event::Tools { verb: "listed", name: &stage.name, detail: &format!("{} files", entries.len() - before) });
+let count = entries.len() - before;
+                self.emit(Event::Tools { verb: "listed", name: &stage.name, detail: &format!("{count} file{}", if count == 1 { "" } else { "s" }) });
                 if has_failed {
                     warn("its script failed");
                 }

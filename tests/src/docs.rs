@@ -105,10 +105,11 @@ fn each_command_that_is_named_exists_with_its_flags() {
             .collect();
     }
     while let Some((page, text)) = texts.pop() {
-        let is_format = |name: &str| ["store", "key", "step"].contains(&name);
+        // A format is named as in `engine store 1`.
+        let is_format = |name: &str| name.ends_with(" 1") || ["engine store", "engine key"].contains(&name);
         for found in mention
             .captures_iter(&text)
-            .filter(|it| !it[1].starts_with('-') && !is_format(&it[1]) && &it[1] != "help")
+            .filter(|it| !it[1].starts_with('-') && !is_format(&it[0]) && &it[1] != "help")
         {
             let help: &String = helps.entry(found[1].to_owned()).or_insert_with(|| {
                 let done = project.engine(&found[1].split(' ').chain(["--help"]).collect::<Vec<_>>());
