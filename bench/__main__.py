@@ -77,7 +77,7 @@ def peers_of(work: list[Workload[Any]]) -> dict[str, type[Peer]]:
 
 
 def main() -> int:
-    workload_names = [workload.name for workload in workloads(1, 1, 1)]
+    workload_names = list(dict.fromkeys(workload.name for workload in workloads(1, 1, 1)))
     peer_names = list(peers_of(workloads(1, 1, 1)))
     parser = argparse.ArgumentParser(
         prog="bench/run",
@@ -94,7 +94,7 @@ def main() -> int:
     )
     parser.add_argument("--stages", type=count, default=300, help="the size of `many` (default: 300)")
     parser.add_argument(
-        "--files", type=count, default=50_000, help="the size of `tree` and `sdk` (default: 50000)"
+        "--files", type=count, default=50_000, help="sizes `tree`, `sdk`, `huge` and `scale` (default: 50000)"
     )
     parser.add_argument("--cached", type=count, default=5000, help="the files of `cache` (default: 5000)")
     parser.add_argument("--rounds", type=count, metavar="N", help="time each row at most N times")

@@ -27,6 +27,15 @@ class Row:
         text = f"{time}, {figures.megabytes:.0f} MB" + (f" (**{ratio:.2f}×**)" if ratio else "")
         return text + (f", sends {figures.sent[0] / 1e6:.2f} MB" if figures.sent else "")
 
+    def beyond_script(self, least: float) -> tuple[str, bool | None]:
+        target = f"beyond the script, {least:g}× the better of nix and bazel"
+        rivals = [self.figures[name].seconds for name in ("nix", "bazel") if name in self.figures]
+        if not (rivals and "engine" in self.figures and "script" in self.figures):
+            return target, None
+        own = self.figures["script"].seconds
+        ours, theirs = self.figures["engine"].seconds - own, min(rivals) - own
+        return f"{target} ({ours:.2f} s and {theirs:.2f} s)", ours * least <= theirs
+
     def targets(self, rows: list["Row"]) -> str:
         judged: list[tuple[str, bool | None]] = []
         for peer, least in self.scenario.faster_than.items():
@@ -36,6 +45,8 @@ class Row:
             ratio = self.ratio(peer)
             target = f"at most {times:g}× {peer}'s time" + (f" (is {1 / ratio:.2f}×)" if ratio else "")
             judged.append((target, None if ratio is None else 1 / ratio <= times))
+        if least := self.scenario.beyond_script or 0:
+            judged.append(self.beyond_script(least))
         for label, times in self.scenario.under_times_row.items():
             ours = self.figures.get("engine")
             other = next((row.figures.get("engine") for row in rows if row.scenario.label == label), None)

@@ -26,6 +26,8 @@ class Scenario:
     """Target: by the peer's name, how many times as fast engine must be."""
     at_most_times: dict[str, float] = field(default_factory=dict)
     """Target: by the peer's name, how many times as long engine may take."""
+    beyond_script: float | None = None
+    """Target: less the script's own time, how many times as fast as Nix and Bazel engine must be."""
     under_times_row: dict[str, float] = field(default_factory=dict)
     """Target: by another row's label, how many times its time in that row engine must stay under."""
     within_megabytes: int | None = None

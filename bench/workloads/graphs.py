@@ -10,11 +10,12 @@ from ..peers.bazel import Bazel
 from ..peers.engine import EngineOnGraph
 from ..peers.ninja import Ninja
 from ..peers.nix import Nix, NixFlake
+from ..peers.plain import Script
 from .base import Scenario, Workload, WrongResult
 
 
 class GraphWorkload(Workload[GraphPeer]):
-    peers = (EngineOnGraph, Ninja, Nix, NixFlake, Bazel)
+    peers: tuple[type[GraphPeer], ...] = (EngineOnGraph, Ninja, Nix, NixFlake, Bazel)
     graph: Graph
 
     @abstractmethod
@@ -45,7 +46,7 @@ class Chain(GraphWorkload):
         stages = [Stage("s0", extend % 0, source="seed.txt")]
         stages += [Stage(f"s{n}", extend % n, after=f"s{n - 1}") for n in range(1, 5)]
         self.graph = Graph(stages, ["s4"], {"seed.txt": "seed\n"})
-        self.scenarios = [Scenario(self.label, 30, faster_than={"nix": 2})]
+        self.scenarios = [Scenario(self.label, 30, faster_than={"nix": 5})]
 
     def answers(self) -> list[str]:
         return ["seed.0.1.2.3.4"]
@@ -61,9 +62,9 @@ class Many(GraphWorkload):
         self.graph = Graph(stages, [stage.name for stage in stages])
         self.scenarios = [
             Scenario(
-                f"{count} tiny stages, first build", 3, lambda peer: peer.forget(), faster_than={"nix": 5}
+                f"{count} tiny stages, first build", 3, lambda peer: peer.forget(), faster_than={"nix": 7}
             ),
-            Scenario(f"{count} tiny stages, no-op", 15),
+            Scenario(f"{count} tiny stages, no-op", 15, faster_than={"nix": 2}),
         ]
 
     def answers(self) -> list[str]:
@@ -74,6 +75,7 @@ class Tree(GraphWorkload):
     """One stage that hashes a large source: files of 1 KiB, 100 to a folder."""
 
     name = "tree"
+    peers = (*GraphWorkload.peers, Script)
 
     def __init__(self, count: int) -> None:
         self.random = random.Random(0)
@@ -81,8 +83,8 @@ class Tree(GraphWorkload):
         command = "(cd {input} && find -L . -type f | LC_ALL=C sort | xargs cat) | md5sum > {output}"
         self.graph = Graph([Stage("sum", command, source="src")], ["sum"], files)
         self.scenarios = [
-            Scenario(f"{count:,} files, no-op", 5, faster_than={"nix": 5}, within_megabytes=100),
-            Scenario(f"{count:,} files, one edit", 3, self.edit),
+            Scenario(f"{count:,} files, no-op", 5, at_most_times={"ninja": 1.5}, within_megabytes=60),
+            Scenario(f"{count:,} files, one edit", 5, self.edit, beyond_script=3),
         ]
 
     def text(self) -> str:

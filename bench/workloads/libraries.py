@@ -67,7 +67,7 @@ class LibraryWorkload(Workload[CMakePeer]):
                 f"{self.name}, one edit",
                 5,
                 self.edit,
-                at_most_times={"ninja": 2},
+                at_most_times={"ninja": 1.5},
                 faster_than={"ccache": 5},
                 warms_up=False,
             ),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..peers.base import DOWNLOADS, Peer
 from ..peers.engine import Engine, EngineOffline
-from ..peers.find import Find
+from ..peers.plain import Find
 from .base import Scenario, Workload, WrongResult
 from .graphs import Chain
 

@@ -18,6 +18,7 @@ use crate::event::Events;
 use crate::execute::remote::{Cluster, Executor};
 use crate::key::Ingredients;
 use crate::packaging::record::Seen;
+use crate::parallel::in_parallel;
 use crate::realize::Task;
 use crate::request::Resolver;
 use crate::resources::Memory;
@@ -144,11 +145,11 @@ impl Session {
         self.healing(|| {
             schedule::run(self, targets, false)?;
             let show =
-                |stage: &Arc<Stage>| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?);
-            if targets.len() > 16 {
-                targets.par_iter().map(show).collect()
-            } else {
-                targets.iter().map(show).collect()
+                |_, stage: &Arc<Stage>| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?);
+            // Not on rayon's pool, whose threads take up other work while they hold a view's claim.
+            match targets.len() > 16 {
+                true => in_parallel(targets, self.settings.jobs.min(8), show),
+                false => targets.iter().map(|stage| show(0, stage)).collect(),
             }
         })
     }

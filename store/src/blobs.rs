@@ -5,11 +5,13 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use std::os::unix::ffi::OsStrExt;
 
 use crate::checkout::{fix_time, mode};
 use crate::error::During;
+use crate::hashing::{hash, pour};
 use crate::{Digest, Error, Node, Result, Stamp, Store, Tree, tree};
 
 /// Smaller files are handled in memory, and are never shared by hard links.
@@ -71,7 +73,20 @@ impl Store {
 
     /// Reads the whole blob, to see that it is right.
     pub fn check_blob(&self, digest: Digest) -> Result<()> {
-        self.pour_blob(digest, io::sink(), &self.blob_path(digest))
+        self.check_file(digest, &self.open_blob(digest)?)
+    }
+
+    /// `file` is the blob, under any of its names.
+    pub(crate) fn check_file(&self, digest: Digest, file: &File) -> Result<()> {
+        self.confirm(
+            digest,
+            file.metadata().and_then(|it| hash(file, it.len())).during("read", &self.blob_path(digest))?,
+        )
+    }
+
+    /// Whether this process has only just stored the large blob, so that there is no need to hash it again.
+    pub(crate) fn vouches_for(&self, digest: Digest) -> bool {
+        !self.is_wary() && self.vouched.lock().unwrap().contains(&digest)
     }
 
     fn read_all(&self, digest: Digest, mut file: File) -> Result<Vec<u8>> {
@@ -107,7 +122,7 @@ impl Store {
     /// Whether the blob is there and has the right bytes.
     pub fn holds_blob(&self, digest: Digest) -> bool {
         File::open(self.blob_path(digest))
-            .and_then(|file| pour(file, io::sink()))
+            .and_then(|file| hash(&file, file.metadata()?.len()))
             .is_ok_and(|real| real == digest)
     }
 
@@ -128,8 +143,12 @@ impl Store {
     }
 
     /// Writes a blob to `destination`. After an error, what was written must be thrown away.
-    pub(crate) fn pour_blob(&self, digest: Digest, destination: impl Write, name: &Path) -> Result<()> {
-        let real = pour(self.open_blob(digest)?, destination).during("write", name)?;
+    pub(crate) fn pour_blob(&self, digest: Digest, mut destination: &File, name: &Path) -> Result<()> {
+        let mut blob = self.open_blob(digest)?;
+        if self.vouches_for(digest) {
+            return io::copy(&mut blob, &mut destination).map(drop).during("write", name);
+        }
+        let real = pour(blob, destination).during("write", name)?;
         self.confirm(digest, real)
     }
 
@@ -167,10 +186,17 @@ impl Store {
                 continue;
             }
 
-            let digest = pour(&file, io::sink()).during("read", path)?;
+            // Only then does an unchanged stamp show that the copy has the bytes that were hashed.
+            let is_certain = intake == Intake::Move || stamp.is_settled_at(SystemTime::now());
+            let digest = hash(&file, size);
             if !unchanged(&file) {
                 continue;
             }
+            let digest = digest.during("read", path)?;
+            let stored = || {
+                self.vouched.lock().unwrap().extend(is_certain.then_some(digest));
+                done(digest)
+            };
             if intake == Intake::HashOnly || self.has(digest, size) {
                 return done(digest);
             }
@@ -182,18 +208,19 @@ impl Store {
             if intake == Intake::Move && before.nlink() == 1 {
                 finish(&file).during("store", path)?;
                 if self.publish(path, &self.blob_path(digest)).is_ok() {
-                    return done(digest);
+                    return stored();
                 }
                 // It lies on another file system; its stamp has changed, so start again.
                 return self.take_file(path, Intake::Copy);
             }
             let (copy_path, mut copy) = self.temporary_file()?;
-            file.rewind().and_then(|()| io::copy(&mut file, &mut copy)).during("store", path)?;
+            // The kernel shares the blocks where the file system can.
+            io::copy(&mut file, &mut copy).during("store", path)?;
             if unchanged(&file) {
                 finish(&copy).during("store", path)?;
                 crate::wait_until_runnable(copy, &copy_path).during("store", path)?;
                 self.publish(&copy_path, &self.blob_path(digest))?;
-                return done(digest);
+                return stored();
             }
         }
         Err(Error::Unsteady(path.to_owned()))
@@ -247,23 +274,4 @@ impl Store {
         let _ = fs::remove_file(self.blob_path(expected));
         Err(Error::Damaged(expected))
     }
-}
-
-/// Copies `from` to `to`, and gives the digest of what passed.
-fn pour(mut from: impl Read, mut to: impl Write) -> io::Result<Digest> {
-    thread_local!(static BUFFER: std::cell::RefCell<Vec<u8>> = vec![0; LARGE as usize].into());
-    BUFFER.with_borrow_mut(|buffer| {
-        let mut hasher = blake3::Hasher::new();
-        loop {
-            match from.read(buffer) {
-                Ok(0) => return Ok(hasher.finalize().into()),
-                Ok(count) => {
-                    hasher.update(&buffer[..count]);
-                    to.write_all(&buffer[..count])?;
-                }
-                Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                Err(error) => return Err(error),
-            }
-        }
-    })
 }

@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use crate::presence::milliseconds;
-use crate::view::{MOUNTS, OUTPUTS, SEALS, view_key};
+use crate::seal::SEALS;
+use crate::view::{MOUNTS, OUTPUTS, view_key};
 use crate::{Digest, Node, Store, tree};
 
 pub(crate) const BLOBS: &str = "blobs";

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::blobs::LARGE;
 use crate::error::During;
-use crate::{Digest, Error, Node, Result, Store, tree};
+use crate::{Digest, Error, Node, Result, Store, remove_all, tree};
 
 /// The time of every checked-out file, in seconds since 1970. It is 1980-01-02, a day after the
 /// earliest that a zip file can hold, so that it is valid in any time zone.
@@ -34,12 +34,12 @@ pub(crate) enum Style {
 impl Store {
     /// Writes a tree into the existing, empty folder `destination`, as files that may be changed.
     pub fn checkout(&self, root: Digest, destination: &Path) -> Result<()> {
-        self.lay_out(root, destination, Style::Writable)
+        self.lay_out(root, destination, Style::Writable).map(drop)
     }
 
     /// As [`Store::checkout`], for files that nothing can write to. They may share storage with blobs.
     pub fn checkout_shared(&self, root: Digest, destination: &Path) -> Result<()> {
-        self.lay_out(root, destination, Style::Mounted)
+        self.lay_out(root, destination, Style::Mounted).map(drop)
     }
 
     /// Writes a blob into an open file, whose path is `name`.
@@ -47,9 +47,21 @@ impl Store {
         self.pour_blob(digest, file, name)
     }
 
-    pub(crate) fn lay_out(&self, root: Digest, destination: &Path, style: Style) -> Result<()> {
-        let mut plan = Plan::default();
-        self.make_folders(root, destination.to_owned(), 0, &mut plan)?;
+    /// Gives the number of files.
+    pub(crate) fn lay_out(&self, root: Digest, destination: &Path, style: Style) -> Result<usize> {
+        self.turn(None, root, destination, style)
+    }
+
+    /// As [`Store::lay_out`], for a folder that holds the tree `old`. It writes only what differs.
+    pub(crate) fn turn(
+        &self,
+        old: Option<Digest>,
+        root: Digest,
+        destination: &Path,
+        style: Style,
+    ) -> Result<usize> {
+        let mut plan = Plan { is_partial: old.is_some(), ..Plan::default() };
+        self.make_folders(old, root, destination.to_owned(), 0, &mut plan)?;
         self.gather(plan.files.iter().map(|file| (file.digest, file.size)));
         let write = |file: &Planned| self.make_file(file, style);
         if plan.files.len() > 16 || plan.linked.len() > 1 {
@@ -61,21 +73,39 @@ impl Store {
         for path in &plan.dated {
             utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).during("write", path)?;
         }
-        Ok(())
+        Ok(plan.files.len())
     }
 
-    fn make_folders(&self, digest: Digest, folder: PathBuf, depth: usize, plan: &mut Plan) -> Result<()> {
+    fn make_folders(
+        &self,
+        old: Option<Digest>,
+        digest: Digest,
+        folder: PathBuf,
+        depth: usize,
+        plan: &mut Plan,
+    ) -> Result<()> {
         if depth > tree::MAX_DEPTH {
             return Err(Error::TooDeep(folder));
         }
         // The caller's umask must not show.
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).during("write", &folder)?;
-        for (name, node) in self.tree(digest)?.iter() {
+        let (before, now) =
+            (old.map(|it| self.tree(it)).transpose()?.unwrap_or_default(), self.tree(digest)?);
+        let stay = |old: &Node, new: Option<&Node>| {
+            Some(old) == new || matches!((old, new), (Node::Folder(_), Some(Node::Folder(_))))
+        };
+        for (name, _) in before.iter().filter(|(name, old)| !stay(old, now.get(*name))) {
+            remove_all(&folder.join(name)).during("remove", &folder.join(name))?;
+        }
+        for (name, node) in now.iter().filter(|(name, node)| before.get(*name) != Some(node)) {
             let path = folder.join(name);
             match *node {
                 Node::File { digest, size, executable } => {
                     // Programs such as `tar` and `cp -a` notice when two names have one inode.
-                    let may_link = size >= LARGE && plan.linked.insert(digest);
+                    let is_alone = || {
+                        !plan.is_partial || self.blob_path(digest).metadata().is_ok_and(|it| it.nlink() == 1)
+                    };
+                    let may_link = size >= LARGE && is_alone() && plan.linked.insert(digest);
                     plan.files.push(Planned { path, digest, size, executable, may_link });
                 }
                 Node::Link(ref target) => {
@@ -83,8 +113,11 @@ impl Store {
                     plan.dated.push(path);
                 }
                 Node::Folder(inner) => {
-                    fs::create_dir(&path).during("create", &path)?;
-                    self.make_folders(inner, path, depth + 1, plan)?;
+                    let old = if let Some(Node::Folder(old)) = before.get(name) { Some(*old) } else { None };
+                    if old.is_none() {
+                        fs::create_dir(&path).during("create", &path)?;
+                    }
+                    self.make_folders(old, inner, path, depth + 1, plan)?;
                 }
             }
         }
@@ -100,7 +133,10 @@ impl Store {
             let fits =
                 fs::metadata(&blob).is_ok_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME);
             if fits && fs::hard_link(&blob, path).is_ok() {
-                return self.pour_blob(digest, io::sink(), path);
+                return match self.vouches_for(digest) {
+                    true => Ok(()),
+                    false => self.check_file(digest, &File::open(path).during("read", path)?),
+                };
             }
         }
         if style == Style::Shown && !self.is_wary() && self.share(planned, mode).is_ok_and(|done| done) {
@@ -136,6 +172,8 @@ impl Store {
 
 #[derive(Default)]
 struct Plan {
+    /// Whether the folder has other files already.
+    is_partial: bool,
     files: Vec<Planned>,
     linked: HashSet<Digest>,
     /// Links and folders, which get their time last.

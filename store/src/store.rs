@@ -32,10 +32,11 @@ pub struct Store {
     pub(crate) trees: RwLock<HashMap<Digest, Arc<Tree>>>,
     pub(crate) workspace: OnceLock<Workspace>,
     /// Views that this process has checked or made.
-    pub(crate) views: Mutex<HashMap<PathBuf, Arc<Mutex<bool>>>>,
+    pub(crate) views: Mutex<HashSet<Digest>>,
     pub(crate) supplier: OnceLock<Arc<dyn Supplier>>,
     /// See [`Store::put_supplied`].
     pub(crate) replaceable: Mutex<HashSet<Digest>>,
+    pub(crate) vouched: Mutex<HashSet<Digest>>,
     pub(crate) presence: Presence,
     /// The keys of the records that this process has asked for or written.
     pub(crate) used: Mutex<HashSet<Digest>>,
@@ -73,6 +74,7 @@ impl Store {
             views: Mutex::default(),
             supplier: OnceLock::new(),
             replaceable: Mutex::default(),
+            vouched: Mutex::default(),
             presence: Presence::enter(path),
             used: Mutex::default(),
             grown: AtomicU64::new(0),

@@ -11,9 +11,9 @@ use engine_store::{Digest, Node};
 use super::jobs::{self, Jobs};
 use super::sdks::Sdks;
 use super::{Run, root};
-use crate::Script;
 use crate::sandbox::layout::{BUILD, DRIVER, HOME, JOBSERVER, RUN_SCRIPT, STAGES};
 use crate::sandbox::{Mount, Sandbox};
+use crate::{Script, results};
 
 /// In a failed stage's folder: the key that it ran under.
 pub(super) const KEY: &str = "key";
@@ -55,7 +55,11 @@ impl<'a> Workplace<'a> {
         };
         let mut show = |from, at| mounts.push(Mount { from, at, writable: false });
         for (at, tree) in &request.mounts {
-            show(store.mountable(*tree)?, at.clone());
+            let role = Digest::of_fields(
+                "mount",
+                [results::place(stage).as_ref(), at.as_os_str().as_encoded_bytes()],
+            );
+            show(store.mountable_as(*tree, role)?, at.clone());
         }
         // Host tools may lie in the folders that each stage gets afresh.
         for private in ["/tmp", "/dev/shm"].map(Path::new) {
