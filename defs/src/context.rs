@@ -100,10 +100,10 @@ impl<'a> Context<'a> {
         Some(Origin { line: span.file.find_line(span.span.begin()) + 1, ..file })
     }
 
-    /// Does work that does not count against the time limit.
+    /// Does work that does not count against the limits on time and memory.
     pub fn off_the_clock<T>(&self, work: impl FnOnce() -> T) -> T {
         let started = Instant::now();
-        let result = work();
+        let result = crate::limits::counting(None, work);
         self.deadline.set(self.deadline.get() + started.elapsed());
         result
     }

@@ -6,6 +6,7 @@ use starlark::codemap::FileSpan;
 use starlark::docs::{DocItem, DocMember};
 
 use crate::context::{Context, TIME_LIMIT};
+use crate::limits::{MEMORY_HINT, out_of_memory};
 use crate::loader::{GLOBALS, STD};
 
 /// `file` is the one that was being evaluated.
@@ -26,6 +27,9 @@ pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> 
             Problem::new(format!("the definition ran out of time after {} s", TIME_LIMIT.as_secs()))
                 .hint("look for a loop that never ends, and move heavy work into a stage")
         }
+        ErrorKind::Other(_) if message.to_lowercase().contains("heap") => {
+            Problem::new(out_of_memory(file)).hint(MEMORY_HINT)
+        }
         ErrorKind::Native(cause) => Problem::of(&cause),
         ErrorKind::Parser(_) => {
             let mut problem = Problem::new(message);
@@ -38,7 +42,7 @@ pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> 
     };
     if let Some(first) = spans.first() {
         problem = quote(context, problem, first);
-    } else if problem.origin.is_none() {
+    } else if problem.origin.is_none() && !problem.message.contains(file) {
         problem.message += &format!(", in {file}");
     }
     for caller in spans.iter().skip(1).take(5).filter_map(|span| context.locate(span)) {

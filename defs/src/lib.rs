@@ -7,6 +7,7 @@ mod builtins;
 mod context;
 mod definition;
 mod diagnostics;
+mod limits;
 mod loader;
 mod options;
 mod values;

@@ -11,10 +11,10 @@ use starlark::eval::{Evaluator, ReturnFileLoader};
 use starlark::syntax::{AstModule, Dialect};
 
 use crate::context::Context;
+use crate::limits::{self, MAX_HEAP};
 use crate::{builtins, diagnostics};
 
 const MAX_FILE_SIZE: u64 = 16 << 20;
-const MAX_HEAP: usize = 1 << 30;
 
 /// Each file of the standard library, and the names that it gives. A file may use those above it.
 pub(crate) const STD: &[(&str, &str, &[&str])] = &[
@@ -91,6 +91,7 @@ impl Context<'_> {
             }
         }
         let dialect = Dialect { enable_f_strings: true, ..Dialect::Extended };
+        folder.map_or(Ok(()), |_| limits::check_nesting(name, &code, &dialect))?;
         let ast = AstModule::parse(name, code, &dialect)
             .map_err(|error| diagnostics::explain(self, name, error))?;
 
@@ -113,7 +114,7 @@ impl Context<'_> {
                 eval.set_loader(&loader);
                 eval.set_max_heap_size(MAX_HEAP)?;
                 eval.set_check_cancelled(Box::new(|| self.is_overdue() || self.session.is_cancelled()));
-                let result = eval.eval_module(ast, &GLOBALS);
+                let result = limits::counting(Some(name), || eval.eval_module(ast, &GLOBALS));
                 self.check_deferred()?;
                 result.map_err(|error| diagnostics::explain(self, name, error))?;
             }

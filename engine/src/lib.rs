@@ -20,6 +20,8 @@ mod event;
 mod execute;
 mod explain;
 mod filter;
+#[cfg(test)]
+mod fuzz;
 mod git;
 mod host;
 mod key;

@@ -23,6 +23,8 @@ const KEYS: Table<Vec<Digest>> = Table::new("keys-1");
 /// These name results that nothing may need any more.
 const WEAK: [&str; 2] = ["latest-1", "step-last-1"];
 
+const MOST_OWN_KEYS: usize = 20_000;
+
 #[derive(PartialEq, Encode, Decode)]
 struct Needs {
     /// The keys of the stage and of those that it depends on.
@@ -134,7 +136,13 @@ impl Session {
         let keys_of = |stage: &Arc<Stage>| -> Vec<_> {
             Stage::closure([stage]).iter().filter_map(|it| Some(self.key_of(it)?.0)).collect()
         };
-        let stages: Vec<_> = links.iter().map(|(stage, _)| keys_of(stage)).collect();
+        // Many links along one chain would cost its length squared. They keep all of the run together instead.
+        let (mut stages, mut total) = (Vec::new(), 0);
+        for (stage, _) in links {
+            stages.push(if total < MOST_OWN_KEYS { keys_of(stage) } else { Vec::new() });
+            total += stages.last().map_or(0, Vec::len);
+        }
+        stages.iter_mut().filter(|_| total >= MOST_OWN_KEYS).for_each(Vec::clear);
         let (own, mut used) = (HashSet::<_>::from_iter(stages.iter().flatten()), self.store.used_keys());
         used.retain(|key| !own.contains(key));
         let others = Digest::of_fields("keys", &used);

@@ -1,8 +1,10 @@
 //! Trees from trees: looking into, nesting, merging and filtering them, with no file touched.
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use crate::tree::{MAX_DEPTH, MAX_ENTRIES};
 use crate::{Digest, Error, Node, Result, Store, Tree};
 
 /// As in Linux.
@@ -99,6 +101,7 @@ impl Store {
         admit: &dyn Fn(&Path, bool) -> bool,
         drop_if_empty: &dyn Fn(&Path) -> bool,
     ) -> Result<Digest> {
+        self.check_extent(root)?;
         self.filter_at(root, Path::new(""), admit, drop_if_empty)
     }
 
@@ -127,8 +130,40 @@ impl Store {
         self.put_tree(kept)
     }
 
+    /// Fails if the tree is past a limit. A few folders that each hold the next twice stand for billions
+    /// of paths, so this comes before a walk, and looks at each folder once.
+    pub(crate) fn check_extent(&self, root: Digest) -> Result<()> {
+        self.extent(root, 0, &mut HashMap::new()).map(drop)
+    }
+
+    /// The number of entries, and of folders on the longest way down.
+    fn extent(
+        &self,
+        folder: Digest,
+        above: usize,
+        known: &mut HashMap<Digest, (u64, usize)>,
+    ) -> Result<(u64, usize)> {
+        let (mut count, mut depth) = known.get(&folder).copied().unwrap_or_default();
+        if count == 0 && above <= MAX_DEPTH {
+            let entries = self.tree(folder)?;
+            count = entries.len() as u64;
+            for node in entries.values() {
+                let Node::Folder(inner) = node else { continue };
+                let inner = self.extent(*inner, above + 1, known)?;
+                (count, depth) = (count + inner.0, depth.max(inner.1 + 1));
+            }
+            known.insert(folder, (count, depth));
+        }
+        match () {
+            () if above + depth > MAX_DEPTH => Err(Error::TooDeep("a folder of the tree".into())),
+            () if count > MAX_ENTRIES => Err(Error::TooMany("the tree".into())),
+            () => Ok((count, depth)),
+        }
+    }
+
     /// Every file and link in a tree, with its path, in no stated order.
     pub fn leaves(&self, root: Digest) -> Result<Vec<(PathBuf, Node)>> {
+        self.check_extent(root)?;
         let (mut leaves, mut pending) = (Vec::new(), vec![(PathBuf::new(), root)]);
         while let Some((at, folder)) = pending.pop() {
             for (name, node) in self.tree(folder)?.iter() {

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::blobs::LARGE;
 use crate::error::During;
-use crate::{Digest, Error, Node, Result, Store, remove_all, tree};
+use crate::{Digest, Node, Result, Store, remove_all};
 
 /// The time of every checked-out file, in seconds since 1970. It is 1980-01-02, a day after the
 /// earliest that a zip file can hold, so that it is valid in any time zone.
@@ -60,8 +60,9 @@ impl Store {
         destination: &Path,
         style: Style,
     ) -> Result<usize> {
+        self.check_extent(root)?;
         let mut plan = Plan { is_partial: old.is_some(), ..Plan::default() };
-        self.make_folders(old, root, destination.to_owned(), 0, &mut plan)?;
+        self.make_folders(old, root, destination.to_owned(), &mut plan)?;
         self.gather(plan.files.iter().map(|file| (file.digest, file.size)));
         let write = |file: &Planned| self.make_file(file, style);
         if plan.files.len() > 16 || plan.linked.len() > 1 {
@@ -81,12 +82,8 @@ impl Store {
         old: Option<Digest>,
         digest: Digest,
         folder: PathBuf,
-        depth: usize,
         plan: &mut Plan,
     ) -> Result<()> {
-        if depth > tree::MAX_DEPTH {
-            return Err(Error::TooDeep(folder));
-        }
         // The caller's umask must not show.
         fs::set_permissions(&folder, Permissions::from_mode(0o755)).during("write", &folder)?;
         let (before, now) =
@@ -117,7 +114,7 @@ impl Store {
                     if old.is_none() {
                         fs::create_dir(&path).during("create", &path)?;
                     }
-                    self.make_folders(old, inner, path, depth + 1, plan)?;
+                    self.make_folders(old, inner, path, plan)?;
                 }
             }
         }

@@ -108,7 +108,6 @@ impl Store {
         let all: u64 = census.entries.iter().map(|it| it.bytes).sum();
         collected.left = all - collected.removed.iter().map(|it| it.bytes).sum::<u64>();
         if !policy.is_dry {
-            self.sweep()?;
             // A full disk must not fail the command that frees it.
             let _ = self.put(
                 &SIZE,

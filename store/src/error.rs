@@ -19,8 +19,12 @@ pub enum Error {
     Special { path: PathBuf, kind: &'static str },
     #[error("{} keeps changing while it is read; stop what writes to it, or exclude it", .0.display())]
     Unsteady(PathBuf),
-    #[error("{} lies more than {} folders deep", .0.display(), crate::tree::MAX_DEPTH)]
+    #[error("{} lies more than {} folders deep; exclude it, or move it up", .0.display(), crate::tree::MAX_DEPTH)]
     TooDeep(PathBuf),
+    #[error("{:.200}… is longer than the {} bytes that a path in a tree may have; exclude it, or shorten it", .0.to_string_lossy(), crate::tree::MAX_PATH)]
+    TooLong(PathBuf),
+    #[error("{0} has more than {most} files and folders; exclude some, or split it", most = crate::tree::MAX_ENTRIES)]
+    TooMany(String),
     #[error("{0:?} cannot be the name of a file in a tree")]
     BadName(PathBuf),
     #[error("two trees disagree on {}", .0.display())]

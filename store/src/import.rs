@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::SystemTime;
 
 use nix::dir::Dir;
@@ -67,7 +67,15 @@ impl Store {
         let cache =
             how.stat_cache.map(|name| Digest::of_fields("stat", [name.as_ref(), &[how.hash_only.into()]]));
         let before = cache.filter(|_| !self.is_wary()).and_then(|name| self.get(&STAT_CACHE, name));
-        let scan = Scan { store: self, root, how, intake, started: SystemTime::now(), learned: false.into() };
+        let scan = Scan {
+            store: self,
+            root,
+            how,
+            intake,
+            started: SystemTime::now(),
+            learned: false.into(),
+            entries: 0.into(),
+        };
         let (now, _) = scan.folder(Path::new(""), how.selection, before.as_ref(), 0)?;
         if let Some(name) = cache
             && scan.learned.into_inner()
@@ -86,6 +94,7 @@ struct Scan<'a> {
     started: SystemTime,
     /// Whether the stat cache is out of date.
     learned: AtomicBool,
+    entries: AtomicU64,
 }
 
 /// An entry of the folder that is being scanned.
@@ -111,6 +120,15 @@ impl Scan<'_> {
             return Err(Error::TooDeep(path));
         }
         let mut entries = self.list(&path, relative, selection)?;
+        if self.entries.fetch_add(entries.len() as u64, Ordering::Relaxed) + entries.len() as u64
+            > tree::MAX_ENTRIES
+        {
+            return Err(Error::TooMany(self.root.display().to_string()));
+        } else if let Some(long) =
+            entries.iter().find(|it| relative.as_os_str().len() + it.name.len() >= tree::MAX_PATH)
+        {
+            return Err(Error::TooLong(path.join(OsStr::from_bytes(&long.name))));
+        }
 
         let mut slow = Vec::new();
         for entry in &mut entries {

@@ -1,7 +1,7 @@
 //! Room for unfinished work, on the store's file system so that it can be published by a rename.
 //!
 //! Each process has one folder under `tmp/` and a claim on its name. A folder whose claim is free
-//! belongs to a process that died, and the next process that needs room removes it.
+//! belongs to a process that died, and the next process that opens the store removes it.
 
 use std::fs::{self, File, Permissions};
 use std::hash::{BuildHasher, RandomState};
@@ -107,7 +107,6 @@ impl Store {
 
     fn new_workspace(&self) -> Result<Workspace> {
         let parent = self.root.join("tmp");
-        self.sweep()?;
         let name = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         let claim = self.claim(key(name.as_bytes()))?;
         let path = parent.join(name);

@@ -55,7 +55,10 @@ impl Store {
             Err(error) => return Err(error).during("open the store at", path),
         };
         if found != FORMAT {
-            if found.strip_prefix(FORMAT_FAMILY).is_some_and(|version| version.parse::<u32>().is_ok()) {
+            if found
+                .strip_prefix(FORMAT_FAMILY)
+                .is_some_and(|version| version.parse::<u32>().is_ok_and(|it| it > 1))
+            {
                 return Err(Error::Format { path: path.to_owned(), found });
             }
             fs::create_dir_all(path).during("create the store at", path)?;
@@ -67,7 +70,7 @@ impl Store {
             // Racing writers write the same bytes, and a reader who sees none of them writes them too.
             fs::write(&marker, format!("{FORMAT}\n")).during("write", &marker)?;
         }
-        Ok(Self {
+        let store = Self {
             root: path.canonicalize().during("open the store at", path)?,
             trees: RwLock::default(),
             workspace: OnceLock::new(),
@@ -79,7 +82,10 @@ impl Store {
             used: Mutex::default(),
             grown: AtomicU64::new(0),
             wary: AtomicBool::new(false),
-        })
+        };
+        // A store that cannot be written to may still be read.
+        let _ = store.sweep();
+        Ok(store)
     }
 
     /// The store's folder: absolute, with no symbolic link.

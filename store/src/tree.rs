@@ -20,6 +20,9 @@ use crate::Digest;
 
 pub(crate) const MAGIC: &[u8] = b"tree1\n";
 pub(crate) const MAX_DEPTH: usize = 256;
+pub(crate) const MAX_ENTRIES: u64 = 4_000_000;
+/// In bytes. Linux takes 4,095, and the store's own folders come in front.
+pub(crate) const MAX_PATH: usize = 3072;
 
 pub fn empty_folder() -> Digest {
     Digest::of(MAGIC)

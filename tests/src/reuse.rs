@@ -26,7 +26,7 @@ fn an_edit_rebuilds_what_it_reaches_and_going_back_rebuilds_nothing() {
     let report = project.realize(&[]);
     assert_eq!(report.built(), ["join", "side"]);
     assert_eq!(report.text("text"), "ONE\nsix");
-    assert!(report.stderr.contains("IN/in changed"), "{}", report.stderr);
+    assert!(report.stderr.contains("b/in changed"), "{}", report.stderr);
     project.write("b/in", "two\n");
     assert_eq!(project.realize(&[]).built(), NOTHING);
 }

@@ -79,7 +79,7 @@ fn content_counts_and_times_do_not() {
     assert_eq!(project.realize(&[]).built(), NOTHING);
 
     project.sh("cd vendor/8.0; touch -r table ../old; printf two > table; touch -r ../old table");
-    project.engine(&["realize"]).expect(0).saying(&["/vendor/8.0/table changed"]);
+    project.engine(&["realize"]).expect(0).saying(&[" vendor/8.0/table changed"]);
     assert_eq!(project.read("result/said"), "two");
     for change in ["chmod +x table", "ln -s table link", "ln -sf bin link", "mv link other", "mkdir empty"] {
         project.sh(&format!("cd vendor/8.0; {change}"));
@@ -98,6 +98,14 @@ fn it_is_read_only_and_never_copied() {
     stage(&project, VENDOR, "tool || echo $?; touch $VENDOR_HOME/new 2> /dev/null || report");
     builds(&project, "7\nperl");
     assert_eq!(project.sh("grep -rl 'vendor secret' \"$ENGINE_STORE\" || true"), "");
+}
+
+#[test]
+fn another_file_system_inside_it_is_read_only_too() {
+    let project = vendor();
+    stage(&project, VENDOR, "touch $VENDOR_HOME/data/new 2>&1 || true");
+    project.sh(r#"mkdir vendor/8.0/data; unshare -Urm sh -ec 'mount -t tmpfs none vendor/8.0/data; "$ENGINE" realize'"#);
+    assert!(project.read("result/said").contains("Read-only file system"));
 }
 
 #[test]

@@ -44,7 +44,7 @@ pub(super) struct Pack {
 
 impl Pack {
     pub fn size(&self) -> u64 {
-        self.blobs.iter().map(|(_, size)| size).sum()
+        self.blobs.iter().fold(0, |all, (_, size)| all.saturating_add(*size))
     }
 }
 

@@ -89,6 +89,10 @@ impl Client {
             return Ok(*known);
         }
         let said = self.ask_capabilities()?;
+        if let Some(oldest) = said.deprecated_api_version.or(said.low_api_version).filter(|it| it.major > 2) {
+            let problem = problem!("it needs version {} of the Remote Execution API", oldest.major);
+            return Err(Fault::Lasting(problem.hint("engine speaks version 2; use a newer engine")));
+        }
         let cache = said.cache_capabilities.unwrap_or_default();
         let execution = said.execution_capabilities.filter(|it| it.exec_enabled);
         let suits = |function: &Function| {

@@ -216,6 +216,20 @@ fn perform(call: &Call) -> isize {
             Call::Mount { from, at, kind, flags, options } => {
                 call!(SYS_mount, from.as_ptr(), at.as_ptr(), kind.as_ptr(), *flags, options.as_ptr())
             }
+            Call::ReadOnly { at, flags } => {
+                let attributes = [libc::MOUNT_ATTR_RDONLY | libc::MOUNT_ATTR_NOSUID, 0, 0, 0];
+                match call!(
+                    SYS_mount_setattr,
+                    AT_FDCWD,
+                    at.as_ptr(),
+                    libc::AT_RECURSIVE,
+                    &raw const attributes,
+                    32
+                ) {
+                    0 => 0,
+                    _ => call!(SYS_mount, null::<c_char>(), at.as_ptr(), null::<c_char>(), *flags),
+                }
+            }
             Call::Proc { may_borrow, is_writable } => {
                 // Read-only: when root runs engine, the stage's user owns the kernel's settings.
                 let access = if *is_writable { 0 } else { libc::MS_RDONLY };

@@ -41,6 +41,12 @@ pub(super) enum Call {
         flags: c_ulong,
         options: &'static CStr,
     },
+    /// Makes a mount read-only, with those under it. `flags` are for a kernel before 5.12, which
+    /// can change only the one mount.
+    ReadOnly {
+        at: CString,
+        flags: c_ulong,
+    },
     /// Mounts `/proc`, with the sandbox's first process hidden: its command line is engine's own.
     Proc {
         may_borrow: bool,
@@ -60,7 +66,7 @@ impl Call {
             Self::Write { path, .. } | Self::Link { path, .. } | Self::Folder(path) | Self::Date(path) => {
                 format!("write {}", path.to_string_lossy())
             }
-            Self::Mount { at, .. } => format!("mount {}", at.to_string_lossy()),
+            Self::Mount { at, .. } | Self::ReadOnly { at, .. } => format!("mount {}", at.to_string_lossy()),
             Self::Proc { .. } => "mount /proc".to_owned(),
             Self::Enter(path) => format!("enter {}", path.to_string_lossy()),
             Self::Pivot => "change the root".to_owned(),
@@ -185,7 +191,8 @@ impl Calls {
             .iter()
             .filter(|(flag, _)| inherited.contains(*flag))
             .fold(MS_NOSUID, |all, (_, flag)| all | flag);
-        self.mount("", at, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | flags, c"")
+        self.0.push(Call::ReadOnly { at: c_path(at)?, flags: MS_REMOUNT | MS_BIND | MS_RDONLY | flags });
+        Ok(())
     }
 }
 

@@ -60,10 +60,16 @@ impl Order {
         let call = notice.number.filter(|it| LISTING_CALLS.contains(it));
         let mut is_answered = false;
         if let Some(call) = call {
-            self.list(notice.thread, call, [number, address, room], |result| {
-                is_answered = true;
-                listener.answer(notice, result)
-            });
+            self.list(
+                notice.thread,
+                call,
+                [number, address, room],
+                || listener.is_waiting(notice),
+                |result| {
+                    is_answered = true;
+                    listener.answer(notice, result)
+                },
+            );
         }
         if !is_answered {
             listener.proceed(notice);
@@ -72,7 +78,14 @@ impl Order {
 
     /// Does the call for the thread, and passes its result to `reply`, which says whether that arrived.
     /// What is no folder, and `/proc`, is left to the kernel, with no reply.
-    pub fn list(&self, thread: Process, call: c_long, arguments: [u64; 3], reply: impl FnOnce(i64) -> bool) {
+    pub fn list(
+        &self,
+        thread: Process,
+        call: c_long,
+        arguments: [u64; 3],
+        is_waiting: impl Fn() -> bool,
+        reply: impl FnOnce(i64) -> bool,
+    ) {
         let [number, address, room] = arguments;
         let leader = || Some(Process(Pid::from_raw(thread.status("Tgid").ok()?.parse().ok()?)));
         let folder =
@@ -92,7 +105,8 @@ impl Order {
         };
         let is_done =
             self.read(&mut folder, start, call, room as u32 as usize).is_some_and(|(bytes, next)| {
-                folder.seek(SeekFrom::Start(next)).is_ok()
+                is_waiting()
+                    && folder.seek(SeekFrom::Start(next)).is_ok()
                     && thread.write(address, &bytes).is_ok()
                     && reply(bytes.len() as i64)
             });

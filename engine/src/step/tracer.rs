@@ -127,7 +127,13 @@ impl<'a> Tracer<'a> {
                 Stop::Filtered => {
                     let _ = tracee.stand_in(|call, arguments| {
                         let mut result = None;
-                        steps.world.order.list(tracee.0, call, arguments, |it| result.replace(it).is_none());
+                        steps.world.order.list(
+                            tracee.0,
+                            call,
+                            arguments,
+                            || true,
+                            |it| result.replace(it).is_none(),
+                        );
                         result
                     });
                     tracee.resume(stop);

@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::Trial;
+use crate::support::{Dice, setting};
 
 const MAKEFILE: &str = "\
 objects := $(patsubst %.c,%.o,$(sort $(wildcard src/*.c)))
@@ -40,21 +41,7 @@ const LINKS: [(&str, &[&str]); 2] = [
 ];
 const FLAGS: [&str; 5] = ["-O0", "-O1", "-g", "-DMORE=1", "-DMORE=2"];
 
-/// SplitMix64, so that a seed means the same with every version of every library.
-struct Dice(u64);
-
 impl Dice {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        ((mixed ^ (mixed >> 31)) % limit as u64) as usize
-    }
-
-    fn pick<T: Copy>(&mut self, items: &[T]) -> T {
-        items[self.below(items.len())]
-    }
-
     /// New text for a file. Often it has the size of the old, and sometimes it is the old.
     fn text_for(&mut self, path: &str) -> String {
         let number = self.below(30);
@@ -147,10 +134,6 @@ impl State {
             symlink(target, trial.path("s").join(path)).unwrap();
         }
     }
-}
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is no number")))
 }
 
 fn compare_after_each_change(trial: &Trial, tool: &str) {

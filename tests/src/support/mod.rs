@@ -10,10 +10,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::cuda_toolkit::cuda_toolkit;
+pub use self::dice::{Dice, setting};
 pub use self::report::{Done, NOTHING, Report};
 pub use self::snapshots::{masks, seen};
 
 mod cuda_toolkit;
+mod dice;
 mod report;
 mod snapshots;
 mod stranger;

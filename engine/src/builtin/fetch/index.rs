@@ -62,8 +62,8 @@ impl<'a> Index<'a> {
 
     /// For each place, its address and the names of the project's files there. Each is asked once.
     pub(crate) fn listings(&self, project: &str) -> Vec<(String, Result<Vec<String>, Fault>)> {
-        let names = |links: Vec<Url>| {
-            let names = links.iter().filter_map(address::file_name);
+        let names = |links: Vec<Link>| {
+            let names = links.into_iter().map(|(name, _)| name);
             names.filter(|name| project_of(name).as_deref() == Some(project)).collect()
         };
         let list = |(shown, page)| (shown, links(&self.client, &page).map(names));
@@ -80,30 +80,38 @@ impl<'a> Index<'a> {
     }
 }
 
+/// A file's name, and its address.
+type Link = (String, Url);
+
+fn named(url: Url) -> Link {
+    (address::file_name(&url).unwrap_or_default(), url)
+}
+
 fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {
     let links = links(client, page)?;
-    let names: Vec<_> = links.iter().map(|link| address::file_name(link).unwrap_or_default()).collect();
-    match names.iter().position(|name| name == file) {
-        Some(found) => Ok(links[found].clone()),
-        None => Err(Fault::Lasting(problem!("it lists no such file").suggest(file, &names))),
+    match links.iter().find(|(name, _)| name == file) {
+        Some((_, url)) => Ok(url.clone()),
+        None => {
+            Err(Fault::Lasting(problem!("it lists no such file").suggest(file, links.iter().map(|it| &it.0))))
+        }
     }
 }
 
-fn links(client: &Client, page: &Url) -> Result<Vec<Url>, Fault> {
+fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
     let mut page = page.clone();
     let local = Some(&page).filter(|page| page.scheme() == "file").and_then(|page| page.to_file_path().ok());
     if let Some(folder) = local.filter(|path| path.is_dir()) {
         let entries = folder.read_dir().map_err(|error| Fault::Lasting(problem!("{error}")))?;
         let mut files: Vec<_> =
-            entries.filter_map(|entry| Url::from_file_path(entry.ok()?.path()).ok()).collect();
-        if let Some(listing) = files.iter().find(|file| file.path().ends_with("/index.html")).cloned() {
+            entries.filter_map(|entry| Url::from_file_path(entry.ok()?.path()).ok()).map(named).collect();
+        if let Some((_, listing)) = files.iter().find(|(name, _)| name == "index.html").cloned() {
             files.extend(links(client, &listing)?);
         }
         return Ok(files);
     }
     // `find-links` may name a package's file itself.
     if address::file_name(&page).is_some_and(|name| project_of(&name).is_some()) {
-        return Ok(vec![page]);
+        return Ok(vec![named(page)]);
     }
     let mut download = client.get(&page, ACCEPT)?;
     let mut body = Vec::new();
@@ -114,25 +122,48 @@ fn links(client: &Client, page: &Url) -> Result<Vec<Url>, Fault> {
         }
     }
     page = download.url;
-    if download.content_type.contains("json") {
+    let (version, links) = if download.content_type.contains("json") {
         json_links(&page, &body)
-            .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))
+            .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))?
     } else {
-        Ok(html_links(&page, &String::from_utf8_lossy(&body)))
+        let html = String::from_utf8_lossy(&body);
+        (html_version(&html), html_links(&page, &html).into_iter().map(named).collect())
+    };
+    // PEP 629 has a client fail on a major version that it does not know.
+    match version.filter(|it| it.split('.').next().and_then(|major| major.parse::<u32>().ok()) > Some(1)) {
+        Some(version) => Err(Fault::Lasting(
+            problem!("it has version {version} of the simple API")
+                .hint("use a newer engine, or another index"),
+        )),
+        None => Ok(links),
     }
 }
 
-fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<Vec<Url>> {
+/// Also gives the API's version. A file's address need not end in its name.
+fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<(Option<String>, Vec<Link>)> {
     #[derive(Deserialize)]
     struct Project {
+        #[serde(default)]
+        meta: serde_json::Value,
         files: Vec<File>,
     }
     #[derive(Deserialize)]
     struct File {
+        filename: Option<String>,
         url: String,
     }
-    let project: Project = serde_json::from_slice(body)?;
-    Ok(project.files.iter().filter_map(|file| address::follow(page, &file.url)).collect())
+    let Project { meta, files } = serde_json::from_slice(body)?;
+    let link = |File { filename, url }| {
+        let (last, url) = named(address::follow(page, &url)?);
+        Some((filename.unwrap_or(last), url))
+    };
+    Ok((meta["api-version"].as_str().map(str::to_owned), files.into_iter().filter_map(link).collect()))
+}
+
+fn html_version(html: &str) -> Option<String> {
+    let tag = r#"(?i)<meta\s+name=["']pypi:repository-version["']\s+content=["']([\d.]+)"#;
+    let head = &html[..html.floor_char_boundary(4096)];
+    Some(Regex::new(tag).expect("the pattern is valid").captures(head)?[1].to_owned())
 }
 
 fn html_links(page: &Url, html: &str) -> Vec<Url> {
@@ -188,8 +219,30 @@ mod tests {
             links,
             ["https://example.org/f/a-1+x.zip?p=1&q=2#sha256=0", "https://example.org/other/b.zip"]
         );
-        let json =
-            br#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c.zip", "url": "../c.zip"}]}"#;
-        assert_eq!(json_links(&page, json).unwrap()[0].as_str(), "https://example.org/simple/c.zip");
+        let json = br#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c.zip", "url": "../7"}]}"#;
+        let link = ("c.zip".to_owned(), "https://example.org/simple/7".parse().unwrap());
+        assert_eq!(json_links(&page, json).unwrap(), (Some("1.1".into()), vec![link]));
+        assert_eq!(html_version(r#"<meta name="pypi:repository-version" content="2.0">"#).unwrap(), "2.0");
+    }
+
+    #[test]
+    fn fuzz_pages_and_file_names() {
+        let page = "https://me:pw@example.org/simple/a/".parse().unwrap();
+        let seeds = [
+            r#"<meta name="pypi:repository-version" content="1.0"><base href="/x/"><a href='../a-1&#43;x.zip#sha256=0'>a</a>"#,
+            r#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c-1.zip", "url": "//example.com/c.zip"}]}"#,
+            "zope.interface-5.0-1-py3-none-any.whl",
+        ];
+        crate::fuzz::texts(&seeds, |text| {
+            let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1).map(|it| it.1);
+            for link in html_links(&page, text).into_iter().chain(json) {
+                assert!(
+                    link.scheme().starts_with("http")
+                        && (link.password() != Some("pw") || link.origin() == page.origin())
+                );
+            }
+            html_version(text);
+            assert!(project_of(text).is_none_or(|name| !name.contains('/')));
+        });
     }
 }

@@ -103,4 +103,20 @@ mod tests {
             assert_eq!(found.as_ref().map(Remote::with_credentials), expected, "{parent} {url}");
         }
     }
+
+    #[test]
+    fn fuzz_git_addresses() {
+        crate::fuzz::texts(
+            &["https://me:pw@example.org/a/b.git|../c", "git@example.org:a/b|./c/../d", "/srv/a|ssh://h/b"],
+            |text| {
+                let (parent, child) = text.split_once('|').unwrap_or((text, "./a"));
+                let Ok(parent) = Remote::parse(parent) else { return };
+                for remote in parent.submodule(child).iter().chain([&parent]) {
+                    assert!(
+                        !remote.to_string().starts_with('-') && (parent.is_local() || !remote.is_local())
+                    );
+                }
+            },
+        );
+    }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use pep508_rs::VersionOrUrl;
 
 use super::field::{Field, breaks_line};
+use crate::toolchain::pinned::pypi;
 
 /// Both halves stay as the user wrote them. The parser's own form of a marker is simplified, and
 /// leaves out comparisons that it thinks odd, so it does not always mean the same to pip.
@@ -24,10 +25,7 @@ impl Requirement {
         if text.contains(breaks_line) {
             return Err(fault("it must be one line"));
         }
-        // The parser's default type of address would expand variables of the environment.
-        let parsed = text
-            .parse::<pep508_rs::Requirement<url::Url>>()
-            .map_err(|error| fault(&error.message.to_string()))?;
+        let parsed = pypi::parse(text).map_err(|cause| fault(&cause))?;
         let is_address = matches!(parsed.version_or_url, Some(VersionOrUrl::Url(_)));
         // An address may hold semicolons, so there the marker's comes after white space.
         let start = text

@@ -62,7 +62,7 @@ pub(super) struct Opened {
 pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
     let local = |path: PathBuf| {
         let name = path.display().to_string();
-        Ok(Opened { name, is_local: true, backend: Box::new(folder::Folder(path)) })
+        Ok(Opened { name, is_local: true, backend: Box::new(folder::Folder::new(path)) })
     };
     if endpoint.address.starts_with('/') {
         return local(endpoint.address.clone().into());

@@ -210,6 +210,11 @@ impl Listener {
         let _ = self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer);
     }
 
+    /// Whether the call still waits. If not, its thread's id and memory may have other uses by now.
+    pub fn is_waiting(&self, notice: &Notice) -> bool {
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { notice.id }).is_ok()
+    }
+
     /// Ends the call with this result, or negative error. `false` if it was broken off meanwhile.
     pub fn answer(&self, notice: &Notice, result: i64) -> bool {
         let (val, error) = (result.max(0), result.min(0) as i32);

@@ -117,6 +117,42 @@ pub(super) struct Lock {
 }
 
 impl Lock {
+    fn parse(bytes: &[u8], name: &Path) -> Result<Self> {
+        let shown = name.display();
+        let text = text::decode(bytes, name).map_err(|error| Problem::of(&error).misuse())?;
+        if text.trim().is_empty() {
+            return Ok(Self::default());
+        }
+        if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
+            bail!(
+                problem!("{shown}:{} holds a merge conflict", index + 1)
+                    .hint("take either side, as with `git checkout --theirs engine.lock`")
+                    .hint("the next run then pins what that side lacks")
+                    .misuse()
+            );
+        }
+        let damaged = |error: toml::de::Error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            problem!("{shown}:{line} is damaged: {}", error.message())
+                .hint("restore the file, or delete it to pin every toolchain afresh")
+                .misuse()
+        };
+        #[derive(Deserialize)]
+        struct Head {
+            version: i64,
+        }
+        let Head { version } = toml::from_str(&text).map_err(damaged)?;
+        if version != VERSION {
+            bail!(
+                problem!("{shown} has version {version}, and this engine reads version {VERSION}")
+                    .hint("use a newer engine, or delete the file to pin every toolchain afresh")
+                    .misuse()
+            );
+        }
+        Ok(toml::from_str(&text).map_err(damaged)?)
+    }
+
     pub fn get(&self, tools: &PinnedTools) -> Result<Option<&Entry>> {
         let (platform, name) = (tools.target()?, &tools.name);
         match self.tools.get(name).and_then(|entries| entries.get(&platform)) {
@@ -168,7 +204,8 @@ impl Lock {
     }
 
     fn render(&self) -> String {
-        let quote = |text: &str| serde_json::Value::from(text).to_string();
+        // JSON's strings are TOML's, but for this one character.
+        let quote = |text: &str| serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f");
         let key = |name: &str| match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
             true if !name.is_empty() => name.to_owned(),
             _ => quote(name),
@@ -234,39 +271,7 @@ impl<'a> LockFile<'a> {
     }
 
     pub fn parse(&self, bytes: &[u8]) -> Result<Lock> {
-        let shown = self.shown.display();
-        let text = text::decode(bytes, &self.shown).map_err(|error| Problem::of(&error).misuse())?;
-        if text.trim().is_empty() {
-            return Ok(Lock::default());
-        }
-        if let Some(index) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
-            bail!(
-                problem!("{shown}:{} holds a merge conflict", index + 1)
-                    .hint("take either side, as with `git checkout --theirs engine.lock`")
-                    .hint("the next run then pins what that side lacks")
-                    .misuse()
-            );
-        }
-        let damaged = |error: toml::de::Error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
-            problem!("{shown}:{line} is damaged: {}", error.message())
-                .hint("restore the file, or delete it to pin every toolchain afresh")
-                .misuse()
-        };
-        #[derive(Deserialize)]
-        struct Head {
-            version: i64,
-        }
-        let Head { version } = toml::from_str(&text).map_err(damaged)?;
-        if version != VERSION {
-            bail!(
-                problem!("{shown} has version {version}, and this engine reads version {VERSION}")
-                    .hint("use a newer engine, or delete the file to pin every toolchain afresh")
-                    .misuse()
-            );
-        }
-        Ok(toml::from_str(&text).map_err(damaged)?)
+        Lock::parse(bytes, &self.shown)
     }
 
     /// Keeps other writers away until it is dropped. It locks the folder, since the file gets replaced.
@@ -331,5 +336,23 @@ impl<'a> LockFile<'a> {
     /// A lock file that is a link stays one.
     fn target(&self) -> PathBuf {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_lock_files() {
+        let seed = "version = 1\n[tools.\"c++\".linux-64]\nwanted-conda = [\"gxx=13\"]\nchecksum = \"00\"\n\
+                    conda = [\n  { name = \"gxx\", version = \"13\", file = \"linux-64/g.conda\", sha256 = \"ab\\u007f\" },\n]\n";
+        crate::fuzz::bytes(&[seed], |input| {
+            let Ok(lock) = Lock::parse(input, "engine.lock".as_ref()) else { return };
+            assert_eq!(
+                Lock::parse(lock.render().as_bytes(), "engine.lock".as_ref()).unwrap().render(),
+                lock.render()
+            );
+        });
     }
 }

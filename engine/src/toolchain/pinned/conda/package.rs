@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use bincode::{Decode, Encode};
 use engine_store::{Digest, FIXED_TIME, Store, Table};
 use rattler_conda_types::package::{FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson};
@@ -133,6 +133,14 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
     };
     let outer = into(archive, "outer")?;
     let files = if package.file.ends_with(".conda") {
+        let about = serde_json::from_slice::<serde_json::Value>(
+            &fs::read(outer.join("metadata.json")).unwrap_or_default(),
+        );
+        if let Some(version) =
+            about.ok().and_then(|it| it["conda_pkg_format_version"].as_u64()).filter(|it| *it > 2)
+        {
+            bail!(problem!("it has version {version} of conda's format").hint("use a newer engine"));
+        }
         let part = |kind: &str| {
             let mut parts =
                 fs::read_dir(&outer)?.flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_file()));

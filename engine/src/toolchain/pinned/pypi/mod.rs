@@ -74,7 +74,29 @@ pub(crate) fn check_together<'a>(toolchains: &'a [Arc<Toolchain>], python3: Opti
 
 /// The parser's default type of address would expand variables of the environment.
 pub(crate) fn parse(text: &str) -> Result<pep508_rs::Requirement<url::Url>, String> {
-    text.parse::<pep508_rs::Requirement<url::Url>>().map_err(|error| error.message.to_string())
+    if text.len() > 16 << 10 {
+        return Err("it is longer than 16 KiB".to_owned());
+    }
+    // The parser panics on a name or an extra that ends in a mark.
+    let is_in_name = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
+    let (name, rest) = text
+        .trim_start()
+        .split_at(text.trim_start().find(|it| !is_in_name(it)).unwrap_or(text.trim_start().len()));
+    let extras = rest.trim_start().strip_prefix('[').and_then(|it| it.split(']').next()).unwrap_or_default();
+    if let Some(word) =
+        extras.split(|it| !is_in_name(it)).chain([name]).find(|it| it.ends_with(['.', '_', '-']))
+    {
+        return Err(format!("the name `{word}` must end in a letter or a digit"));
+    }
+    // It may also panic on a fault in text that is not ASCII. Like such a letter, `%` may stand only
+    // in an address or between quotes. The parser's default type of address would expand variables.
+    let parse =
+        |text: &str| text.parse::<pep508_rs::Requirement<url::Url>>().map_err(|it| it.message.to_string());
+    match parse(&text.replace(|it: char| !it.is_ascii(), "%")) {
+        Ok(_) if !text.is_ascii() => parse(text),
+        Err(_) if !text.is_ascii() => Err("it has a fault, or a letter that is not ASCII".to_owned()),
+        outcome => outcome,
+    }
 }
 
 /// A project's name as indexes spell it.
