@@ -53,6 +53,13 @@ fn main() -> ExitCode {
     if std::env::args_os().skip(1).eq([engine_core::WORKER_ARGUMENT]) {
         return executor::work();
     }
+    // By default, glibc asks the kernel for each few pages and gives them back at once: a seventh of a short run.
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_TOP_PAD, libc::M_MMAP_THRESHOLD] {
+        // SAFETY: the call takes two numbers, and no other thread runs yet.
+        unsafe { libc::mallopt(setting, 4 << 20) };
+    }
+    engine_defs::warm_up();
     let arguments = arguments::Arguments::parse();
     let work = || {
         let outcome = commands::run(&arguments);

@@ -36,7 +36,7 @@ impl<'a> Task<'a> {
 
     /// The outcome, if the store has it.
     pub fn reuse(&self, dry: bool) -> Option<Outcome> {
-        let (made, _) = results::made(&self.session.store, self.key)?;
+        let made = results::made(&self.session.store, self.key)?;
         if !self.session.caches.may_rely_on(self.key.0) || !self.session.store.trusts_tree(made.output) {
             return None;
         }

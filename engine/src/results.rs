@@ -23,6 +23,9 @@ pub(crate) struct Record {
     ingredients: Ingredients,
 }
 
+/// The same records, read no further than their first two fields.
+const HEADS: Table<(Digest, Digest)> = Table::new(RESULTS.name());
+
 /// What the run behind a result looked for in vain, if anything; by the same key, and written before it.
 const WANTS: Table<Wants> = Table::new("sought-1");
 
@@ -48,9 +51,18 @@ struct Latest {
     failure: Option<Digest>,
 }
 
-pub(crate) fn made(store: &Store, key: Key) -> Option<(Made, Ingredients)> {
-    let (Record { output, log, ingredients }, is_native) = find(store, key)?;
-    Some((Made { output, log, is_native, wants: wants(store, key, is_native) }, ingredients))
+pub(crate) fn made(store: &Store, key: Key) -> Option<Made> {
+    let head = |is_native| Some((store.get(&HEADS, shelf(key, is_native))?, is_native));
+    let ((output, log), is_native) = head(false).or_else(|| head(true))?;
+    Some(Made { output, log, is_native, wants: wants(store, key, is_native) })
+}
+
+/// It does not count as a use of the result.
+pub(crate) fn ingredients(store: &Store, key: Key) -> Option<Ingredients> {
+    [false, true]
+        .into_iter()
+        .find_map(|is_native| store.peek(&RESULTS, shelf(key, is_native)))
+        .map(|it| it.ingredients)
 }
 
 /// The stage's name and its output, for a record's key. It does not count as a use.
@@ -74,12 +86,6 @@ pub(crate) fn note_steps(store: &Store, key: Key, mut steps: Vec<StepName>) -> R
         store.set(&STEPS, key.0, &steps)?;
     }
     Ok(())
-}
-
-fn find(store: &Store, key: Key) -> Option<(Record, bool)> {
-    [false, true]
-        .into_iter()
-        .find_map(|is_native| Some((store.get(&RESULTS, shelf(key, is_native))?, is_native)))
 }
 
 /// That a stage depends on the processor is known only once it has run, so its key cannot say so.
@@ -110,12 +116,7 @@ pub(crate) fn note_failure(store: &Store, stage: &Stage, log: &[u8]) {
 }
 
 pub(crate) fn last_ingredients(store: &Store, stage: &Stage) -> Option<Ingredients> {
-    let key = store.peek(&LATEST, place(stage))?.success?;
-    // The run that replaces this result does not need it.
-    [false, true]
-        .into_iter()
-        .find_map(|is_native| store.peek(&RESULTS, shelf(key, is_native)))
-        .map(|it| it.ingredients)
+    ingredients(store, store.peek(&LATEST, place(stage))?.success?)
 }
 
 pub(crate) fn place(stage: &Stage) -> Digest {
@@ -127,7 +128,7 @@ impl Session {
     /// Unless `is_raw`, compilers' messages name the user's files.
     pub fn log(&self, stage: &Arc<Stage>, is_raw: bool) -> Option<Vec<u8>> {
         let latest = self.store.get(&LATEST, place(stage)).unwrap_or_default();
-        let of = |key: Key| Some(find(&self.store, key)?.0.log);
+        let of = |key: Key| Some(made(&self.store, key)?.log);
         let present = || of(self.ingredients(stage).ok()??.0);
         let log = self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).ok()?;
         Some(if is_raw { log } else { Places::new(self, stage).in_log(&log) })

@@ -62,7 +62,7 @@ impl Session {
                 "pushed",
                 [cache.name.clone(), secret.public().to_string(), key.to_string()],
             );
-            let output = results::made(&self.store, key).map(|(made, _)| made.output);
+            let output = results::made(&self.store, key).map(|made| made.output);
             if caches.push == Push::Try && self.store.get(&PUSHED, note) == output {
                 continue;
             }
@@ -111,7 +111,9 @@ impl Pusher<'_> {
 
     fn stage(&self, stage: &Stage, key: Key) -> Result<()> {
         let Upload { store, cache, .. } = self.upload;
-        let (made, ingredients) = results::made(store, key).context("the store has lost its record")?;
+        let (made, ingredients) = results::made(store, key)
+            .zip(results::ingredients(store, key))
+            .context("the store has lost its record")?;
         self.toolchains(stage)?;
         let name = Shelf::Results.path(key.0);
         let (entries, history) = (self.entries(&name)?, cache.read(&history::name(stage), History::parse)?);
