@@ -2,12 +2,12 @@
 
 # The user's script has a shell of its own, so that its `exit 0` or `trap` cannot keep the wheel from $out.
 _CHECK = """\
-mv {folder} /tmp/wheel
-python3 -I -c {installer} /tmp/wheel /tmp/venv {packages}
-VIRTUAL_ENV=/tmp/venv PATH=/tmp/venv/bin:$PATH bash -euo pipefail -c {script} check
+mv {folder} /tmp/engine.wheel
+python3 -I -c {installer} /tmp/engine.wheel /tmp/engine.venv {packages}
+VIRTUAL_ENV=/tmp/engine.venv PATH=/tmp/engine.venv/bin:$PATH bash -euo pipefail -c {script} check
 chmod -R u+rwX "$out"
 find "$out" -mindepth 1 -delete
-cp -R /tmp/wheel/. "$out"
+cp -R /tmp/engine.wheel/. "$out"
 """
 
 def check_wheel(name, wheel, script: str, requires: list[str] = [], python = None, **derivation_args):

@@ -3,13 +3,13 @@
 # The build folder lies outside /build, where a recursive glob of the project's would find its files.
 _BUILD = """\
 if command -v ninja > /dev/null; then generator=Ninja tool=ninja; else generator='Unix Makefiles' tool=make; fi
-cmake -S {directory} -B /tmp/cmake -G "$generator" --no-warn-unused-cli {defines}
+cmake -S {directory} -B /tmp/engine.cmake -G "$generator" --no-warn-unused-cli {defines}
 case ${{MAKEFLAGS-}} in *--jobserver-*) jobs= ;; *) jobs=-j$JOBS ;; esac
-"$tool" -C /tmp/cmake $jobs {targets}
+"$tool" -C /tmp/engine.cmake $jobs {targets}
 """
 
 _INSTALL = """\
-cmake --install /tmp/cmake
+cmake --install /tmp/engine.cmake
 shopt -s nullglob dotglob
 installed=("$out"/*)
 if [ ${#installed[@]} = 0 ]; then
@@ -20,7 +20,7 @@ fi
 
 # CMake's own files hold times and orders that differ between runs.
 _KEEP_PRODUCTS = """\
-cd /tmp/cmake
+cd /tmp/engine.cmake
 find . -name CMakeFiles -prune -exec rm -r {} +
 find . \\( -name cmake_install.cmake -o -name Makefile \\) -delete
 rm -f CMakeCache.txt build.ninja .ninja_deps .ninja_log

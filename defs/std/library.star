@@ -19,38 +19,38 @@ fi
 _COMPILE = """\
 unset CUDAARCHS TORCH_CUDA_ARCH_LIST
 if [[ "${{sources[*]}} " = *'.cu '* ]]; then
-  printf '%s\\0' {common} | LC_ALL=C sed -z 's/[^[:alnum:]]/\\\\&/g' | tr '\\0' '\\n' > /tmp/preprocessor-flags
+  printf '%s\\0' {common} | LC_ALL=C sed -z 's/[^[:alnum:]]/\\\\&/g' | tr '\\0' '\\n' > /tmp/engine.preprocessor-flags
 fi
-cat > /tmp/compile <<'{end}'
+cat > /tmp/engine.compile <<'{end}'
 set -euf
-object=/tmp/objects/$1.o
+object=/tmp/engine.objects/$1.o
 mkdir -p "${{object%/*}}"
 common=({common})
 last=(${{CUDA_HOME:+"-I$CUDA_HOME/include"}} -c "./$1" -o "$object")
 case $1 in
   *.c) exec ${{CC:-cc}} -fPIC -O2 {flags} "${{common[@]}}" "${{last[@]}}" ;;
-  *.cu) exec ${{CUDACXX:-nvcc}} -Xcompiler -fPIC,@/tmp/preprocessor-flags -O2 {cuda_flags} "${{last[@]}}" ;;
+  *.cu) exec ${{CUDACXX:-nvcc}} -Xcompiler -fPIC,@/tmp/engine.preprocessor-flags -O2 {cuda_flags} "${{last[@]}}" ;;
   *) exec ${{CXX:-c++}} -fPIC -O2 {flags} "${{common[@]}}" "${{last[@]}}" ;;
 esac
 {end}
-printf '%s\\0' "${{sources[@]}}" | xargs -0 -n 1 -P "$JOBS" bash /tmp/compile || exit 1
+printf '%s\\0' "${{sources[@]}}" | xargs -0 -n 1 -P "$JOBS" bash /tmp/engine.compile || exit 1
 """
 
 _GATHER = """\
 set -f
 linker=${{CC:-cc}} objects=() kernels=() runtime=()
 for source in "${{sources[@]}}"; do
-  objects+=("/tmp/objects/$source.o")
+  objects+=("/tmp/engine.objects/$source.o")
   case $source in *.c) ;; *) linker=${{CXX:-c++}} ;; esac
-  case $source in *.cu) kernels+=("/tmp/objects/$source.o") runtime=({cuda_runtime}) ;; esac
+  case $source in *.cu) kernels+=("/tmp/engine.objects/$source.o") runtime=({cuda_runtime}) ;; esac
 done
 """
 
 # Without this, relocatable device code links with no complaint, and the library then fails to load.
 _LINK_DEVICE_CODE = """\
 if [ ${{#kernels[@]}} != 0 ]; then
-  ${{CUDACXX:-nvcc}} -Xcompiler -fPIC {cuda_flags} -dlink "${{kernels[@]}}" -o /tmp/device-code.o
-  objects+=(/tmp/device-code.o) runtime=(-lcudadevrt "${{runtime[@]}}")
+  ${{CUDACXX:-nvcc}} -Xcompiler -fPIC {cuda_flags} -dlink "${{kernels[@]}}" -o /tmp/engine.device-code.o
+  objects+=(/tmp/engine.device-code.o) runtime=(-lcudadevrt "${{runtime[@]}}")
 fi
 """
 

@@ -18,10 +18,10 @@ else
     /^g?make(\\[[0-9]+\\])?: Leaving directory / { depth-- }
     /^[^ ]*: update target / && $3 !~ /due to: (target (does not exist|is .PHONY)|unknown reasons)/ && $2 !~ /[Mm]akefile$/ {
       print ($2 ~ /^\\// ? "" : folders[depth] "/") $2
-    }' > /tmp/products
+    }' > /tmp/engine.products
   while IFS= read -r product; do
-    if [[ $product == /build/* && ! -d $product && ! $product -nt /tmp/inputs ]]; then rm -f "$product"; fi
-  done < /tmp/products
+    if [[ $product == /build/* && ! -d $product && ! $product -nt /tmp/engine.inputs ]]; then rm -f "$product"; fi
+  done < /tmp/engine.products
 fi
 """
 
@@ -32,12 +32,12 @@ make $jobs "${flags[@]}" "${targets[@]}"
 # With DESTDIR, a makefile that has its prefix written in installs too.
 _INSTALL = """\
 if [[ $(make -n "${flags[@]}" install 2>&1 || true) != *"No rule to make target 'install'"* ]]; then
-  make "${flags[@]}" install DESTDIR=/tmp/installed
+  make "${flags[@]}" install DESTDIR=/tmp/engine.installed
   for prefix in "$out" /usr/local /usr ""; do
-    if [ -d "/tmp/installed$prefix" ]; then
-      cp -a "/tmp/installed$prefix/." "$out"
-      rm -rf "/tmp/installed$prefix"
-      find /tmp/installed -depth -type d -empty -delete 2> /dev/null || true
+    if [ -d "/tmp/engine.installed$prefix" ]; then
+      cp -a "/tmp/engine.installed$prefix/." "$out"
+      rm -rf "/tmp/engine.installed$prefix"
+      find /tmp/engine.installed -depth -type d -empty -delete 2> /dev/null || true
     fi
   done
   if [ -n "$(ls -A "$out")" ]; then exit; fi
@@ -45,13 +45,13 @@ fi
 """
 
 _KEEP_PRODUCTS = """\
-find . ! -type d -newer /tmp/inputs ! -name '*.d' ! -name config.log -print0 > /tmp/made
-grep -zv '\\.l\\?o$' /tmp/made > /tmp/kept || cp /tmp/made /tmp/kept
-if [ ! -s /tmp/kept ]; then
+find . ! -type d -newer /tmp/engine.inputs ! -name '*.d' ! -name config.log -print0 > /tmp/engine.made
+grep -zv '\\.l\\?o$' /tmp/engine.made > /tmp/engine.kept || cp /tmp/engine.made /tmp/engine.kept
+if [ ! -s /tmp/engine.kept ]; then
   echo 'make installed nothing and made no file. Say what to build in `targets`.' >&2
   exit 1
 fi
-xargs -0 cp -a --parents -t "$out" < /tmp/kept
+xargs -0 cp -a --parents -t "$out" < /tmp/engine.kept
 """
 
 def make_project(
@@ -71,7 +71,7 @@ def make_project(
     configures = autoreconf or configure != None
     prefix = [] if configures else ["PREFIX=$out", "prefix=$out"]
     script = _START.format(flags = words(prefix + flags), targets = shell_quote(targets))
-    script += "touch -d @$((SOURCE_DATE_EPOCH + 1)) /tmp/inputs\n"
+    script += "touch -d @$((SOURCE_DATE_EPOCH + 1)) /tmp/engine.inputs\n"
     if autoreconf:
         script += "rm -rf autom4te.cache\nautoreconf --force --install\n"
     if configures:

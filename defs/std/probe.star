@@ -11,7 +11,7 @@ _SPELLINGS = {"cxx": "c++", "cpp": "c++", "cu": "cuda"}
 # So that a program that never ends cannot stall a run that does not even read it.
 _TIMEOUT = 300
 
-_PROGRAM = "/tmp/probe"
+_PROGRAM = "/tmp/engine.probe"
 
 # Lines by which a compiler driver, whose own status is then a plain 1, tells of a fault that is not the code's.
 # They are anchored, since a diagnostic may quote any words from the code.
@@ -33,24 +33,24 @@ if [ ${{#compiler[@]}} = 0 ]; then compiler=({usual}); fi
 
 # Output passes through `cat`, which fails on a full disk where a compiler would just say less.
 _COMPILE = """\
-export TMPDIR=/tmp/probe-files
+export TMPDIR=/tmp/engine.probe-files
 mkdir "$TMPDIR"
 : > "$out/stdout"
 give_up() {{
-  cat /tmp/probe.log >&2
+  cat /tmp/engine.probe.log >&2
   echo "The probe has no answer: $1." >&2
   exit "$2"
 }}
 printf '%s\\n' {code} > _probe.{suffix}
-{{ "${{compiler[@]}}" _probe.{suffix} {flags} {cuda} {mode} 2>&1 && echo 0 > /tmp/probe.status || echo $? > /tmp/probe.status; }} | cat > /tmp/probe.log
-status=$(< /tmp/probe.status)
+{{ "${{compiler[@]}}" _probe.{suffix} {flags} {cuda} {mode} 2>&1 && echo 0 > /tmp/engine.probe.status || echo $? > /tmp/engine.probe.status; }} | cat > /tmp/engine.probe.log
+status=$(< /tmp/engine.probe.status)
 if [ "$status" != 0 ]; then
   if (( status == 126 || status == 127 )); then give_up 'the compiler, or a program that it needs, is missing' "$status"; fi
   if (( status > 128 && status <= 192 )); then give_up 'the compiler was killed' "$status"; fi
-  if grep -aEq {faults} /tmp/probe.log; then give_up 'the compiler lacked a program, memory or space, or was killed' 1; fi
-  echo 'int main(void) {{ return 0; }}' > /tmp/empty.{suffix}
-  "${{compiler[@]}}" /tmp/empty.{suffix} {mode} > /tmp/empty.log 2>&1 || {{
-    mv /tmp/empty.log /tmp/probe.log
+  if grep -aEq {faults} /tmp/engine.probe.log; then give_up 'the compiler lacked a program, memory or space, or was killed' 1; fi
+  echo 'int main(void) {{ return 0; }}' > /tmp/engine.empty.{suffix}
+  "${{compiler[@]}}" /tmp/engine.empty.{suffix} {mode} > /tmp/engine.empty.log 2>&1 || {{
+    mv /tmp/engine.empty.log /tmp/engine.probe.log
     give_up 'the compiler cannot build even an empty program' 1
   }}
 fi
@@ -60,12 +60,12 @@ fi
 # The shell's report of a crash holds a process id, so it is left out of the log.
 _RUN = """\
 if [ "$status" = 0 ]; then
-  {{ (exec {program} 2>> /tmp/probe.log) && echo 0 > /tmp/probe.status || echo $? > /tmp/probe.status; }} 2> /dev/null | cat > "$out/stdout"
-  status=$(< /tmp/probe.status)
+  {{ (exec {program} 2>> /tmp/engine.probe.log) && echo 0 > /tmp/engine.probe.status || echo $? > /tmp/engine.probe.status; }} 2> /dev/null | cat > "$out/stdout"
+  status=$(< /tmp/engine.probe.status)
   case $status in
     0) ;;
     129 | 130 | 137 | 143 | 152 | 153) give_up 'its program was killed' "$status" ;;
-    *) echo "The program ended with status $status." >> /tmp/probe.log ;;
+    *) echo "The program ended with status $status." >> /tmp/engine.probe.log ;;
   esac
 fi
 """
@@ -79,7 +79,7 @@ python3 -c 'import ctypes' || { echo 'The probe has no answer: `tools` must hold
 
 # The names of temporary files are random.
 _REPORT = """\
-LC_ALL=C sed -E 's|/tmp/probe-files/[[:alnum:]_./-]*|<temporary>|g; s|tmpxft_[0-9a-f_]*|tmpxft|g' /tmp/probe.log > "$out/log"
+LC_ALL=C sed -E 's|/tmp/engine.probe-files/[[:alnum:]_./-]*|<temporary>|g; s|tmpxft_[0-9a-f_]*|tmpxft|g' /tmp/engine.probe.log > "$out/log"
 echo "$status" > "$out/status"
 cat "$out/log"
 """

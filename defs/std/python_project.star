@@ -1,6 +1,6 @@
 """Builds the wheel of an unmodified PEP 517 or setup.py project. Its Python half is in `python_project/`."""
 
-_HOME = "/tmp/engine-python"
+_HOME = "/tmp/engine.python"
 
 _START = """\
 export PYTHONPATH={home}${{PYTHONPATH:+:$PYTHONPATH}}

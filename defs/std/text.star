@@ -15,11 +15,11 @@ def _escaped(text, special):
     return "".join(["\\n" if letter == "\n" else "\\" + letter if letter in special else letter for letter in text.elems()])
 
 _REPLACE = """\
-printf %s {search} > /tmp/search.sed
-printf %s {replace} > /tmp/replace.sed
-find . -type f -print0 | LC_ALL=C xargs -0r sed -zn -f /tmp/search.sed > /tmp/found
-[ -s /tmp/found ] || {{ printf '%s\\n' {complaint} >&2; exit 1; }}
-find . -type f -print0 | LC_ALL=C xargs -0r sed -zi -f /tmp/replace.sed
+printf %s {search} > /tmp/engine.search.sed
+printf %s {replace} > /tmp/engine.replace.sed
+find . -type f -print0 | LC_ALL=C xargs -0r sed -zn -f /tmp/engine.search.sed > /tmp/engine.found
+[ -s /tmp/engine.found ] || {{ printf '%s\\n' {complaint} >&2; exit 1; }}
+find . -type f -print0 | LC_ALL=C xargs -0r sed -zi -f /tmp/engine.replace.sed
 """
 
 def rewrite(name: str, tree, replacements: dict[str, str]):

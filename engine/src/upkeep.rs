@@ -214,6 +214,7 @@ impl Session {
     pub fn check_store(&self, repair: bool) -> Result<Findings> {
         let store = &self.store;
         let mut findings = store.check(repair, &|| self.cancel.is_set())?;
+        self.cancel.check()?;
         for key in store.keys(&results::RESULTS) {
             self.cancel.check()?;
             // The files of a downloaded result come when they are needed.

@@ -104,8 +104,10 @@ def write_wheel(job: "dict[str, Any]") -> None:
 
     out = os.environ["out"]  # noqa: SIM112
     # Some back ends work inside the folder that they are given, whose path must not follow the stage's name.
-    os.mkdir("/tmp/dist")
-    wheel = os.path.join("/tmp/dist", load_backend(job).build_wheel("/tmp/dist", settings_of(job)))
+    os.mkdir("/tmp/engine.dist")
+    wheel = os.path.join(
+        "/tmp/engine.dist", load_backend(job).build_wheel("/tmp/engine.dist", settings_of(job))
+    )
     engine_libraries.keep(wheel, os.path.join(out, "libraries"))
     shutil.move(wheel, out)
 

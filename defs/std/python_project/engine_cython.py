@@ -55,7 +55,7 @@ def as_step(arguments: Any, named: Any) -> Any:
         job = pickle.dumps(head) + pickle.dumps((arguments, named, global_settings()))
     except (pickle.PicklingError, TypeError, AttributeError):
         return None
-    path = "/tmp/cython-" + hashlib.sha256(job).hexdigest()[:16]
+    path = "/tmp/engine.cython-" + hashlib.sha256(job).hexdigest()[:16]
     with open(path, "wb") as file:
         file.write(job)
     sys.stdout.flush()

@@ -12,7 +12,7 @@ import zipfile
 def candidates() -> "dict[str, list[str]]":
     """The paths of the libraries in the stage's own folders, by name."""
     found = {}  # type: dict[str, list[str]]
-    for top in ("/build", "/tmp"):
+    for top in ("/build", os.environ.get("TMPDIR", "/tmp")):
         for folder, _, names in os.walk(top):
             for name in filter(re.compile(r".+\.so(\.[0-9]+)*$").match, names):
                 if os.path.isfile(os.path.join(folder, name)):

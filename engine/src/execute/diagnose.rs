@@ -114,6 +114,9 @@ pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
             "set or raise its `memory_per_job`, as in \"4G\", so that fewer jobs run at once; or lower `-j`",
         );
     }
+    if run.request.weak.is_some() && says("Permission denied") {
+        problem = problem.hint("the weak sandbox closes /tmp and your own files; write to $TMPDIR, and name what the stage reads");
+    }
     let hidden = hidden(run, &log, says(OFFLINE));
     problem.hints.extend(hidden.iter().map(Advice::hint));
     let is_answered = |name: &str| hidden.iter().flat_map(|it| &it.sought).any(|it| it.name() == name);

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use engine_store::{Digest, Node, Store};
-use regex_lite::{Captures, Regex};
 
 use super::script::{Ended, take_output, wind_up};
 use super::sdks::Sdks;
@@ -20,6 +19,10 @@ use crate::sandbox::weak::{HOME, Limits, Room, SYSTEM, TEMPORARY, landlock};
 
 pub(crate) const WARNING: &str = "the weak sandbox is in use, so results are not hermetic: a stage can read this machine's \
     programs, libraries and headers, and is not rebuilt when one that it did not name changes";
+
+/// How the temporary files of the standard library's scripts start. The machine's `/tmp` would carry them
+/// from one run to the next.
+const OWN_FILES: &str = "/tmp/engine.";
 
 pub(super) fn run(run: &Run, script: &Script) -> Result<Ended> {
     let Run { session, stage, request, .. } = *run;
@@ -45,9 +48,8 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Ended> {
         create(at)?;
         if landlock().is_some() { store.checkout_shared(*tree, at) } else { store.checkout(*tree, at) }?;
     }
-    let private = Private::new(store, sdks.over(tools)?)?;
     let mut files = root::overrides(store, request, sdks.over(tools)?)?;
-    files.extend(sdks.scripts(&private.apply(&script.script)));
+    files.extend(sdks.scripts(&script.script.replace(OWN_FILES, &format!("{TEMPORARY}/"))));
     for (path, text) in files {
         fs::write(&path, text)
             .and_then(|()| fs::set_permissions(&path, fs::Permissions::from_mode(0o755)))?;
@@ -59,7 +61,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Ended> {
     variables.extend(
         [("HOME", HOME), ("TMPDIR", TEMPORARY)].map(|(name, value)| (name.to_owned(), value.to_owned())),
     );
-    variables.extend(script.env.iter().map(|(name, value)| (name.clone(), private.apply(value))));
+    variables.extend(script.env.clone());
     let mut readable = outside_the_system(store, tools)?;
     readable.extend(SYSTEM.into_iter().chain([INPUTS, STAGES]).map(PathBuf::from));
     readable.extend(request.sdks.iter().flat_map(|sdk| sdk.parts()).cloned());
@@ -94,36 +96,4 @@ fn outside_the_system(store: &Store, tools: Digest) -> Result<Vec<PathBuf>> {
     let mut folders = Vec::from_iter(folders);
     folders.dedup_by(|inner, outer| inner.starts_with(outer));
     Ok(folders)
-}
-
-/// The machine's `/tmp` would carry files from one run to the next, so a script that names it gets its own.
-struct Private {
-    pattern: Regex,
-    /// What the stage's tools have there.
-    tools: Vec<String>,
-}
-
-impl Private {
-    fn new(store: &Store, root: Digest) -> Result<Self> {
-        let tools = match store.find(root, "tmp".as_ref(), None)? {
-            Some(Node::Folder(folder)) => {
-                store.tree(folder)?.keys().map(|it| it.to_string_lossy().into_owned()).collect()
-            }
-            _ => Vec::new(),
-        };
-        Ok(Self { pattern: Regex::new(r#"(^|[\s'"=:(<>;]|\s-[A-Za-z])/tmp([\w.+-]*)"#)?, tools })
-    }
-
-    fn apply(&self, text: &str) -> String {
-        let replace = |found: &Captures| {
-            let rest = text[found.get(0).map_or(0, |it| it.end())..].strip_prefix('/');
-            let is_tool = rest.is_some_and(|rest| self.tools.iter().any(|name| rest.starts_with(name)));
-            if is_tool || !found[2].is_empty() {
-                found[0].to_owned()
-            } else {
-                format!("{}{TEMPORARY}", &found[1])
-            }
-        };
-        self.pattern.replace_all(text, replace).into_owned()
-    }
 }

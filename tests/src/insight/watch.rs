@@ -30,9 +30,9 @@ fn each_save_builds_once_whatever_went_wrong_before() {
     project.write("s/f", "three");
     assert_eq!(after("engine.star", definition), "three\n");
 
-    project.write("../saved", "1.041");
+    project.write("../saved", "2.041");
     project.sh("mv ../saved s/pause");
-    wait_for(|| is_sleeping("1.041"));
+    wait_for(|| is_sleeping("2.041"));
     assert_eq!(after("s/f", "saved during the build"), "saved during the build\n");
     assert_eq!(rounds(), 6);
     project.sh(&format!("kill -INT {}", watcher.id()));

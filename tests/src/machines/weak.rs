@@ -46,8 +46,8 @@ fn a_stage_is_kept_from_the_users_files_and_from_other_runs() {
     project.define(&format!(
         r#"
         SCRIPT = """
-            if cat {0}/secret || touch {0}/new || echo more >> $IN/f; then exit 1; fi
-            test -z "$(ls /tmp)$(ls ~)$(ls)"; touch /tmp/left ~/left left
+            if cat {0}/secret || touch {0}/new || echo more >> $IN/f || ls /tmp; then exit 1; fi
+            test -z "$(ls $TMPDIR)$(ls ~)$(ls)"; touch $TMPDIR/left ~/left left
             if [ $(uname -r | tr . ' ' | awk '{{ print $1 * 100 + $2 }}') -ge 607 ] && : > /dev/tcp/127.0.0.1/{1}; then exit 1; fi
             sleep 100.3 & cp $IN/f $out
         """
@@ -67,4 +67,25 @@ fn a_stage_is_kept_from_the_users_files_and_from_other_runs() {
     let refusal =
         without_namespaces(&project, "mkdir /build; touch /build/mine; engine realize slow || ls /build");
     assert_eq!(refusal.saying(&["holds files that are not engine's"]).stdout, "mine\n");
+}
+
+#[test]
+fn the_standard_library_works_there() {
+    let project = Project::defined(
+        r#"
+        cc = host_tools("cc")
+        flags = first_flags("flags", [["-Wno-such-thing", "-fno-such-thing"], ["-O1"]], tools = cc)
+        library = shared_library("library", rewrite("text", source("a.c"), {"a;": "b;"}), tools = cc)
+        built = python_project("wheel", src = source("python"))
+        default = [library, check_wheel("check", built, script = "python -c 'import plain'")]
+        "#,
+    );
+    project.write("a.c", "int a;");
+    project.write("python/plain.py", "");
+    project.write(
+        "python/setup.py",
+        "import setuptools\nsetuptools.setup(name='plain', version='1', py_modules=['plain'])",
+    );
+    let report = without_namespaces(&project, "engine realize --sandbox weak --json").expect(0).report();
+    assert!(["check", "library", "wheel"].iter().all(|it| report.field("hermetic")[*it] == false));
 }

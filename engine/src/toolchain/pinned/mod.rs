@@ -25,7 +25,7 @@ use crate::session::remember;
 use crate::{Event, Origin, Problem, Session, Stage, Tool, problem};
 
 /// The version changes with the type, and also whenever the same packages would give other files.
-const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-1");
+const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-2");
 
 /// How old a channel's list of packages may be, except for `engine lock`.
 const LISTING_AGE: Duration = Duration::from_secs(30 * 60);

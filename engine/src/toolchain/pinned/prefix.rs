@@ -54,3 +54,11 @@ pub(super) fn toolchain(store: &Store, prefix: Prefix) -> Result<Toolchain> {
     toolchain.prefix = Some(prefix);
     Ok(toolchain)
 }
+
+/// The script of a Python package's command.
+pub(super) fn entry_point(python: &str, module: &str, function: &str) -> String {
+    let first = function.split('.').next().unwrap_or(function);
+    format!(
+        "#!{python}\nimport sys\n\nfrom {module} import {first}\n\nif __name__ == \"__main__\":\n    sys.exit({function}())\n"
+    )
+}

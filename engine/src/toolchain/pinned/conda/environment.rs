@@ -10,6 +10,7 @@ use super::layout::assemble;
 use super::package::{Placeholder, Unpacked};
 use super::relocate;
 use crate::problem;
+use crate::toolchain::pinned::prefix::entry_point;
 
 pub(super) fn compose(store: &Store, prefix: &str, packages: &[Unpacked]) -> Result<Digest> {
     let python = packages.iter().find(|package| package.name == "python");
@@ -82,11 +83,7 @@ fn adapt_to_python(
         }
     }
     for [command, module, function] in &package.entry_points {
-        let object = function.split('.').next().unwrap_or(function);
-        let script = format!(
-            "#!{prefix}/bin/python{series}\nimport sys\nfrom {module} import {object}\n\n\
-             if __name__ == \"__main__\":\n    sys.exit({function}())\n"
-        );
+        let script = entry_point(&format!("{prefix}/bin/python{series}"), module, function);
         files.insert(0, (Path::new("bin").join(command), store.put_file(script.as_bytes(), true)?));
     }
     Ok(())

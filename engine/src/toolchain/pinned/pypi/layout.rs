@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use engine_store::{Digest, Node, Store, Tree};
 
+use crate::toolchain::pinned::prefix;
 /// A wheel's files, sorted into their places.
 pub(super) struct Spread {
     /// For `site-packages`.
@@ -96,12 +97,7 @@ impl Layout<'_> {
             } else if is_command && !line.is_empty() && !line.starts_with(['#', ';']) {
                 let (name, module, function) = command(line)
                     .with_context(|| format!("its entry point `{line}` is not `name = module:function`"))?;
-                let first = function.split('.').next().unwrap_or(function);
-                let script = format!(
-                    "#!{}\nimport sys\n\nfrom {module} import {first}\n\n\
-                     if __name__ == \"__main__\":\n    sys.exit({function}())\n",
-                    self.python
-                );
+                let script = prefix::entry_point(&self.python, module, function);
                 commands.insert(name.into(), self.store.put_file(script.as_bytes(), true)?);
             }
         }
