@@ -7,7 +7,9 @@ import sys
 from pathlib import Path
 
 from ..graph import Graph
-from .base import DOWNLOADS, JOBS, GraphPeer, Unavailable, program, version
+from .base import DOWNLOADS, JOBS, GraphPeer, Unavailable, program
+
+VERSION = "9.0.0"
 
 
 class Bazel(GraphPeer):
@@ -23,10 +25,10 @@ class Bazel(GraphPeer):
         if not (cls.prefix / "installed").exists():
             create = [program("micromamba"), "create", "-qy", "-p", str(cls.prefix), "-c", "conda-forge"]
             print("installing Bazel", file=sys.stderr)
-            if subprocess.run([*create, "bazel=9.0.0"], stdout=sys.stderr).returncode:
+            if subprocess.run([*create, f"bazel={VERSION}"], stdout=sys.stderr).returncode:
                 raise Unavailable("micromamba could not install it")
             (cls.prefix / "installed").touch()
-        return f"Bazel {version(cls.client[0])}"
+        return f"Bazel {VERSION}"
 
     def define(self, graph: Graph) -> None:
         self.configure()

@@ -1,12 +1,14 @@
 //! Handing outputs to the user: `result` links, `--out` copies and other files.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use engine_core::{Event, Session, is_result_link, problem};
+
+const RACES: usize = 100;
 
 /// Points `link` at `output`. It replaces only a link of engine's own.
 pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
@@ -22,14 +24,27 @@ pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
         return Ok(());
     }
     session.note_link(link)?;
-    // With this name, a source that is read at the same moment leaves it out.
-    let fresh = link.with_file_name(format!("result-.{}", std::process::id()));
-    let _ = fs::remove_file(&fresh);
-    symlink(output, &fresh).and_then(|()| fs::rename(&fresh, link)).map_err(|error| {
+    replace(link, output).map_err(|error| {
         problem!("cannot link {}: {error}", link.display())
             .hint("pass `--no-link`, or run in a folder that you can write to")
             .into()
     })
+}
+
+/// Makes the link under another name first, so that it is never missing.
+fn replace(link: &Path, output: &Path) -> io::Result<()> {
+    // A source that is read at the same moment leaves this name out, and the next run removes what a killed one left.
+    let fresh = link.with_file_name(format!("result-.{}", link.file_name().unwrap_or_default().display()));
+    let attempt = || {
+        if is_result_link(&fresh) {
+            let _ = fs::remove_file(&fresh);
+        }
+        symlink(output, &fresh)?;
+        fs::rename(&fresh, link).inspect_err(|_| drop(fs::remove_file(&fresh)))
+    };
+    // Other runs may be making the same link.
+    let raced = |error: &io::Error| matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound);
+    (0..RACES).map(|_| attempt()).find(|result| !result.as_ref().is_err_and(raced)).unwrap_or_else(attempt)
 }
 
 /// Writes a file that the user asked for, and the folders on the way.

@@ -148,6 +148,9 @@ pub struct Shell {
     pub fresh: bool,
     #[command(flatten)]
     pub access: Access,
+    /// A line for bash to run in place of the shell
+    #[arg(short = 'c', value_name = "LINE", conflicts_with = "command")]
+    pub line: Option<OsString>,
     /// A command to run in place of the shell
     #[arg(last = true)]
     pub command: Vec<OsString>,
@@ -166,6 +169,8 @@ pub struct Run {
     #[command(flatten)]
     pub access: Access,
     /// The program's arguments
+    pub words: Vec<OsString>,
+    /// More of them, which may start with a dash
     #[arg(last = true)]
     pub arguments: Vec<OsString>,
 }

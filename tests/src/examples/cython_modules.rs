@@ -138,7 +138,7 @@ by_pip = derivation("by-pip", src = source("check_chainer.py"), inputs = {"WHEEL
     // Its setup.py runs Cython by path, and those runs are replayed like the compiles.
     edit(&project, "chainer.star", "\"--cupy-no-cuda\"", "\"--cupy-no-cuda --quiet\"");
     let again = project.realize(&["chainer.star"]);
-    assert_eq!(again.steps("chainer-build").0, 0);
+    assert_eq!(again.steps("chainer-build").0, 0, "{}", project.engine(&["explain", "chainer.star"]).stdout);
     assert!(wheel(&again) == wheel(&first));
 
     assert_reproducible(&project, &first, &["chainer.star", "--locked"]);

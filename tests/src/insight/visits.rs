@@ -27,6 +27,7 @@ fn a_shell_shows_what_a_failure_left_until_the_stage_changes() {
     exit 7
     "#);
     assert_eq!(project.sh(r#"echo ls | "$ENGINE" shell --fresh"#), "f");
+    assert_eq!(project.sh(r#""$ENGINE" shell -c 'ls | wc -l'"#), "2");
     project.write("s/f", "ok");
     project.engine(&look).expect(7).saying(&["it has changed since it failed"]);
     project.realize(&[]);
@@ -78,7 +79,7 @@ fn a_program_runs_with_its_runtime_on_the_users_files() {
     project.engine(&["run", "one"]).expect(5);
     project.write("a file", "there");
     assert_eq!(project.sh(r#"echo hi | "$ENGINE" run two -p join -- 'a file'; cat copy"#), "hi\nthere");
-    assert_eq!(project.sh(r#""$ENGINE" run two -- other 'a file'; cat copy"#), "there");
+    assert_eq!(project.sh(r#""$ENGINE" run two other -- 'a file'; cat copy"#), "there");
     insta::assert_snapshot!(seen(&project, &["run", "two"]), @r#"
     error: stage `two` has several programs
       --> engine.star:7
