@@ -46,6 +46,9 @@ def _script(command, project, job, git):
     script = "mkdir %s\n" % _HOME
     for name, text in files.items():
         script += "printf %%s %s > %s/%s\n" % (shell_quote(text), _HOME, name)
+
+    # A step that imports two of them is replayed only while their ages are in the same order.
+    script += "touch -d @315619200 %s/*\n" % _HOME
     parts = [_GIT, _START, command, _CHECK_GIT] if git else [_START, command]
     return script + "".join(parts).format(home = _HOME, directory = shell_quote("/build/" + project))
 

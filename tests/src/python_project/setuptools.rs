@@ -12,6 +12,8 @@ const SETUP: &str = r#"
 
     sys.argv.remove("--own-flag")
     Options.docstrings = False
+    # Cython's steps see the ages of engine's own modules, which must not vary.
+    assert os.stat(sys.modules["sitecustomize"].__file__).st_mtime == 315619200
 
     class Build(build_ext):
         def run(self):
