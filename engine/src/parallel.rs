@@ -32,6 +32,19 @@ pub(crate) fn in_parallel<T: Sync, R: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// Maps small pieces of work, on threads only if there are enough to pay for them.
+pub(crate) fn few_or_many<T: Sync, R: Send>(
+    items: &[T],
+    jobs: usize,
+    work: impl Fn(usize, &T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    // Not on rayon's pool, whose threads take up other work while they hold a claim.
+    match items.len() > 16 {
+        true => in_parallel(items, jobs.min(8), work),
+        false => items.iter().enumerate().map(|(at, item)| work(at, item)).collect(),
+    }
+}
+
 /// Does work that needs a CPU and memory, on no more threads at once than there are CPUs.
 pub(crate) fn in_turn<T>(work: impl FnOnce() -> T) -> T {
     static FREE: LazyLock<Mutex<usize>> =

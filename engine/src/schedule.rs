@@ -7,8 +7,8 @@
 //! ```
 //!
 //! A key is known only when the stage's dependencies are done, so a dependency that is rebuilt to
-//! the same bytes stops the rebuild. Look-ups in the store happen on the calling thread, and all
-//! else on workers. A stage that is done is pushed while those after it go on.
+//! the same bytes stops the rebuild. The calling thread waits for look-ups in the store, and leaves
+//! all else to workers. A stage that is done is pushed while those after it go on.
 
 use std::collections::{HashMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -18,6 +18,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use anyhow::Result;
 
 use crate::budget::Slot;
+use crate::parallel::few_or_many;
 use crate::realize::Task;
 use crate::{Key, Outcome, Problem, Session, Stage, Status};
 
@@ -78,7 +79,7 @@ struct Schedule<'a> {
     session: &'a Session,
     dry: bool,
     nodes: Vec<Node<'a>>,
-    ready: VecDeque<usize>,
+    ready: Vec<usize>,
     asks: Lane<Task<'a>>,
     builds: Lane<Task<'a>>,
     /// To an executor.
@@ -111,9 +112,7 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
     std::thread::scope(|scope| {
         let (orders, mut busy, mut workers) = (orders, 0, 0);
         loop {
-            while let Some(at) = schedule.ready.pop_front() {
-                schedule.examine(at);
-            }
+            schedule.examine();
             if let Some(order) = schedule.next_order() {
                 busy += 1;
                 if workers < busy {
@@ -138,6 +137,19 @@ pub(crate) fn run(session: &Session, targets: &[Arc<Stage>], dry: bool) -> Resul
     schedule.damage.map_or(Ok(()), |damage| Err(damage.into()))
 }
 
+/// The stage's outcome, if that is known with no work.
+fn look_up<'a>(session: &'a Session, stage: &'a Arc<Stage>, dry: bool) -> Result<Outcome, Box<Task<'a>>> {
+    if stage.dependencies().iter().any(|it| session.output(it).is_none()) {
+        return Ok(Outcome::new(stage, None, if dry { Status::Missing } else { Status::Skipped }));
+    }
+    match Task::new(session, stage) {
+        Ok(task) => task.reuse(dry).ok_or_else(|| task.into()),
+        Err(error) => {
+            Ok(Outcome::new(stage, None, Status::Failed(Problem::of(&error).at(&stage.origin).into())))
+        }
+    }
+}
+
 impl<'a> Schedule<'a> {
     fn new(session: &'a Session, targets: &'a [Arc<Stage>], dry: bool) -> Self {
         let (nodes, ready, damage) = Default::default();
@@ -157,27 +169,23 @@ impl<'a> Schedule<'a> {
         schedule
     }
 
-    /// Finishes a ready stage at once, or queues the work that it needs.
-    fn examine(&mut self, at: usize) {
-        let stage = self.nodes[at].stage;
-        if stage.dependencies().iter().any(|it| self.session.output(it).is_none()) {
-            let status = if self.dry { Status::Missing } else { Status::Skipped };
-            return self.finish(at, Outcome::new(stage, None, status));
-        }
-        let task = match Task::new(self.session, stage) {
-            Ok(task) => task,
-            Err(error) => {
-                let status = Status::Failed(Problem::of(&error).at(&stage.origin).into());
-                return self.finish(at, Outcome::new(stage, None, status));
+    /// Finishes each ready stage at once, or queues the work that it needs.
+    fn examine(&mut self) {
+        while !self.ready.is_empty() {
+            let (ready, session, dry) = (std::mem::take(&mut self.ready), self.session, self.dry);
+            let stages: Vec<_> = ready.iter().map(|at| self.nodes[*at].stage).collect();
+            let look = |_, stage: &&'a Arc<Stage>| Ok(look_up(session, stage, dry));
+            let found = few_or_many(&stages, session.settings.jobs, look).expect("no look-up gives an error");
+            for (at, found) in ready.into_iter().zip(found) {
+                match found {
+                    Ok(outcome) => self.finish(at, outcome),
+                    Err(task) if session.caches.can_ask() => {
+                        self.nodes[at].state = State::Asking;
+                        self.asks.waiting.push_back((at, *task));
+                    }
+                    Err(task) => self.queue(at, *task),
+                }
             }
-        };
-        match task.reuse(self.dry) {
-            Some(outcome) => self.finish(at, outcome),
-            None if self.session.caches.can_ask() => {
-                self.nodes[at].state = State::Asking;
-                self.asks.waiting.push_back((at, task));
-            }
-            None => self.queue(at, task),
         }
     }
 
@@ -254,7 +262,7 @@ impl<'a> Schedule<'a> {
             match state {
                 State::Blocked(1) => {
                     *state = State::Ready;
-                    self.ready.push_back(dependant);
+                    self.ready.push(dependant);
                 }
                 State::Blocked(count) => *count -= 1,
                 _ => unreachable!("a stage is blocked until its dependencies are done"),

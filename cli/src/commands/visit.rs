@@ -13,8 +13,9 @@ use crate::{Exit, terminal};
 
 pub fn shell(session: &Session, mut project: Project, flags: &Shell) -> Result<()> {
     let stage = project.stage_to_debug(&flags.def)?;
-    let command = flags.line.clone().map_or(flags.command.clone(), |line| vec!["/bin/bash".into(), "-c".into(), line]);
- visit(&flags.access, &command, |visit| session.shell(&stage, flags.fresh, visit))
+    let command =
+        flags.line.clone().map_or(flags.command.clone(), |line| vec!["/bin/bash".into(), "-c".into(), line]);
+    visit(&flags.access, &command, |visit| session.shell(&stage, flags.fresh, visit))
 }
 
 pub fn run(session: &Session, stage: &Arc<Stage>, flags: &Run) -> Result<()> {

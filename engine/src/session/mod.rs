@@ -18,7 +18,7 @@ use crate::event::Events;
 use crate::execute::remote::{Cluster, Executor};
 use crate::key::Ingredients;
 use crate::packaging::record::Seen;
-use crate::parallel::in_parallel;
+use crate::parallel::few_or_many;
 use crate::realize::Task;
 use crate::resources::Memory;
 use crate::toolchain::Toolchain;
@@ -145,11 +145,7 @@ impl Session {
             schedule::run(self, targets, false)?;
             let show =
                 |_, stage: &Arc<Stage>| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?);
-            // Not on rayon's pool, whose threads take up other work while they hold a view's claim.
-            match targets.len() > 16 {
-                true => in_parallel(targets, self.settings.jobs.min(8), show),
-                false => targets.iter().map(|stage| show(0, stage)).collect(),
-            }
+            few_or_many(targets, self.settings.jobs, show)
         })
     }
 
