@@ -253,7 +253,8 @@ fn is_empty(mut input: &File) -> io::Result<bool> {
     let found = input.metadata()?;
     if found.file_type().is_fifo() {
         let mut wait = [PollFd::new(input.as_fd(), PollFlags::POLLIN)];
-        poll(&mut wait, PollTimeout::ZERO)?;
+        // A caller with nothing to say, such as Meson, closes its end only once the program has started.
+        poll(&mut wait, PollTimeout::from(200_u8))?;
         return Ok(wait[0].revents() == Some(PollFlags::POLLHUP));
     }
     Ok(is_null(&found) || (found.is_file() && found.len() == 0 && input.stream_position()? == 0))

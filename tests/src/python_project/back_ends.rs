@@ -50,6 +50,6 @@ fn cmake_and_meson_builds_are_replayed() {
         answer(&project, 2);
         let second = project.realize(&["--offline", "--locked", "-v"]);
         assert_eq!(with_wheel(&project, &second, "import native; print(native.value)"), "2");
-        assert_eq!(second.steps("wheel-build").0, again, "{}", second.stderr);
+        assert_eq!(second.steps("wheel-build").0, again, "{}", project.engine(&["explain"]).stdout);
     }
 }
