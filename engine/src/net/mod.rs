@@ -10,7 +10,7 @@ pub(crate) mod retry;
 mod transfer;
 
 pub(crate) use client::{Client, Settings, tls_roots};
-pub(crate) use transfer::offline;
+pub(crate) use transfer::{Download, offline};
 
 /// Where distributions keep the TLS roots.
 pub(crate) const CERTIFICATES: [&str; 3] =

@@ -33,6 +33,20 @@ fn packages_are_installed_for_their_prefix() {
 }
 
 #[test]
+fn a_placeholder_without_a_mode_is_text() {
+    let channel = Channel::new();
+    let paths = json!({"paths_version": 1, "paths": [{"_path": "home", "prefix_placeholder": PLACEHOLDER}]});
+    let script = format!(
+        "echo {PLACEHOLDER} > home; echo '{paths}' > info/paths.json; mkdir bin; touch bin/.terse-pre-link.sh"
+    );
+    channel.publish("terse", "1", json!({}), &script);
+    channel.define_running(&["terse"], "cp /engine/kit/home $out");
+    let report = channel.project.realize(&[]);
+    assert_eq!(report.text("home"), "/engine/kit");
+    assert!(report.stderr.contains("`terse` has a pre-link script"), "{}", report.stderr);
+}
+
+#[test]
 fn a_file_that_differs_from_its_pin_is_refused() {
     let channel = Channel::new();
     let project = &channel.project;

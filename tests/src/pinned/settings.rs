@@ -1,6 +1,6 @@
 //! The user's conda settings: mirrors, credentials, proxies and certificates.
 
-use super::channel::Channel;
+use super::channel::{Channel, PLATFORM};
 use crate::fetching::servers::{Daemon, Server, answer, file};
 
 #[test]
@@ -101,4 +101,39 @@ fn certificates_are_checked_and_shown() {
     with("ssl_verify: ../served/root.pem").expect(1);
     with(&format!("{client}\nssl_verify: ../served/root.pem")).expect(0);
     with(&format!("{client}\nssl_verify: false")).expect(0);
+}
+
+#[test]
+fn a_listing_may_keep_its_packages_elsewhere() {
+    let channel = Channel::new();
+    channel.define(&["greet"]);
+    channel.project.engine(&["lock"]).expect(0);
+    let (folder, far) = (channel.folder.join("conda-forge").join(PLATFORM), channel.folder.join("far"));
+    std::fs::rename(&folder, &far).unwrap();
+    std::fs::create_dir(&folder).unwrap();
+    let list =
+        |info: &str| std::fs::write(folder.join("repodata.json"), format!(r#"{{"info": {info}}}"#)).unwrap();
+    list("{}");
+    channel.project.refused(1, &["404"]);
+    for (store, base) in [("a", "../../far/".to_owned()), ("b", format!("{}/far", channel.server.address))] {
+        list(&format!(r#"{{"base_url": "{base}"}}"#));
+        let before = channel.requests_for("repodata.json.zst");
+        assert_eq!(channel.project.with_store(store).realize(&["--locked"]).text("said"), "hello 1.0");
+        assert_eq!(channel.requests_for("repodata.json.zst"), before + 1);
+    }
+}
+
+#[test]
+fn an_empty_listing_is_not_an_error_page() {
+    let channel = Channel::new();
+    channel.define(&["greet"]);
+    for (listing, status, words) in [
+        ("", 2, "has no package"),
+        ("{}", 2, "has no package"),
+        (r#"{"error": "log in"}"#, 1, "not a list of packages"),
+    ] {
+        std::fs::write(channel.folder.join(format!("conda-forge/{PLATFORM}/repodata.json")), listing)
+            .unwrap();
+        channel.project.engine(&["lock"]).expect(status).saying(&[words]);
+    }
 }

@@ -131,21 +131,11 @@ fn fetch(
     mirror: &Mirror,
     folder: &str,
 ) -> Result<HashMap<String, Vec<u8>>, Fault> {
-    let get = |file: &str| {
-        let (mut bytes, mut done) = (Vec::new(), 0);
-        let progress = |chunk: &[u8], total| {
-            done += chunk.len() as u64;
-            if folder != "noarch" {
-                session.emit(Event::Progress(label, done, total));
-            }
-        };
-        mirror.copy(&format!("{folder}/{file}"), &mut bytes, progress).map(|()| bytes)
-    };
-    let json = match get("repodata.json.zst").map(|packed| zstd::decode_all(&packed[..])) {
-        Ok(Ok(json)) => json,
-        Ok(Err(_)) | Err(Fault::Lasting(_)) => get("repodata.json")?,
-        Err(fault) => return Err(fault),
-    };
+    let json = mirror.listing(folder, |done, total| {
+        if folder != "noarch" {
+            session.emit(Event::Progress(label, done, total));
+        }
+    })?;
     split(&json).map_err(|error| {
         Fault::Lasting(
             problem!("what it sent is not a list of packages: {error:#}")
@@ -162,8 +152,14 @@ fn split(json: &[u8]) -> Result<HashMap<String, Vec<u8>>> {
         #[serde(borrow, rename = "packages.conda")]
         newer: Option<HashMap<String, &'a RawValue>>,
     }
+    let json = if json.trim_ascii().is_empty() { b"{}" } else { json };
     let Repodata { packages, newer } = serde_json::from_slice(json)?;
-    anyhow::ensure!(packages.is_some() || newer.is_some(), "it has no `packages`");
+    if packages.is_none() && newer.is_none() {
+        // CEP 36 makes every key optional, but a server's error must not pass for an empty folder.
+        let keys: HashMap<String, &RawValue> = serde_json::from_slice(json)?;
+        let is_listing = |key: &String| matches!(&**key, "info" | "removed" | "repodata_version");
+        anyhow::ensure!(keys.is_empty() || keys.keys().any(is_listing), "it has no `packages`");
+    }
     let mut by_name = HashMap::<&str, Vec<_>>::new();
     for (file, record) in packages.iter().chain(&newer).flatten() {
         // A file is named NAME-VERSION-BUILD, and only the name may hold a dash.

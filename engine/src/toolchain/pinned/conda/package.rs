@@ -10,7 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use bincode::{Decode, Encode};
 use engine_store::{Digest, FIXED_TIME, Store, Table};
-use rattler_conda_types::package::{FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsJson};
+use rattler_conda_types::package::{
+    FileMode, IndexJson, LinkJson, NoArchLinks, PackageFile, PathsEntry, PathsJson,
+};
 use sha2::{Digest as _, Sha256};
 
 use super::channel::{Channel, Mirror};
@@ -108,7 +110,7 @@ impl Fetcher<'_> {
     fn download(&self, mirror: &Mirror, package: &Package, to: &Path) -> Result<(), Fault> {
         let mut file = File::create(to).with_context(|| format!("cannot write {}", to.display()))?;
         let mut hasher = Sha256::new();
-        mirror.copy(&package.file, &mut file, |chunk, _| {
+        mirror.package(&package.file, &mut file, |chunk| {
             hasher.update(chunk);
             let mut bytes = self.bytes.lock().unwrap();
             *bytes += chunk.len() as u64;
@@ -157,13 +159,7 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
     };
 
     let index = IndexJson::from_package_directory(&files).context("cannot read info/index.json")?;
-    let paths = PathsJson::from_package_directory_with_deprecated_fallback(&files)
-        .context("cannot read its list of files")?;
-    let placeholders = paths.paths.into_iter().filter_map(|entry| {
-        let found = entry.prefix_placeholder?;
-        let is_binary = found.file_mode == FileMode::Binary;
-        Some(Placeholder { file: entry.relative_path, text: found.placeholder, is_binary })
-    });
+    let placeholders = placeholders(&files).context("cannot read its list of files")?;
     let mut entry_points = Vec::new();
     if index.noarch.is_python()
         && files.join(LinkJson::package_path()).exists()
@@ -172,10 +168,12 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
     {
         entry_points.extend(links.entry_points.into_iter().map(|it| [it.command, it.module, it.function]));
     }
-    if files.join(format!("bin/.{}-post-link.sh", package.name)).exists() {
-        let warning =
-            format!("the conda package `{}` has a post-link script, which is not run", package.name);
-        session.emit(Event::Warning(&warning));
+    for moment in ["pre-link", "post-link"] {
+        if files.join(format!("bin/.{}-{moment}.sh", package.name)).exists() {
+            let warning =
+                format!("the conda package `{}` has a {moment} script, which is not run", package.name);
+            session.emit(Event::Warning(&warning));
+        }
     }
     let _ = engine_store::remove_all(&files.join("info"));
     redate_bytecode(&files)?;
@@ -183,11 +181,33 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
         name: index.name.as_normalized().to_owned(),
         version: index.version.to_string(),
         files: session.store.adopt(&files)?,
-        placeholders: placeholders.collect(),
+        placeholders,
         is_noarch_python: index.noarch.is_python(),
         site_packages: index.python_site_packages_path,
         entry_points,
     })
+}
+
+fn placeholders(files: &Path) -> Result<Vec<Placeholder>> {
+    let paths = match fs::read(files.join(PathsJson::package_path())) {
+        Ok(json) => {
+            // CEP 34 gives these defaults. Without `file_mode`, rattler drops the placeholder in silence.
+            let mut json: serde_json::Value = serde_json::from_slice(&json)?;
+            let entries = json.get_mut("paths").and_then(|it| it.as_array_mut()).into_iter().flatten();
+            for entry in entries.filter_map(|it| it.as_object_mut()) {
+                entry.entry("file_mode").or_insert("text".into());
+                entry.entry("path_type").or_insert("hardlink".into());
+            }
+            serde_json::from_value(json)?
+        }
+        Err(_) => PathsJson::from_package_directory_with_deprecated_fallback(files)?,
+    };
+    let placeholder = |entry: PathsEntry| {
+        let found = entry.prefix_placeholder?;
+        let is_binary = found.file_mode == FileMode::Binary;
+        Some(Placeholder { file: entry.relative_path, text: found.placeholder, is_binary })
+    };
+    Ok(paths.paths.into_iter().filter_map(placeholder).collect())
 }
 
 /// Python ignores bytecode that names another time than its source has, and a stage sees one time on
