@@ -1,7 +1,7 @@
 //! nginx and MinIO on loopback, and the suite on each.
 
 use super::{Team, suite, warnings};
-use crate::fetching::servers::Daemon;
+use crate::fetching::servers::{Daemon, Request, Server, answer};
 use crate::support::{Project, repository, wait_for};
 
 /// Serves `../www` with WebDAV. `listen` follows the port, and `settings` go into the `server` block.
@@ -90,5 +90,34 @@ fn minio_as_s3() {
         assert_eq!(warnings(&machine.realize(&[])), count, "{words}");
         let said = machine.engine(&["push", "--key", "../secret"]).expect(1).saying(&[words]).stderr;
         assert!(!said.contains("hush") && !said.contains("X-Amz"), "{said}");
+    }
+}
+
+#[test]
+fn s3_gets_the_headers_that_each_request_takes() {
+    let team = Team::chain();
+    let server = Server::new(|_| answer(404, "", ""));
+    let (secret, class) = ("x-amz-server-side-encryption-customer-key", "x-amz-storage-class");
+    let headers = format!("headers = {{ {secret} = 'k', {class} = 'STANDARD' }}");
+    team.write(
+        "../config/engine/config.toml",
+        &format!("[[cache]]\nurl = 's3://team?endpoint={}'\n{headers}", server.address),
+    );
+    let machine =
+        team.with_variable("AWS_ACCESS_KEY_ID", "ann").with_variable("AWS_SECRET_ACCESS_KEY", "hush");
+    machine.engine(&["push", "--key", "../secret"]).expect(1);
+    let is_write = |request: &Request| request.header("content-type").is_some();
+    let requests = server.requests();
+    assert!(requests.iter().any(is_write) && !requests.iter().all(is_write));
+    for request in &requests {
+        for (name, wanted) in [(secret, true), (class, is_write(request)), ("content-md5", is_write(request))]
+        {
+            // The address lists the headers that are signed.
+            assert_eq!(
+                (request.header(name).is_some(), request.path.contains(name)),
+                (wanted, wanted),
+                "{name}"
+            );
+        }
     }
 }

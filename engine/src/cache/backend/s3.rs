@@ -4,6 +4,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use md5::{Digest, Md5};
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 use rusty_s3::{Bucket, S3Action, UrlStyle};
@@ -106,10 +108,19 @@ fn field<'a>(reply: &'a Reply, tag: &str) -> Option<&'a str> {
 }
 
 fn sign<'a>(mut action: impl S3Action<'a>, headers: &HeaderMap) -> Url {
-    for (name, value) in headers.iter().filter(|(name, _)| name.as_str().starts_with("x-amz-")) {
+    let is_signed = |name: &str| name.starts_with("x-amz-") || name == "content-md5";
+    for (name, value) in headers.iter().filter(|(name, _)| is_signed(name.as_str())) {
         action.headers_mut().insert(name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned());
     }
     action.sign(VALID)
+}
+
+/// S3 refuses most of its own headers in a read, but needs a customer's encryption key again.
+fn is_for_reads(header: &str) -> bool {
+    header.strip_prefix("x-amz-").is_none_or(|name| {
+        matches!(name, "request-payer" | "expected-bucket-owner")
+            || name.starts_with("server-side-encryption-customer-")
+    })
 }
 
 impl S3 {
@@ -132,13 +143,11 @@ impl S3 {
         let mut headers = http::common_headers(method, name);
         let url = if method == Method::PUT {
             headers.extend(self.headers.clone());
+            // A bucket with Object Lock takes no write without a checksum, and every server knows this one.
+            headers.insert("content-md5", BASE64_STANDARD.encode(Md5::digest(body)).try_into()?);
             sign(bucket.put_object(credentials.as_ref(), &key), &headers)
         } else {
-            // S3 refuses those about encryption and storage in a read.
-            let own = self
-                .headers
-                .iter()
-                .filter(|(name, _)| !name.as_str().starts_with("x-amz-") || *name == "x-amz-request-payer");
+            let own = self.headers.iter().filter(|(name, _)| is_for_reads(name.as_str()));
             headers.extend(own.map(|(name, value)| (name.clone(), value.clone())));
             match method == Method::HEAD {
                 true => sign(bucket.head_object(credentials.as_ref(), &key), &headers),
