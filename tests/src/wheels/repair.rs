@@ -224,4 +224,6 @@ fn a_back_ends_wheel_is_repaired_and_packed_again() {
     assert_eq!(shuffled.built(), ["built", "wheel"]);
     assert_eq!(shuffled.path().join(&wheel.name), wheel.path);
     project.engine(&["realize", "empty"]).expect(1).saying(&["one .whl file", "none"]);
+    project.sh("sed -i 's/Wheel-Version: 1.0/Wheel-Version: 2.0/' engine.star");
+    project.refused(1, &["Wheel-Version is `2.0`", "newer engine"]);
 }

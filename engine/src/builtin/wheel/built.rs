@@ -70,6 +70,7 @@ impl Built {
             !matches!(field.trim(), "" | "tag" | "root-is-purelib")
         };
         let about = text::decode(&fs::read(about.source)?, "WHEEL".as_ref())?;
+        super::check_format(&about)?;
         let about = about.lines().filter(is_kept).map(|line| format!("{line}\n")).collect();
         let [python, abi, platform] = [python, abi, platform].map(|part| (*part).to_owned());
         Ok(Self { stem: stem.join("-"), tag: Tag { python, abi, platform }, files, dist_info, about })

@@ -215,6 +215,18 @@ impl Plan {
     }
 }
 
+/// Refuses a wheel whose `WHEEL` file names a format that engine may misread.
+pub(crate) fn check_format(about: &str) -> Result<()> {
+    let mut fields = about.lines().filter_map(|line| line.split_once(':'));
+    let format =
+        fields.find(|(name, _)| name.eq_ignore_ascii_case("Wheel-Version")).unwrap_or_default().1.trim();
+    if !format.starts_with("1.") {
+        let hint = "check the wheel's WHEEL file; a later format needs a newer engine";
+        bail!(problem!("its Wheel-Version is `{format}`, and not 1.x").hint(hint));
+    }
+    Ok(())
+}
+
 fn add_text(files: &mut Files, name: String, bytes: &[u8], job: &Job) -> Result<()> {
     let path = job.scratch.join(Digest::of(name.as_bytes()).to_string());
     fs::write(&path, bytes)?;

@@ -2,10 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node, Store, Tree};
 
+use crate::builtin::wheel::check_format;
 use crate::toolchain::pinned::prefix;
+
 /// A wheel's files, sorted into their places.
 pub(super) struct Spread {
     /// For `site-packages`.
@@ -36,9 +38,7 @@ impl Layout<'_> {
             }
             _ => anyhow::Ok(String::new()),
         };
-        let about = text(&info, "WHEEL")?;
-        let format = about.lines().find_map(|line| line.strip_prefix("Wheel-Version:")).unwrap_or_default();
-        ensure!(format.trim().starts_with("1."), "its Wheel-Version is `{}`, and not 1.x", format.trim());
+        check_format(&text(&info, "WHEEL")?)?;
 
         let headers = format!("{}/{project}", self.include);
         let (mut modules, mut rest) = (vec![store.put_tree(top)?], Vec::new());
