@@ -9,6 +9,9 @@ find . -type f ! -name serial ! -name version | sort | xargs grep -a '' > $out/c
 
 /// Each case is a step's body and a script that runs the step once, with `$v` at 1 and then at 2.
 /// The step must be reused while `$v` stays, and run when it changes.
+///
+/// The order of age of the files that a step looks at is an input. So a script sleeps between writing two
+/// of them, or they would fall into one tick of the clock in some runs only.
 fn check(trial: &Trial, tools: &[&str], cases: &[(&str, &str)]) {
     for (body, script) in cases {
         println!("step: {body}\nstage: {script}");
@@ -64,11 +67,11 @@ fn all_that_a_step_changes_is_replayed() {
     check(&Trial::new(), &[], &[
         ("echo more >> log", "echo $v > log; ./gen; echo last >> log"),
         ("printf X 1<> f", "echo abc$v > f; ./gen"),
-        ("mv f g", "echo $v > f; echo old > g; ./gen"),
-        ("mv a t; mv b a; mv t b", "echo $v > a; echo b > b; ./gen"),
+        ("mv f g", "echo $v > f; sleep 0.02; echo old > g; ./gen"),
+        ("mv a t; mv b a; mv t b", "echo $v > a; sleep 0.02; echo b > b; ./gen"),
         ("mkdir -p t/d; cp f t/d; mv t final", "echo $v > f; ./gen"),
-        ("rm -r d; cp f d", "mkdir -p d/e; touch d/e/$v; echo $v > f; ./gen"),
-        ("rm f; mkdir f; mv g f", "touch f; echo $v > g; ./gen"),
+        ("rm -r d; cp f d", "mkdir -p d/e; touch d/e/$v; sleep 0.02; echo $v > f; ./gen"),
+        ("rm f; mkdir f; mv g f", "touch f; sleep 0.02; echo $v > g; ./gen"),
         ("chmod 500 f; chmod 750 d", "echo $v > f; mkdir d; ./gen"),
         ("ln -sfn $(< f) l; mkdir -pm 700 a/b; ln -s nowhere a/b/l", "echo $v > f; ln -s old l; ./gen"),
         ("cat f > l", "echo $v > f; ln -s target l; ./gen"),
