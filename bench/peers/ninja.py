@@ -2,6 +2,7 @@
 
 import shlex
 import subprocess
+import time
 from pathlib import Path
 
 from ..graph import Graph
@@ -60,6 +61,10 @@ class InPlace(CMakePeer):
         flags = [f"-D{name}={value}" for name, value in self.defines.items()]
         configure = [program("cmake"), "-S", "src", "-B", str(folder), "-G", "Ninja", *flags]
         return ["sh", "-c", " && ".join(map(shlex.join, [configure, build, [*build, "install"]]))]
+
+    def note_edit(self) -> None:
+        # CMake does not install a file whose time is within a second of the installed one's.
+        time.sleep(1)
 
     def prefix(self, printed: str) -> Path:
         return self.state / "prefix"
