@@ -157,3 +157,17 @@ impl Elf {
         Some(found)
     }
 }
+
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let program = std::fs::read("/bin/true").unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    crate::fuzz::Target::bytes(&[program], move |input| {
+        std::fs::write(&file, input).unwrap();
+        let Some(found) = Elf::read(file.path()) else { return };
+        assert!(found.needed().chain(found.run_path()).all(|name| !name.contains('\0')));
+        found.is_aligned();
+        Elf::versions(file.path());
+        Elf::dynamic_strings(file.path());
+    })
+}

@@ -20,8 +20,8 @@ mod event;
 mod execute;
 mod explain;
 mod filter;
-#[cfg(test)]
-mod fuzz;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod git;
 mod host;
 mod key;

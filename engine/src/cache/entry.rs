@@ -86,6 +86,36 @@ pub(super) fn publish(cache: &Cache, name: &str, new: Signed, mut all: Vec<Signe
     cache.write(name, &compress(&[MAGIC, &encode(&all)].concat())?)
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    use super::history::History;
+    use super::listing::{LARGEST_LISTING, Listing, Object, Pack};
+    let key = SecretKey::parse(&format!("engine-secret-1:{}", "A".repeat(43)), "it").unwrap();
+    let (digest, toolchain) = (Digest::of(b""), Toolchain::of(Digest::of(b"a")));
+    let objects = vec![Object { digest, stored: 300 }];
+    let (parcel, pack) =
+        (Parcel(objects.clone()), Pack { blobs: vec![(digest, 1), (digest, u64::MAX)], objects });
+    let (steps, wants, ingredients, seen) = Default::default();
+    let stage =
+        StageEntry { output: digest, log: digest, parcel: parcel.clone(), steps, wants, ingredients, seen };
+    let file = [MAGIC, &encode(&vec![Signed::new(&key, "a", None, &stage)])].concat();
+    let history = [&b"engine history 1\n"[..], &encode(&vec![(digest, vec![1_u32, 2])])].concat();
+    let listing = encode(&Listing { folders: vec![b"tree1\n".to_vec()], packs: vec![pack] });
+    crate::fuzz::Target::bytes(
+        &[file, encode(&stage), encode(&ToolsEntry { toolchain, parcel }), history, listing],
+        move |input| {
+            assert!(parse("a", input).into_iter().flatten().all(|entry| entry.body == encode(&stage)));
+            let signed =
+                Signed { signer: key.public(), processor: None, body: input.to_vec(), signature: Vec::new() };
+            let _ =
+                (signed.body::<StageEntry>(), signed.body::<ToolsEntry>(), History::parse(input.to_vec()));
+            for pack in decode::<Listing, LARGEST_LISTING>(input).into_iter().flat_map(|it| it.packs) {
+                pack.size();
+            }
+        },
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -117,49 +147,5 @@ mod tests {
             changed[at] ^= 1;
             assert!(parse("a", &changed).is_none() && parse("a", &content[..at]).is_none(), "{at}");
         }
-    }
-
-    #[test]
-    fn fuzz_entries_listings_and_histories() {
-        use super::super::history::History;
-        use super::super::listing::{LARGEST_LISTING, Listing, Object, Pack};
-        let key = SecretKey::parse(&format!("engine-secret-1:{}", "A".repeat(43)), "it").unwrap();
-        let (digest, toolchain) = (Digest::of(b""), Toolchain::of(Digest::of(b"a")));
-        let objects = vec![Object { digest, stored: 300 }];
-        let (parcel, pack) =
-            (Parcel(objects.clone()), Pack { blobs: vec![(digest, 1), (digest, u64::MAX)], objects });
-        let (steps, wants, ingredients, seen) = Default::default();
-        let stage = StageEntry {
-            output: digest,
-            log: digest,
-            parcel: parcel.clone(),
-            steps,
-            wants,
-            ingredients,
-            seen,
-        };
-        let file = [MAGIC, &encode(&vec![Signed::new(&key, "a", None, &stage)])].concat();
-        let history = [&b"engine history 1\n"[..], &encode(&vec![(digest, vec![1_u32, 2])])].concat();
-        let listing = encode(&Listing { folders: vec![b"tree1\n".to_vec()], packs: vec![pack] });
-        crate::fuzz::bytes(
-            &[file, encode(&stage), encode(&ToolsEntry { toolchain, parcel }), history, listing],
-            |input| {
-                assert!(parse("a", input).into_iter().flatten().all(|entry| entry.body == encode(&stage)));
-                let signed = Signed {
-                    signer: key.public(),
-                    processor: None,
-                    body: input.to_vec(),
-                    signature: Vec::new(),
-                };
-                let _ = (
-                    signed.body::<StageEntry>(),
-                    signed.body::<ToolsEntry>(),
-                    History::parse(input.to_vec()),
-                );
-                for pack in decode::<Listing, LARGEST_LISTING>(input).into_iter().flat_map(|it| it.packs) {
-                    pack.size();
-                }
-            },
-        );
     }
 }

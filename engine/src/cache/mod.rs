@@ -16,7 +16,7 @@
 
 pub(crate) mod backend;
 mod download;
-mod entry;
+pub(crate) mod entry;
 mod history;
 mod link;
 mod listing;

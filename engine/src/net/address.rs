@@ -50,6 +50,22 @@ pub(crate) fn follow(from: &Url, link: &str) -> Option<Url> {
         .then_some(to)
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    crate::fuzz::Target::texts(
+        &["https://me:secret@example.org:8/a/caf%C3%A9.tgz?t=1#p", "file:///a%2Fb/c"],
+        move |text| {
+            scrub(text);
+            let Ok(address) = text.parse::<Url>() else { return };
+            assert!(shown(&address).parse::<Url>().unwrap().password().is_none());
+            assert!(
+                file_name(&address)
+                    .is_none_or(|name| std::path::Path::new(&name).file_name() == Some(name.as_ref()))
+            );
+        },
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -85,21 +101,5 @@ mod tests {
         assert_eq!(file_name(&url("http://example.org/x/caf%C3%A9%201.zip?a=b")).unwrap(), "café 1.zip");
         assert_eq!(file_name(&url("http://example.org/..%2Fup")), None);
         assert_eq!(file_name(&url("http://example.org/x/")), None);
-    }
-
-    #[test]
-    fn fuzz_addresses() {
-        crate::fuzz::texts(
-            &["https://me:secret@example.org:8/a/caf%C3%A9.tgz?t=1#p", "file:///a%2Fb/c"],
-            |text| {
-                scrub(text);
-                let Ok(address) = text.parse::<Url>() else { return };
-                assert!(url(&shown(&address)).password().is_none());
-                assert!(
-                    file_name(&address)
-                        .is_none_or(|name| std::path::Path::new(&name).file_name() == Some(name.as_ref()))
-                );
-            },
-        );
     }
 }

@@ -64,6 +64,14 @@ fn words(text: &str) -> Vec<String> {
     words
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let seed = "# note\nmachine a login ann password \"#\\\"1\"\nmacdef m\nx\n\ndefault user b account c";
+    crate::fuzz::Target::texts(&[seed], |text| {
+        assert!(find(text, "a").is_none_or(|(user, password)| user.len() + password.len() < text.len()));
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::find;

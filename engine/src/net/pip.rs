@@ -236,6 +236,20 @@ fn default_in_help(help: &str) -> Option<Url> {
     rest.split_once(')')?.0.trim_start_matches(':').trim().parse().ok()
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let seeds = [
+        "[global]\n; note\nindex_url = a\n  b\n[install]\n--find-links: c\n",
+        "-i, --index-url <url> (default https://example.org/simple). ",
+    ];
+    crate::fuzz::Target::texts(&seeds, |text| {
+        assert!(
+            parse(text, "pip.conf".as_ref()).into_iter().flatten().all(|((_, name), _)| !name.contains('_'))
+        );
+        default_in_help(text);
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -38,7 +38,7 @@ mod pending;
 mod programs;
 mod record;
 mod replay;
-mod stored;
+pub(crate) mod stored;
 mod streams;
 mod tracer;
 mod why;

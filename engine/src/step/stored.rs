@@ -214,6 +214,33 @@ fn decode<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
     Some(bincode::decode_from_slice(bytes, bincode::config::standard().with_limit::<{ 1 << 30 }>()).ok()?.0)
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let (blob, path) = (Blob { digest: Digest::of(b""), size: 3 }, b"/build/a".to_vec());
+    let made = [
+        (What::File(blob), Time::Ago(1)),
+        (What::Link(path.clone()), Time::Of(path.clone())),
+        (What::Folder, Time::At(-1)),
+    ];
+    let step = Step {
+        root: blob.digest,
+        absent: vec![path.clone()],
+        by_age: vec![vec![path.clone()]],
+        needs_quiet: false,
+        needs_empty_streams: true,
+        processor: None,
+        removed: vec![path.clone()],
+        made: made.map(|(what, time)| Made { path: path.clone(), what, mode: 0o644, time }).into(),
+        printed: vec![blob],
+    };
+    let facts: Facts = vec![(path.clone(), Depth::Kind, Fact::Link(path))];
+    crate::fuzz::Target::bytes(&[encode(&step), encode(&facts)], move |input| {
+        assert!(decode::<Step>(input).is_none_or(|step| encode(&step).len() <= input.len()));
+        assert!(decode::<Facts>(input).is_none_or(|facts| encode(&facts).len() <= input.len()));
+        decode::<Vec<(StepName, Shape)>>(input);
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -240,32 +267,5 @@ mod tests {
             second_key(Digest::of(b""), &shape, &facts).to_string(),
             "5a0b6575bba985c24d198ce176039a5ca1505050c6c7068d4ee5d366c37cbcec"
         );
-    }
-
-    #[test]
-    fn fuzz_steps() {
-        let (blob, path) = (Blob { digest: Digest::of(b""), size: 3 }, b"/build/a".to_vec());
-        let made = [
-            (What::File(blob), Time::Ago(1)),
-            (What::Link(path.clone()), Time::Of(path.clone())),
-            (What::Folder, Time::At(-1)),
-        ];
-        let step = Step {
-            root: blob.digest,
-            absent: vec![path.clone()],
-            by_age: vec![vec![path.clone()]],
-            needs_quiet: false,
-            needs_empty_streams: true,
-            processor: None,
-            removed: vec![path.clone()],
-            made: made.map(|(what, time)| Made { path: path.clone(), what, mode: 0o644, time }).into(),
-            printed: vec![blob],
-        };
-        let facts: Facts = vec![(path.clone(), Depth::Kind, Fact::Link(path))];
-        crate::fuzz::bytes(&[encode(&step), encode(&facts)], |input| {
-            assert!(decode::<Step>(input).is_none_or(|step| encode(&step).len() <= input.len()));
-            assert!(decode::<Facts>(input).is_none_or(|facts| encode(&facts).len() <= input.len()));
-            decode::<Vec<(StepName, Shape)>>(input);
-        });
     }
 }

@@ -246,28 +246,23 @@ impl<'a> Comparison<'a> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_archives() {
-        let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-        zip.start_file("a", zip::write::SimpleFileOptions::default()).unwrap();
-        let ar = format!("!<arch>\n{:16}{:12}{:6}{:6}{:8}{:10}`\nab", "a/", "1", "0", "0", "644", "2");
-        let seeds = [
-            zip.finish().unwrap().into_inner(),
-            ar.into(),
-            "é 12:00:01 /tmp/a".into(),
-            b"\xa7\r\r\n\0\0\0\0abcdef".into(),
-        ];
-        let circumstances = Circumstances { jobs: [1, 2], stores: ["/a".into(), "/b".into()] };
-        crate::fuzz::bytes(&seeds, |input| {
-            for seed in &seeds {
-                let mut comparison = Comparison::new(&circumstances);
-                comparison.files(Vec::new(), [seed, input]);
-                assert_eq!(comparison.found.is_empty(), seed == input);
-            }
-        });
-    }
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file("a", zip::write::SimpleFileOptions::default()).unwrap();
+    let ar = format!("!<arch>\n{:16}{:12}{:6}{:6}{:8}{:10}`\nab", "a/", "1", "0", "0", "644", "2");
+    let seeds = [
+        zip.finish().unwrap().into_inner(),
+        ar.into(),
+        "é 12:00:01 /tmp/a".into(),
+        b"\xa7\r\r\n\0\0\0\0abcdef".into(),
+    ];
+    let circumstances = Circumstances { jobs: [1, 2], stores: ["/a".into(), "/b".into()] };
+    crate::fuzz::Target::bytes(&seeds.clone(), move |input| {
+        for seed in &seeds {
+            let mut comparison = Comparison::new(&circumstances);
+            comparison.files(Vec::new(), [seed, input]);
+            assert_eq!(comparison.found.is_empty(), seed == input);
+        }
+    })
 }

@@ -4,7 +4,7 @@
 //! `inside` opens the files that differ, and `cause` guesses what made them differ.
 
 mod cause;
-mod inside;
+pub(crate) mod inside;
 
 use std::path::Path;
 use std::sync::Arc;

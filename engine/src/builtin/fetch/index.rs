@@ -186,6 +186,27 @@ fn html_links(page: &Url, html: &str) -> Vec<Url> {
     links
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let page: Url = "https://me:pw@example.org/simple/a/".parse().unwrap();
+    let seeds = [
+        r#"<meta name="pypi:repository-version" content="1.0"><base href="/x/"><a href='../a-1&#43;x.zip#sha256=0'>a</a>"#,
+        r#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c-1.zip", "url": "//example.com/c.zip"}]}"#,
+        "zope.interface-5.0-1-py3-none-any.whl",
+    ];
+    crate::fuzz::Target::texts(&seeds, move |text| {
+        let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1).map(|it| it.1);
+        for link in html_links(&page, text).into_iter().chain(json) {
+            assert!(
+                link.scheme().starts_with("http")
+                    && (link.password() != Some("pw") || link.origin() == page.origin())
+            );
+        }
+        html_version(text);
+        assert!(project_of(text).is_none_or(|name| !name.contains('/')));
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -223,26 +244,5 @@ mod tests {
         let link = ("c.zip".to_owned(), "https://example.org/simple/7".parse().unwrap());
         assert_eq!(json_links(&page, json).unwrap(), (Some("1.1".into()), vec![link]));
         assert_eq!(html_version(r#"<meta name="pypi:repository-version" content="2.0">"#).unwrap(), "2.0");
-    }
-
-    #[test]
-    fn fuzz_pages_and_file_names() {
-        let page = "https://me:pw@example.org/simple/a/".parse().unwrap();
-        let seeds = [
-            r#"<meta name="pypi:repository-version" content="1.0"><base href="/x/"><a href='../a-1&#43;x.zip#sha256=0'>a</a>"#,
-            r#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c-1.zip", "url": "//example.com/c.zip"}]}"#,
-            "zope.interface-5.0-1-py3-none-any.whl",
-        ];
-        crate::fuzz::texts(&seeds, |text| {
-            let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1).map(|it| it.1);
-            for link in html_links(&page, text).into_iter().chain(json) {
-                assert!(
-                    link.scheme().starts_with("http")
-                        && (link.password() != Some("pw") || link.origin() == page.origin())
-                );
-            }
-            html_version(text);
-            assert!(project_of(text).is_none_or(|name| !name.contains('/')));
-        });
     }
 }

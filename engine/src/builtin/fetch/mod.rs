@@ -4,8 +4,8 @@ mod download;
 mod folder;
 mod git;
 mod git_process;
-mod index;
-mod remote;
+pub(crate) mod index;
+pub(crate) mod remote;
 pub(crate) mod unpack;
 
 use std::fs;

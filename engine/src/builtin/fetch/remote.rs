@@ -81,6 +81,20 @@ impl fmt::Display for Remote {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    crate::fuzz::Target::texts(
+        &["https://me:pw@example.org/a/b.git|../c", "git@example.org:a/b|./c/../d", "/srv/a|ssh://h/b"],
+        move |text| {
+            let (parent, child) = text.split_once('|').unwrap_or((text, "./a"));
+            let Ok(parent) = Remote::parse(parent) else { return };
+            for remote in parent.submodule(child).iter().chain([&parent]) {
+                assert!(!remote.to_string().starts_with('-') && (parent.is_local() || !remote.is_local()));
+            }
+        },
+    )
+}
+
 #[cfg(test)]
 mod tests {
     use super::Remote;
@@ -102,21 +116,5 @@ mod tests {
             let found = Remote::parse(parent).unwrap().submodule(url).ok();
             assert_eq!(found.as_ref().map(Remote::with_credentials), expected, "{parent} {url}");
         }
-    }
-
-    #[test]
-    fn fuzz_git_addresses() {
-        crate::fuzz::texts(
-            &["https://me:pw@example.org/a/b.git|../c", "git@example.org:a/b|./c/../d", "/srv/a|ssh://h/b"],
-            |text| {
-                let (parent, child) = text.split_once('|').unwrap_or((text, "./a"));
-                let Ok(parent) = Remote::parse(parent) else { return };
-                for remote in parent.submodule(child).iter().chain([&parent]) {
-                    assert!(
-                        !remote.to_string().starts_with('-') && (parent.is_local() || !remote.is_local())
-                    );
-                }
-            },
-        );
     }
 }

@@ -185,6 +185,31 @@ fn unzip(file: BufReader<File>, add: &mut Add) -> Result<()> {
     Ok(())
 }
 
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let mut tar = tar::Builder::new(Vec::new());
+    let mut header = tar::Header::new_gnu();
+    header.set_size(0);
+    header.set_mode(0o755);
+    tar.append_data(&mut header.clone(), "a/b", io::empty()).unwrap();
+    for (kind, name, target) in [(EntryType::Symlink, "a/up", "../.."), (EntryType::Link, "a/c", "a/b")] {
+        header.set_entry_type(kind);
+        tar.append_link(&mut header, name, target).unwrap();
+    }
+    let (mut zip, options) =
+        (zip::ZipWriter::new(io::Cursor::new(Vec::new())), zip::write::SimpleFileOptions::DEFAULT);
+    zip.add_symlink("a/up", "../..", options).and_then(|()| zip.start_file("a/up/b", options)).unwrap();
+    let seeds = [tar.into_inner().unwrap(), zip.finish().unwrap().into_inner()];
+    let cancel = Cancel::new().unwrap();
+    crate::fuzz::Target::bytes(&seeds, move |input| {
+        let top = tempfile::tempdir().unwrap();
+        let (archive, out) = (top.path().join("archive"), top.path().join("out"));
+        std::fs::write(&archive, input).and_then(|()| std::fs::create_dir(&out)).unwrap();
+        let outcome = extract(&archive, &out, 0, &cancel);
+        assert_eq!(top.path().read_dir().unwrap().count(), 2, "{outcome:?}");
+    })
+}
+
 #[cfg(test)]
 #[path = "unpack_tests.rs"]
 mod tests;

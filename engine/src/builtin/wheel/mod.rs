@@ -16,7 +16,7 @@ mod policy;
 mod project;
 mod repair;
 mod requirement;
-mod requirement_file;
+pub(crate) mod requirement_file;
 mod sbom;
 mod scripts;
 mod search;

@@ -124,29 +124,25 @@ fn decode(bytes: Vec<u8>, path: &Path) -> Result<String> {
     text::decode(String::from_utf16_lossy(&units).as_bytes(), path)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_requirement_files() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("a.txt");
-        fs::write(folder.path().join("b.txt"), "six\n").unwrap();
-        let seeds: [&[u8]; 7] = [
- b"b..===x", b"a [b,c-] >=1",
- "a; os_name < '3.'2é' and\nb @ file:///café.whl ; os_name == 'é'".as_bytes(),
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("b.txt"), "six\n").unwrap();
+    let seeds: [&[u8]; 7] = [
+b"b..===x",
+b"a [b,c-] >=1",
+            "a; os_name < '3.'2é' and\nb @ file:///café.whl ; os_name == 'é'".as_bytes(),
             b"numpy[a,b]>=1.2,!=1.3.* ; python_version < '3.12' and (extra == \"x\" or os_name in 'posix') \\\n --hash=sha256:00\n",
             b"# note\n-r b.txt\n--index-url=https://example.org\nops @ https://example.org/a;b.whl#x ; sys_platform != 'win32'\n",
             b"a~=1!2.0rc1.post2.dev3\nb===x\nc (==1.0+cpu); python_full_version ~= '3.8.1'\n",
             b"\xff\xfes\0i\0x\0\r\0\n\0",
         ];
-        crate::fuzz::bytes(&seeds, |input| {
-            fs::write(&path, input).unwrap();
-            for line in read_requirements(&path).unwrap_or_default() {
-                let header = Requirement::parse(&line).unwrap().header(Some("more"));
-                assert!(!header.contains(['\n', '\r']) && Requirement::parse(&header).is_ok(), "{header}");
-            }
-        });
-    }
+    crate::fuzz::Target::bytes(&seeds, move |input| {
+        let path = folder.path().join("a.txt");
+        fs::write(&path, input).unwrap();
+        for line in read_requirements(&path).unwrap_or_default() {
+            let header = Requirement::parse(&line).unwrap().header(Some("more"));
+            assert!(!header.contains(['\n', '\r']) && Requirement::parse(&header).is_ok(), "{header}");
+        }
+    })
 }

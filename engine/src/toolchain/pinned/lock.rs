@@ -339,20 +339,15 @@ impl<'a> LockFile<'a> {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_lock_files() {
-        let seed = "version = 1\n[tools.\"c++\".linux-64]\nwanted-conda = [\"gxx=13\"]\nchecksum = \"00\"\n\
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz() -> crate::fuzz::Target {
+    let seed = "version = 1\n[tools.\"c++\".linux-64]\nwanted-conda = [\"gxx=13\"]\nchecksum = \"00\"\n\
                     conda = [\n  { name = \"gxx\", version = \"13\", file = \"linux-64/g.conda\", sha256 = \"ab\\u007f\" },\n]\n";
-        crate::fuzz::bytes(&[seed], |input| {
-            let Ok(lock) = Lock::parse(input, "engine.lock".as_ref()) else { return };
-            assert_eq!(
-                Lock::parse(lock.render().as_bytes(), "engine.lock".as_ref()).unwrap().render(),
-                lock.render()
-            );
-        });
-    }
+    crate::fuzz::Target::bytes(&[seed], move |input| {
+        let Ok(lock) = Lock::parse(input, "engine.lock".as_ref()) else { return };
+        assert_eq!(
+            Lock::parse(lock.render().as_bytes(), "engine.lock".as_ref()).unwrap().render(),
+            lock.render()
+        );
+    })
 }

@@ -3,7 +3,7 @@
 //! A run that finds nothing new reads the lock file's bytes and one record, and parses neither.
 
 mod conda;
-mod lock;
+pub(crate) mod lock;
 mod prefix;
 pub(crate) mod pypi;
 

@@ -1,6 +1,6 @@
-//! Feeds a parser seeded mutations of valid inputs.
+//! The part of fuzzing that CI has time for: seeded mutations of each parser's samples.
 //!
-//! `ENGINE_TEST_SEED` picks them, and `ENGINE_TEST_INPUTS` says how many each test tries.
+//! `ENGINE_TEST_SEED` picks them, and `ENGINE_TEST_INPUTS` says how many each parser gets.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -8,6 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::any;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed, TestCaseError, TestRunner};
+
+use super::{TARGETS, Target};
 
 /// What parsers trip over: ends of ranges, marks, and letters of several bytes.
 const TOKENS: [&[u8]; 28] = [
@@ -41,8 +43,18 @@ const TOKENS: [&[u8]; 28] = [
     "\u{2028}".as_bytes(),
 ];
 
+#[test]
+fn no_sample_or_mutation_breaks_a_parser() {
+    for (name, target) in TARGETS {
+        println!("{name}");
+        let Target { seeds, check } = target();
+        seeds.iter().for_each(|seed| check(seed));
+        mutate(&seeds, check);
+    }
+}
+
 /// `check` must not panic. The input that makes it do so is shrunk and shown.
-pub(crate) fn bytes(seeds: &[impl AsRef<[u8]>], check: impl Fn(&[u8])) {
+fn mutate(seeds: &[Vec<u8>], check: impl Fn(&[u8])) {
     let setting = |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
     let (cases, rng_seed) =
         (setting("ENGINE_TEST_INPUTS", 1000) as u32, RngSeed::Fixed(setting("ENGINE_TEST_SEED", 1)));
@@ -50,11 +62,11 @@ pub(crate) fn bytes(seeds: &[impl AsRef<[u8]>], check: impl Fn(&[u8])) {
     let mut runner =
         TestRunner::new(Config { cases, rng_seed, failure_persistence: None, ..Config::default() });
     let outcome = runner.run(&(any::<Index>(), edits), |(seed, edits)| {
-        let mut input = seed.get(seeds).as_ref().to_vec();
+        let mut input = seed.get(seeds).clone();
         for (kind, place, choice, byte) in edits {
             let at = place.index(input.len() + 1);
             let end = input.len().min(at + usize::from(byte % 12));
-            let (token, other) = (*choice.get(&TOKENS), choice.get(seeds).as_ref());
+            let (token, other) = (*choice.get(&TOKENS), choice.get(seeds));
             let (range, new) = match kind {
                 0 => (at..end.min(at + 1), vec![byte]),
                 1 => (at..at, token.to_vec()),
@@ -71,23 +83,4 @@ pub(crate) fn bytes(seeds: &[impl AsRef<[u8]>], check: impl Fn(&[u8])) {
     if let Err(error) = outcome {
         panic!("{error}");
     }
-}
-
-pub(crate) fn texts(seeds: &[&str], check: impl Fn(&str)) {
-    bytes(seeds, |input| check(&String::from_utf8_lossy(input)));
-}
-
-#[test]
-fn fuzz_folders() {
-    use engine_store::{Digest, Node, Store, Tree, decode_folder};
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(folder.path()).unwrap();
-    let nodes =
-        [store.put_file(b"a", true).unwrap(), Node::Link("../t".into()), Node::Folder(Digest::of(b""))];
-    let seed =
-        store.put_tree(Tree::from_iter(["a", "b.c", "é"].map(Into::into).into_iter().zip(nodes))).unwrap();
-    bytes(&[store.read(seed).unwrap()], |input| {
-        // A folder has one encoding.
-        assert!(decode_folder(input).is_none_or(|tree| store.put_tree(tree).unwrap() == Digest::of(input)));
-    });
 }
