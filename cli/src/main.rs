@@ -12,6 +12,7 @@ mod editable;
 mod executor;
 mod interrupt;
 mod outputs;
+mod process;
 mod progress;
 mod project;
 mod report;
@@ -20,9 +21,6 @@ mod sharing;
 mod terminal;
 mod timing;
 mod watch;
-
-/// Starlark parses and evaluates by recursion. Only the part that is used costs memory.
-const STACK: usize = 1 << 30;
 
 /// Ends the command with this status. Whatever there was to say has been said.
 #[derive(Debug)]
@@ -50,14 +48,9 @@ fn status_of(error: &anyhow::Error) -> u8 {
 }
 
 fn main() -> ExitCode {
+    process::prepare();
     if std::env::args_os().skip(1).eq([engine_core::WORKER_ARGUMENT]) {
         return executor::work();
-    }
-    // By default, glibc asks the kernel for each few pages and gives them back at once: a seventh of a short run.
-    #[cfg(target_env = "gnu")]
-    for setting in [libc::M_TOP_PAD, libc::M_MMAP_THRESHOLD] {
-        // SAFETY: the call takes two numbers, and no other thread runs yet.
-        unsafe { libc::mallopt(setting, 4 << 20) };
     }
     engine_defs::warm_up();
     let arguments = arguments::Arguments::parse();
@@ -73,7 +66,7 @@ fn main() -> ExitCode {
         })
     };
     std::thread::scope(|scope| {
-        match std::thread::Builder::new().stack_size(STACK).spawn_scoped(scope, work) {
+        match std::thread::Builder::new().stack_size(process::stack_size()).spawn_scoped(scope, work) {
             Ok(worker) => worker.join().unwrap_or(ExitCode::from(101)),
             // Under a limit on address space.
             Err(_) => work(),

@@ -97,6 +97,7 @@ fn read(arguments: &Arguments) -> Result<(Store, Host, Settings)> {
         offline: common.offline,
         locked: common.locked || is_release,
         build: !matches!(command, Command::Log { .. }),
+        rebuild: if let Command::Realize(flags) = command { flags.rebuild.clone() } else { Vec::new() },
         sharing,
         cluster,
         max_size,

@@ -1,9 +1,24 @@
 """Configures, builds and installs a CMake project."""
 
 # The build folder lies outside /build, where a recursive glob of the project's would find its files.
+# All inputs have one date. So CMake must install each file though its place has one as new, and make must not take
+# a custom command's product in the source for up to date. Clang writes a header's time into its precompiled form.
 _BUILD = """\
 if command -v ninja > /dev/null; then generator=Ninja tool=ninja; else generator='Unix Makefiles' tool=make; fi
 cmake -S {directory} -B /tmp/engine.cmake -G "$generator" --no-warn-unused-cli {defines}
+export CMAKE_INSTALL_ALWAYS=1
+notes=/tmp/engine.cmake/CMakeFiles
+if [ $tool = make ] && [ -f $notes/CMakeRuleHashes.txt ]; then
+  while read -r _ product; do
+    if [[ $product == /build/* && -f $product ]]; then touch -d @1 "$product"; fi
+  done < $notes/CMakeRuleHashes.txt
+fi
+if [ -f $notes/TargetDirectories.txt ]; then
+  while IFS= read -r folder; do
+    headers=("$folder"/cmake_pch.*)
+    if [ -f "${{headers[0]}}" ]; then touch -d @315619200 "${{headers[@]}}"; fi
+  done < $notes/TargetDirectories.txt
+fi
 case ${{MAKEFLAGS-}} in *--jobserver-*) jobs= ;; *) jobs=-j$JOBS ;; esac
 "$tool" -C /tmp/engine.cmake $jobs {targets}
 """

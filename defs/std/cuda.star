@@ -4,10 +4,8 @@
 _PLATFORMS = {"x86_64": ("linux-64", "x86_64-linux"), "aarch64": ("linux-aarch64", "sbsa-linux")}
 
 # nvcc names its temporary files after its process id, and some symbols after a random number; both reach its output.
-# The second line makes the script count as a compiler, so that stages of different names share its runs.
 _NVCC = """\
 #!/bin/bash
-# engine: compiler
 nvcc={nvcc} architectures=({architectures}) has_seed={has_seed}
 output= previous= mode=link keeps= sources=() added=()
 for word in "$@"; do

@@ -5,25 +5,57 @@ flags=({flags}) targets=({targets})
 case ${{MAKEFLAGS-}} in *--jobserver-*) jobs= ;; *) jobs=-j$JOBS ;; esac
 """
 
+# Even under `-n`, make runs the lines that mention `$(MAKE)`. As their shell, this runs only `$(shell …)`, whose
+# output goes to a pipe.
+_IDLE_SHELL = """\
+#!/bin/sh
+if [ -p /dev/stdout ]; then exec /bin/sh "$@"; fi
+"""
+
 # All inputs have one date, so make would take a product from the user's folder for up to date, however old it is.
-# A file whose rule has no prerequisites stays: make never remakes it, and it may be a setting or a download.
+# This stands in for each make of the build, however it is started, and first removes the products that it knows.
+# A file stays if its rule has no prerequisites and starts no make, since it may be a setting or a download.
+# One that is only touched may be a source, so it just gets an old date.
+_MAKE = """\
+#!/bin/bash
+real=$(PATH=${PATH//\\/tmp\\/engine.bin:} command -v "${0##*/}") plan=/tmp/engine.plans/$$
+"$real" -nBk --trace --eval '%: override SHELL := /tmp/engine.bin/idle' --eval '$(info engine: $(CURDIR))' "$@" -j1 \\
+  < /dev/null > $plan 2> /dev/null
+awk -F"'" '
+  /^engine: / && !folder { folder = substr($0, 9) }
+  product && (has_inputs || /(^|[ (;&])g?make /) { print (/^touch / ? "date" : "drop"), product }
+  { product = "" }
+  /^[^ ]*: (update )?target / && $2 !~ /[Mm]akefile$/ {
+    product = ($2 ~ /^\\// ? "" : folder "/") $2
+    has_inputs = $3 ~ /due to: / && $3 !~ /due to: (target (does not exist|is .PHONY)|unknown reasons)/
+  }' $plan > $plan.products || exit
+drop=() date=()
+while IFS= read -r line; do
+  product=${line#* }
+  if [[ $product == /build/* && -e $product && ! -d $product && ! $product -nt /tmp/engine.inputs ]]; then
+    if [[ $line == drop* ]]; then drop+=("$product"); else date+=("$product"); fi
+  fi
+done < $plan.products
+if (( ${#drop[@]} )); then rm -f "${drop[@]}" || exit; fi
+if (( ${#date[@]} )); then touch -c -d @1 "${date[@]}" || exit; fi
+exec -a make "$real" "$@"
+"""
+
+# An object whose rule the dry run misses is remade all the same, as older than its source.
 _DROP_PRODUCTS = """\
+real=$(command -v make || echo make)
+mkdir /tmp/engine.bin /tmp/engine.plans
+printf %%s %s > /tmp/engine.bin/idle
+printf %%s %s > /tmp/engine.bin/make
+chmod +x /tmp/engine.bin/*
 if [ -f config.status ]; then
   make "${flags[@]}" clean > /dev/null 2>&1 || true
-else
-  for goal in "" install; do
-    make -nBkw --trace "${flags[@]}" ${goal:-"${targets[@]}"} 2> /dev/null || true
-  done | awk -F"'" '
-    /^g?make(\\[[0-9]+\\])?: Entering directory / { folders[++depth] = $2 }
-    /^g?make(\\[[0-9]+\\])?: Leaving directory / { depth-- }
-    /^[^ ]*: update target / && $3 !~ /due to: (target (does not exist|is .PHONY)|unknown reasons)/ && $2 !~ /[Mm]akefile$/ {
-      print ($2 ~ /^\\// ? "" : folders[depth] "/") $2
-    }' > /tmp/engine.products
-  while IFS= read -r product; do
-    if [[ $product == /build/* && ! -d $product && ! $product -nt /tmp/engine.inputs ]]; then rm -f "$product"; fi
-  done < /tmp/engine.products
+elif command -v make > /dev/null; then
+  if command -v gmake > /dev/null; then ln -s make /tmp/engine.bin/gmake; fi
+  find . -type f \\( -name '*.[oa]' -o -name '*.[ls]o' \\) ! -newer /tmp/engine.inputs -exec touch -d @1 {} +
+  PATH=/tmp/engine.bin:$PATH
 fi
-"""
+""" % (shell_quote(_IDLE_SHELL), shell_quote(_MAKE))
 
 _BUILD = """\
 make $jobs "${flags[@]}" "${targets[@]}"
@@ -31,7 +63,8 @@ make $jobs "${flags[@]}" "${targets[@]}"
 
 # With DESTDIR, a makefile that has its prefix written in installs too.
 _INSTALL = """\
-if [[ $(make -n "${flags[@]}" install 2>&1 || true) != *"No rule to make target 'install'"* ]]; then
+"$real" -n --eval '%: override SHELL := /tmp/engine.bin/idle' "${flags[@]}" install &> /tmp/engine.plans/install || true
+if ! grep -q "No rule to make target 'install'" /tmp/engine.plans/install; then
   make "${flags[@]}" install DESTDIR=/tmp/engine.installed
   for prefix in "$out" /usr/local /usr ""; do
     if [ -d "/tmp/engine.installed$prefix" ]; then

@@ -15,6 +15,14 @@ python3 {home}/driver.py requires --quick || {{ status=$?; [ $status = 75 ] && p
 
 _BUILD = "python3 {home}/driver.py wheel\n"
 
+# All inputs have one date, so CMake would not install a file over another.
+_CMAKE = "export CMAKE_INSTALL_ALWAYS=1\n"
+
+_TIMES = """\
+line %d of the setup.py of `%s` looks at a file's time, but all inputs have one date, so it may take an old product for up to date
+hint: keep what it generates out of `src`, with `exclude`
+hint: if it does no harm, pass `without = ["times"]`"""
+
 _GIT = """\
 mkdir -p {home}/bin /build/.git
 printf '#!/bin/sh\\nexec %s -I -S {home}/engine_git.py "$@"\\n' "$(command -v python3)" > {home}/bin/git
@@ -73,6 +81,9 @@ def python_project(
         "backend_path": system.backend_path,
         "config_settings": {key: _setting(key, value) for key, value in config_settings.items()},
     }
+    without = derivation_args.get("without") or []
+    if system.compares_times and "times" not in ([without] if type(without) == "string" else without):
+        warn(_TIMES % (system.compares_times, name))
     tools = derivation_args.pop("tools", None)
     if tools == None:
         tools = [host_tools("cc", "c++", "python3")]
@@ -105,5 +116,5 @@ def python_project(
         python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
 
     # Some setup.py files start Cython by the path of its module.
-    built = stage("-build", _BUILD, ["engine_cython.py", "cython.py"], requirements, python, derivation_args)
+    built = stage("-build", (_CMAKE if system.has_cmake else "") + _BUILD, ["engine_cython.py", "cython.py"], requirements, python, derivation_args)
     return repair_wheel(name = name, wheel = built, external = external, strip = strip, sbom = sbom)

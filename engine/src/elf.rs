@@ -48,13 +48,6 @@ impl Elf {
         }
     }
 
-    /// The names of the libraries and symbols that the file needs or offers, with NULs between them.
-    pub fn dynamic_strings(path: &Path) -> Option<Vec<u8>> {
-        let (offset, size) = Self::read(path)?.strings;
-        let mut bytes = vec![0; size.min(64 << 20) as usize];
-        File::open(path).ok()?.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
-    }
-
     /// Each symbol version that the file needs, after the library that must define it.
     pub fn versions(path: &Path) -> Option<Vec<(String, String)>> {
         let (found, data) = (Self::read(path)?, ReadCache::new(File::open(path).ok()?));
@@ -168,6 +161,5 @@ pub(crate) fn fuzz() -> crate::fuzz::Target {
         assert!(found.needed().chain(found.run_path()).all(|name| !name.contains('\0')));
         found.is_aligned();
         Elf::versions(file.path());
-        Elf::dynamic_strings(file.path());
     })
 }

@@ -1,10 +1,12 @@
 //! The `include` and `exclude` patterns of `source` and `pick`.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
+use engine_store::Selection;
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 
 use crate::{Problem, problem};
@@ -40,6 +42,17 @@ impl Filter {
         self.include.is_none() && self.exclude.written.is_empty()
     }
 
+    /// The part of a selection in which it can match.
+    pub(crate) fn narrow<'a>(&self, selection: &'a Selection) -> Cow<'a, Selection> {
+        let Some(include) = &self.include else { return Cow::Borrowed(selection) };
+        let starts: Vec<Vec<_>> =
+            include.written.iter().map(|pattern| fixed_start(pattern).collect()).collect();
+        match starts.iter().any(Vec::is_empty) {
+            true => Cow::Borrowed(selection),
+            false => Cow::Owned(selection.narrowed(&Vec::from_iter(starts.iter().map(Vec::as_slice)))),
+        }
+    }
+
     pub(crate) fn start(&self) -> Pass<'_> {
         Pass { filter: self, matched: AtomicBool::new(false) }
     }
@@ -68,12 +81,16 @@ impl Patterns {
     /// False only if nothing under `folder` can match, which spares walking it.
     fn may_match_under(&self, folder: &Path) -> bool {
         self.written.iter().any(|pattern| {
-            let fixed = pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']));
             let is_deep_enough =
                 pattern.contains("**") || pattern.matches('/').count() >= folder.iter().count();
-            is_deep_enough && fixed.zip(folder).all(|(part, name)| name == part)
+            is_deep_enough && fixed_start(pattern).zip(folder).all(|(part, name)| name == part)
         })
     }
+}
+
+/// The names before a pattern's first wildcard.
+fn fixed_start(pattern: &str) -> impl Iterator<Item = &str> {
+    pattern.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
 }
 
 /// One walk over a tree with a filter.

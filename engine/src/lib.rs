@@ -17,6 +17,7 @@ mod doctor;
 mod editor;
 mod elf;
 mod event;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 mod execute;
 mod explain;
 mod filter;
@@ -32,12 +33,15 @@ mod places;
 mod problem;
 mod processor;
 pub mod python_project;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 mod realize;
 mod reapi;
 mod release;
 mod request;
 mod resources;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 mod results;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 mod sandbox;
 mod schedule;
 mod session;
@@ -45,6 +49,7 @@ mod sha256;
 mod sought;
 mod source;
 mod speculate;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 mod step;
 mod survey;
 pub mod text;
@@ -70,10 +75,11 @@ pub use key::{Ingredients, Key, Kind};
 pub use packaging::{CHECKED_WHEEL, Sdist, WheelFile, WheelPython, unchecked};
 pub use problem::{Origin, Problem};
 pub use release::Invocation;
-pub use resources::parse_size;
+pub use resources::{address_space, no_thread, parse_size};
 pub use sandbox::Streams;
 pub use session::{Session, Settings, StageFailed};
 pub use source::{Source, is_result_link};
+pub use step::WrongStep;
 pub use survey::Survey;
 pub use toolchain::host::HostTools;
 pub use toolchain::pinned::PinnedTools;

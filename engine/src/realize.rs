@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_store::{Claim, empty_folder};
+use engine_store::{Claim, Costless, empty_folder};
 
 use crate::budget::Slot;
 use crate::execute::remote::Executor;
@@ -13,6 +13,7 @@ use crate::explain::Story;
 use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
 use crate::results::Made;
+use crate::step::Mode;
 use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results, sought};
 
 /// A stage whose dependencies are all realised.
@@ -36,7 +37,7 @@ impl<'a> Task<'a> {
 
     /// The outcome, if the store has it.
     pub fn reuse(&self, dry: bool) -> Option<Outcome> {
-        let made = results::made(&self.session.store, self.key)?;
+        let made = results::made(&self.session.store, self.key).filter(|_| !self.is_to_be_replaced())?;
         if !self.session.caches.may_rely_on(self.key.0) || !self.session.store.trusts_tree(made.output) {
             return None;
         }
@@ -45,6 +46,12 @@ impl<'a> Task<'a> {
             results::note_use(&self.session.store, self.stage, self.key);
         }
         Some(self.outcome(Status::Reused(made.output)))
+    }
+
+    /// Whether `--rebuild` names the stage, and this session has yet to build it.
+    fn is_to_be_replaced(&self) -> bool {
+        self.session.settings.rebuild.contains(&self.stage.name)
+            && !self.session.rebuilt.lock().unwrap().contains(&self.key.0)
     }
 
     /// Call this when no hermetic result is to be had. If the stage is to run in the weak sandbox, it gets
@@ -70,14 +77,14 @@ impl<'a> Task<'a> {
     /// The outcome, if a shared cache has it. If not, the store gets the steps of a similar run.
     pub fn download(&mut self, dry: bool) -> Option<Outcome> {
         let Session { store, caches, cancel, .. } = self.session;
-        cancel.check().ok()?;
+        cancel.check().or_miss().filter(|()| !self.is_to_be_replaced())?;
         // A store that cannot be written to fails the build as well, which then says so.
-        let Some(made) = caches.result(store, self.stage, self.key).ok()? else {
+        let Some(made) = caches.result(store, self.stage, self.key).or_miss()? else {
             self.near_miss = caches.near_miss(store, self.stage, &self.ingredients, dry);
             return None;
         };
         if !dry {
-            results::record(store, self.stage, &self.ingredients, &made).ok()?;
+            results::record(store, self.stage, &self.ingredients, &made).or_miss()?;
         }
         self.warn(&made);
         Some(self.outcome(Status::Downloaded(made.output)))
@@ -97,8 +104,10 @@ impl<'a> Task<'a> {
     /// With no `slot`, the stage waits for one when it is ready to start.
     pub fn realize(&self, slot: Option<Slot>) -> Outcome {
         let story = self.story();
-        let reason = self.reason(&story);
+        let is_replacing = self.is_to_be_replaced();
+        let reason = self.reason(&story).or(is_replacing.then(|| "`--rebuild` asks for it".to_owned()));
         let mut run = Run::new(self.session, self.stage, &self.request, slot);
+        run.mode = if is_replacing { Mode::Afresh } else { Mode::On };
         run.keeps_failure = Some(self.key).filter(|_| !self.session.is_spare(self.stage));
         let status = match self.least_work(&run, story) {
             Ok(status) => status,
@@ -133,6 +142,11 @@ impl<'a> Task<'a> {
         let (store, output) = (&self.session.store, execute::execute(run)?);
         let (log, wants) = (store.put_bytes(&run.log.bytes())?, run.wants.lock().unwrap().clone());
         let made = Made { output, log, is_native: run.is_native(), wants };
+        if run.mode == Mode::Afresh {
+            results::make_way(store, self.key)?;
+            self.session.caches.withdraw(store, self.key.0)?;
+            self.session.rebuilt.lock().unwrap().insert(self.key.0);
+        }
         results::note_steps(store, self.key, run.taken.lock().unwrap().clone())?;
         story.end(run, self.key);
         results::record(store, self.stage, &self.ingredients, &made)?;
@@ -161,7 +175,7 @@ impl<'a> Task<'a> {
         }
         if is_native {
             self.session.emit(Event::Warning(&format!(
-                "stage `{}` uses `-march=native` or a flag like it, so its output may not run on another CPU, and is reused only on this model",
+                "stage `{}` uses `-march=native` or a flag like it, or reads /proc/cpuinfo, so its output may not run on another CPU, and is reused only on this model",
                 self.stage.name
             )));
         }

@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, OnceLock};
 
 use anyhow::{Result, bail};
 
-use crate::problem;
+use crate::{Problem, problem};
 
 /// Reads a size such as `512M`, `2G` or `1.5GiB`. The units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
@@ -22,6 +22,23 @@ pub fn parse_size(text: &str) -> Result<u64> {
         _ => bail!(
             problem!("{text:?} is not a size").hint("write a number and a unit, such as \"512M\" or \"2G\"")
         ),
+    }
+}
+
+/// The limit that `ulimit -v` sets, in bytes. It allocates nothing.
+pub fn address_space() -> Option<u64> {
+    let (limit, _) = nix::sys::resource::getrlimit(nix::sys::resource::Resource::RLIMIT_AS).ok()?;
+    Some(limit).filter(|limit| *limit != libc::RLIM_INFINITY)
+}
+
+/// For a thread that could not be started.
+pub fn no_thread(cause: &dyn std::fmt::Display) -> Problem {
+    let problem = problem!("cannot start a thread: {cause}");
+    match address_space() {
+        Some(limit) => {
+            problem.hint(format!("`ulimit -v` allows only {} MiB; raise it, or lower `-j`", limit >> 20))
+        }
+        None => problem.hint("raise the limit on processes, which `ulimit -u` shows, or lower `-j`"),
     }
 }
 

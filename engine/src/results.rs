@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Store, Table};
+use engine_store::{Costless, Digest, Store, Table};
 
 use crate::key::{Ingredients, Kind};
 use crate::places::Places;
@@ -31,6 +31,9 @@ const WANTS: Table<Wants> = Table::new("sought-1");
 
 /// The steps that the run behind a result took, if any; by the key alone, for a push.
 const STEPS: Table<Vec<StepName>> = Table::new("result-steps-1");
+
+/// By the key of a result that `--rebuild` has replaced: when that was, in nanoseconds.
+const REPLACED: Table<u128> = Table::new("result-replaced-1");
 
 /// A result, wherever it was made.
 pub(crate) struct Made {
@@ -88,6 +91,17 @@ pub(crate) fn note_steps(store: &Store, key: Key, mut steps: Vec<StepName>) -> R
     Ok(())
 }
 
+/// Drops a result and its list of steps, for the one that is to replace it.
+pub(crate) fn make_way(store: &Store, key: Key) -> Result<()> {
+    store.set(&REPLACED, key.0, &std::time::UNIX_EPOCH.elapsed()?.as_nanos())?;
+    [false, true].into_iter().try_for_each(|is_native| store.remove(&RESULTS, shelf(key, is_native)))?;
+    Ok(store.remove(&STEPS, key.0)?)
+}
+
+pub(crate) fn replaced(store: &Store, key: Key) -> Option<u128> {
+    store.get(&REPLACED, key.0)
+}
+
 /// That a stage depends on the processor is known only once it has run, so its key cannot say so.
 fn shelf(key: Key, is_native: bool) -> Digest {
     if is_native { Digest::of_fields("native result", [key.0, *processor::IDENTITY]) } else { key.0 }
@@ -106,13 +120,15 @@ pub(crate) fn record(store: &Store, stage: &Stage, ingredients: &Ingredients, ma
 pub(crate) fn note_use(store: &Store, stage: &Stage, key: Key) {
     let now = Latest { success: Some(key), failure: None };
     if store.get(&LATEST, place(stage)).as_ref() != Some(&now) {
-        let _ = store.set(&LATEST, place(stage), &now);
+        store.set(&LATEST, place(stage), &now).or_do_without();
     }
 }
 
 pub(crate) fn note_failure(store: &Store, stage: &Stage, log: &[u8]) {
     let before = store.get(&LATEST, place(stage)).unwrap_or_default();
-    let _ = store.set(&LATEST, place(stage), &Latest { failure: store.put_bytes(log).ok(), ..before });
+    store
+        .set(&LATEST, place(stage), &Latest { failure: store.put_bytes(log).or_miss(), ..before })
+        .or_do_without();
 }
 
 pub(crate) fn last_ingredients(store: &Store, stage: &Stage) -> Option<Ingredients> {
@@ -129,8 +145,9 @@ impl Session {
     pub fn log(&self, stage: &Arc<Stage>, is_raw: bool) -> Option<Vec<u8>> {
         let latest = self.store.get(&LATEST, place(stage)).unwrap_or_default();
         let of = |key: Key| Some(made(&self.store, key)?.log);
-        let present = || of(self.ingredients(stage).ok()??.0);
-        let log = self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).ok()?;
+        let present = || of(self.ingredients(stage).or_miss()??.0);
+        let log =
+            self.store.read(latest.failure.or_else(present).or_else(|| of(latest.success?))?).or_miss()?;
         Some(if is_raw { log } else { Places::new(self, stage).in_log(&log) })
     }
 }

@@ -11,7 +11,7 @@ use engine_store::{Digest, Import, Selection, Store};
 use crate::derivation::Identity;
 use crate::packaging::record;
 use crate::tree::Content;
-use crate::{Filter, Host, Origin, Tree, git, problem};
+use crate::{Filter, Origin, Session, Tree, problem};
 
 #[derive(Debug)]
 pub struct Source {
@@ -60,22 +60,23 @@ impl Source {
         Self { written: ".".to_owned(), file_name, real: real.to_owned(), filter, origin }
     }
 
-    pub(crate) fn import(&self, store: &Store, host: &Host) -> Result<Content> {
-        self.import_where(store, host, &|_, _| true)
+    pub(crate) fn import(&self, session: &Session) -> Result<Content> {
+        self.import_where(session, &|_, _| true)
     }
 
     /// `is_wanted` takes a path in the folder, and whether that is a folder too.
     pub(crate) fn import_where(
         &self,
-        store: &Store,
-        host: &Host,
+        session: &Session,
         is_wanted: &(dyn Fn(&Path, bool) -> bool + Sync),
     ) -> Result<Content> {
+        let store = &session.store;
         if let Some(name) = &self.file_name {
             return self.import_file(store, name);
         }
         let added_by_sdist = record::added_under(&self.real)?;
-        let tracked = if added_by_sdist.is_some() { None } else { git::selection(host, &self.real)? };
+        let listed = if added_by_sdist.is_some() { None } else { session.tracked(&self.real)? };
+        let tracked = listed.as_deref().map(|all| self.filter.narrow(all));
         let pass = self.filter.start();
         let store_inside = store.root().strip_prefix(&self.real).ok();
         let admit = |path: &Path, is_folder| {
@@ -92,7 +93,7 @@ impl Source {
                 || store_inside.is_some_and(|store| store.starts_with(path))
         };
         let how = Import {
-            selection: tracked.as_ref().unwrap_or(&Selection::Everything),
+            selection: tracked.as_deref().unwrap_or(&Selection::Everything),
             admit: Some(&admit),
             drop_if_empty: Some(&drop_if_empty),
             stat_cache: Some(self.cache_name()),

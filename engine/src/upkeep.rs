@@ -226,7 +226,7 @@ impl Session {
                 let path = Path::new("records").join(results::RESULTS.name()).join(key.to_string());
                 findings.damage.push(Damage { path, what: "is a result that has lost a file" });
                 if repair {
-                    store.remove(&results::RESULTS, key);
+                    store.remove(&results::RESULTS, key)?;
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use crate::tree::{MAX_DEPTH, MAX_ENTRIES};
-use crate::{Digest, Error, Node, Result, Store, Tree};
+use crate::{Costless, Digest, Error, Node, Result, Store, Tree};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -31,7 +31,7 @@ impl Store {
                     links += 1;
                     if target.is_relative() {
                         pending.extend(names(target));
-                    } else if let Some(inside) = mounted_at.and_then(|at| target.strip_prefix(at).ok()) {
+                    } else if let Some(inside) = mounted_at.and_then(|at| target.strip_prefix(at).or_miss()) {
                         folders.truncate(1);
                         pending.extend(names(inside));
                     } else {

@@ -12,7 +12,7 @@ use std::os::unix::ffi::OsStrExt;
 use crate::checkout::{fix_time, mode};
 use crate::error::During;
 use crate::hashing::{hash, pour};
-use crate::{Digest, Error, Node, Result, Stamp, Store, Tree, tree};
+use crate::{Costless, Digest, Error, Node, Result, Stamp, Store, Tree, tree};
 
 /// Smaller files are handled in memory, and are never shared by hard links.
 pub(crate) const LARGE: u64 = 128 << 10;
@@ -123,12 +123,13 @@ impl Store {
     pub fn holds_blob(&self, digest: Digest) -> bool {
         File::open(self.blob_path(digest))
             .and_then(|file| hash(&file, file.metadata()?.len()))
-            .is_ok_and(|real| real == digest)
+            .or_miss()
+            .is_some_and(|real| real == digest)
     }
 
     /// Whether every piece of the tree is there and has the right bytes. This reads them all.
     pub fn holds_tree(&self, root: Digest) -> bool {
-        self.tree(root).is_ok_and(|entries| {
+        self.tree(root).or_miss().is_some_and(|entries| {
             entries.values().all(|node| match node {
                 Node::File { digest, .. } => self.holds_blob(*digest),
                 Node::Link(_) => true,
@@ -167,7 +168,8 @@ impl Store {
                 OpenOptions::new().read(true).custom_flags(flags).open(path).during("read", path)?;
             let before = file.metadata().during("read", path)?;
             let (size, stamp, executable) = (before.len(), Stamp::of(&before), before.mode() & 0o100 != 0);
-            let unchanged = |file: &File| file.metadata().is_ok_and(|now| Stamp::of(&now) == stamp);
+            let unchanged =
+                |file: &File| file.metadata().or_miss().is_some_and(|now| Stamp::of(&now) == stamp);
             let done = |digest| Ok((Node::File { digest, size, executable }, stamp));
 
             if size < LARGE {
@@ -234,6 +236,7 @@ impl Store {
     ) -> Result<()> {
         let (path, mut file) = self.temporary_file()?;
         self.grow(fill(&mut file).and_then(|()| file.stream_position()).during("write", place)?);
+        crate::checkout::close(file).during("write", place)?;
         self.publish(&path, place)
     }
 
@@ -243,7 +246,7 @@ impl Store {
         let Ok(found) = fs::metadata(&path) else { return false };
         // The caller will rely on it. This changes nothing but the `ctime`, which keeps it from a collection.
         if self.presence.is_after(found.ctime(), found.ctime_nsec()) {
-            let _ = std::os::unix::fs::chown(&path, None, None);
+            std::os::unix::fs::chown(&path, None, None).or_do_without();
         }
         if self.is_wary() { self.holds_blob(digest) } else { found.len() == size }
     }
@@ -271,7 +274,7 @@ impl Store {
         if expected == real {
             return Ok(());
         }
-        let _ = fs::remove_file(self.blob_path(expected));
+        fs::remove_file(self.blob_path(expected)).or_do_without();
         Err(Error::Damaged(expected))
     }
 }

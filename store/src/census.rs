@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use crate::presence::milliseconds;
 use crate::seal::SEALS;
 use crate::view::{MOUNTS, OUTPUTS, view_key};
-use crate::{Digest, Node, Store, tree};
+use crate::{Costless, Digest, Node, Store, tree};
 
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const FAILED: &str = "failed";
@@ -79,11 +79,6 @@ pub struct Census<'a> {
     opened: HashSet<usize>,
 }
 
-fn names(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
-}
-
 /// The space under a folder, without files that have another name.
 pub(crate) fn space(folder: &Path) -> u64 {
     let of = |entry: fs::DirEntry| match entry.metadata() {
@@ -101,21 +96,26 @@ fn sieve_place(start: &[u8]) -> (usize, u64) {
 
 impl<'a> Census<'a> {
     pub fn take(store: &'a Store) -> Self {
-        let under = |top: &'static str| names(&store.root.join(top)).into_iter().map(move |it| (top, it));
+        let under =
+            |top: &'static str| store.names_in(&store.root.join(top)).into_iter().map(move |it| (top, it));
         let places = under("records")
             .chain(under(BLOBS))
             .chain([MOUNTS, OUTPUTS, FAILED].map(|it| (it, String::new())));
         let list = |(top, inner): (&str, String)| {
             let (kind, start) = if top == "records" { (&*inner, "") } else { (top, &*inner) };
             let entry = |name: String| {
-                let name = format!("{start}{name}").parse().ok()?;
+                let name = format!("{start}{name}").parse().or_miss()?;
                 Some(Entry { kind: kind.to_owned(), name, bytes: 0, used: 0 })
             };
-            names(&store.root.join(top).join(&inner)).into_iter().filter_map(entry).collect::<Vec<_>>()
+            store
+                .names_in(&store.root.join(top).join(&inner))
+                .into_iter()
+                .filter_map(entry)
+                .collect::<Vec<_>>()
         };
         let measure = |entry: Entry| {
             let path = entry.path(store);
-            let found = path.symlink_metadata().ok()?;
+            let found = store.seen(&path, path.symlink_metadata())?;
             let bytes = found.blocks() * 512 + if found.is_dir() { space(&path) } else { 0 };
             Some(Entry { bytes, used: entry.time_in(&found), ..entry })
         };
@@ -195,8 +195,8 @@ impl<'a> Census<'a> {
             } else if entry.kind == SEALS.name() {
                 add(self.with_key(entry.name));
             } else if entry.is_record() {
-                let (bytes, is_followed) =
-                    (fs::read(entry.path(self.store)).unwrap_or_default(), follows_keys(&entry.kind));
+                let (path, is_followed) = (entry.path(self.store), follows_keys(&entry.kind));
+                let bytes = self.store.seen(&path, fs::read(&path)).unwrap_or_default();
                 for digest in self.references(&bytes).into_iter().chain([entry.name]) {
                     add(self.blob(digest).filter(|_| digest != entry.name).as_slice());
                     add(if is_followed { self.with_key(digest) } else { &[] });
@@ -215,10 +215,11 @@ impl<'a> Census<'a> {
 
     fn children(&self, blob: Digest) -> Vec<(usize, bool)> {
         let read = || {
-            let (mut file, mut bytes) =
-                (File::open(self.store.blob_path(blob)).ok()?, vec![0; tree::MAGIC.len()]);
-            file.read_exact(&mut bytes).ok().filter(|()| bytes == tree::MAGIC)?;
-            file.read_to_end(&mut bytes).ok()?;
+            let (store, path, mut bytes) =
+                (self.store, self.store.blob_path(blob), vec![0; tree::MAGIC.len()]);
+            let mut file = store.seen(&path, File::open(&path))?;
+            store.seen(&path, file.read_exact(&mut bytes)).filter(|()| bytes == tree::MAGIC)?;
+            store.seen(&path, file.read_to_end(&mut bytes))?;
             tree::decode(&bytes)
         };
         let child = |node| match node {
@@ -235,10 +236,13 @@ impl<'a> Census<'a> {
             let (word, bit) = sieve_place(it);
             self.sieve[word] & bit != 0
         };
-        let raw = bytes.windows(32).filter(passes).filter_map(|it| Some(Digest(it.try_into().ok()?)));
+        let raw = bytes.windows(32).filter(passes).filter_map(|it| Some(Digest(it.try_into().or_miss()?)));
         // The byte before or after a digest may happen to be a digit too.
         let runs = bytes.split(|byte| !byte.is_ascii_hexdigit()).filter(|run| run.len() < 72);
-        raw.chain(runs.flat_map(|run| run.windows(64)).filter_map(|it| str::from_utf8(it).ok()?.parse().ok()))
-            .collect()
+        raw.chain(
+            runs.flat_map(|run| run.windows(64))
+                .filter_map(|it| str::from_utf8(it).or_miss()?.parse().or_miss()),
+        )
+        .collect()
     }
 }

@@ -10,7 +10,7 @@ use crate::census::{Census, Entry};
 use crate::error::During;
 use crate::records::value_in;
 use crate::view::OUTPUTS;
-use crate::{Import, Result, Store, remove_all};
+use crate::{Costless, Import, Result, Store, remove_all};
 
 pub struct Damage {
     /// From the store's folder.
@@ -31,7 +31,7 @@ impl Store {
         let is_damaged = |at: &usize| !is_stopped() && self.is_damaged(&census.entries[*at]);
         let damaged: Vec<_> = (0..census.entries.len()).into_par_iter().filter(is_damaged).collect();
         let describe = |entry: &Entry| Damage {
-            path: entry.path(self).strip_prefix(&self.root).map(PathBuf::from).unwrap_or_default(),
+            path: entry.path(self).strip_prefix(&self.root).map(PathBuf::from).expect("it lies in the store"),
             what: match () {
                 () if entry.is_blob() => "has other bytes than its name says",
                 () if entry.is_view() => "has other files than its name says",
@@ -59,7 +59,7 @@ impl Store {
             () if entry.is_failure() => false,
             () if entry.is_blob() => !self.holds_blob(entry.name) && path.exists(),
             () if entry.is_view() => {
-                self.presence.hold(crate::view::view_key(&entry.kind, entry.name));
+                self.presence.hold(crate::view::view_key(&entry.kind, entry.name)).or_do_without();
                 !self.is_laid_out(&path, entry.name) && path.exists()
             }
             () => {
@@ -99,7 +99,7 @@ impl Store {
         }
         for entry in damaged.iter().map(|at| &census.entries[*at]).filter(|it| it.kind == OUTPUTS) {
             // Otherwise its link dangles until the next build.
-            let _ = self.shown(entry.name);
+            self.shown(entry.name).or_do_without();
         }
         Ok(())
     }

@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use crate::blobs::LARGE;
 use crate::error::During;
-use crate::{Digest, Node, Result, Store, remove_all};
+use crate::{Costless, Digest, Node, Result, Store, remove_all};
 
 /// The time of every checked-out file, in seconds since 1970. It is 1980-01-02, a day after the
 /// earliest that a zip file can hold, so that it is valid in any time zone.
@@ -100,7 +100,8 @@ impl Store {
                 Node::File { digest, size, executable } => {
                     // Programs such as `tar` and `cp -a` notice when two names have one inode.
                     let is_alone = || {
-                        !plan.is_partial || self.blob_path(digest).metadata().is_ok_and(|it| it.nlink() == 1)
+                        !plan.is_partial
+                            || self.blob_path(digest).metadata().or_miss().is_some_and(|it| it.nlink() == 1)
                     };
                     let may_link = size >= LARGE && is_alone() && plan.linked.insert(digest);
                     plan.files.push(Planned { path, digest, size, executable, may_link });
@@ -127,8 +128,9 @@ impl Store {
         let mode = mode(executable) & if style == Style::Shown { 0o555 } else { 0o777 };
         if style == Style::Mounted && may_link {
             let blob = self.blob_path(digest);
-            let fits =
-                fs::metadata(&blob).is_ok_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME);
+            let fits = fs::metadata(&blob)
+                .or_miss()
+                .is_some_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME);
             if fits && fs::hard_link(&blob, path).is_ok() {
                 return match self.vouches_for(digest) {
                     true => Ok(()),
@@ -136,7 +138,10 @@ impl Store {
                 };
             }
         }
-        if style == Style::Shown && !self.is_wary() && self.share(planned, mode).is_ok_and(|done| done) {
+        if style == Style::Shown
+            && !self.is_wary()
+            && self.share(planned, mode).or_miss().is_some_and(|done| done)
+        {
             return Ok(());
         }
         if style != Style::Writable {
@@ -146,10 +151,7 @@ impl Store {
             OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;
         self.pour_blob(digest, &file, path)?;
         file.set_permissions(Permissions::from_mode(mode)).and(fix_time(&file)).during("write", path)?;
-        if executable {
-            wait_until_runnable(file, path).during("write", path)?;
-        }
-        Ok(())
+        if executable { wait_until_runnable(file, path) } else { close(file) }.during("write", path)
     }
 
     /// Links the file to its blob, if that has just been supplied and no other view has it.
@@ -194,14 +196,19 @@ pub(crate) fn fix_time(file: &File) -> io::Result<()> {
     file.set_times(FileTimes::new().set_accessed(time).set_modified(time))
 }
 
+/// A file system on a network may tell of a failed write only now.
+pub(crate) fn close(written: File) -> io::Result<()> {
+    Ok(nix::unistd::close(written)?)
+}
+
 /// Closes a program that was just written, and returns when it can be run.
 ///
 /// If another thread forked meanwhile, its child holds the descriptor for a moment, and running the
 /// program would fail with "Text file busy". A lock that was taken through it lasts just as long.
 pub fn wait_until_runnable(written: File, path: &Path) -> io::Result<()> {
     if written.lock().is_err() {
-        return Ok(());
+        return close(written);
     }
-    drop(written);
+    close(written)?;
     File::open(path)?.lock_shared()
 }

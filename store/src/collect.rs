@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::census::{Census, Entry, space};
 use crate::error::During;
 use crate::view::view_key;
-use crate::{Digest, Result, Store, Table, presence, remove_all};
+use crate::{Costless, Digest, Result, Store, Table, presence, remove_all};
 
 /// One record: about how large the store is, how large its last collection left it, and what that aimed at.
 const SIZE: Table<[u64; 3]> = Table::new("size-1");
@@ -66,6 +66,7 @@ impl Store {
         let _alone = (!policy.is_dry).then(|| self.claim(Digest::of(b"collection"))).transpose()?;
         let (horizon, now) = (presence::horizon(&self.root), presence::now());
         let is_fresh = |time: u64| time >= horizon && time < now + AHEAD;
+        self.misread.lock().unwrap().take();
         let (roots, mut census) = (roots(), Census::take(self));
         let follows_keys = |table: &str| !roots.weak.contains(&table);
         census.mark_roots(&roots);
@@ -90,13 +91,16 @@ impl Store {
             }
         }
 
+        self.misread.lock().unwrap().take().map_or(Ok(()), Err)?;
         let (mut doomed, mut collected) = (census.unmarked(), Collected::default());
         // Views come last, since removing one gives the blobs that are linked into it a new time.
         doomed.sort_by_key(|at| (!census.entries[*at].is_record(), !census.entries[*at].is_blob()));
         for at in doomed {
             let entry = census.entries[at].clone();
             // A running process may have come to use it since.
-            let is_used = || entry.path(self).symlink_metadata().is_ok_and(|it| is_fresh(entry.time_in(&it)));
+            let is_used = || {
+                entry.path(self).symlink_metadata().or_miss().is_some_and(|it| is_fresh(entry.time_in(&it)))
+            };
             if census.is_marked[at] {
                 continue;
             } else if policy.is_dry || (!is_used() && self.drop_entry(&entry)?) {
@@ -109,11 +113,12 @@ impl Store {
         collected.left = all - collected.removed.iter().map(|it| it.bytes).sum::<u64>();
         if !policy.is_dry {
             // A full disk must not fail the command that frees it.
-            let _ = self.put(
+            self.put(
                 &SIZE,
                 size_key(),
                 &[collected.left, collected.left, policy.max_size.unwrap_or(u64::MAX)],
-            );
+            )
+            .or_do_without();
             self.grown.store(0, Ordering::Relaxed);
         }
         Ok(collected)
@@ -149,7 +154,7 @@ impl Store {
         let Some([size, collected, aim]) = self.peek(&SIZE, size_key()) else { return limit.is_some() };
         let is_stuck = collected > aim;
         if grown > 0 {
-            let _ = self.put(&SIZE, size_key(), &[size + grown, collected, aim]);
+            self.put(&SIZE, size_key(), &[size + grown, collected, aim]).or_do_without();
             self.grown.store(0, Ordering::Relaxed);
         }
         limit.is_some_and(|limit| {
@@ -169,10 +174,10 @@ impl Store {
     }
 
     pub fn forget_failed(&self, name: Digest) {
-        if fs::exists(self.failed(name)).is_ok_and(|it| it)
+        if fs::exists(self.failed(name)).or_miss().is_some_and(|it| it)
             && let Ok(Some(_claim)) = self.try_claim(name)
         {
-            let _ = remove_all(&self.failed(name));
+            remove_all(&self.failed(name)).or_do_without();
         }
     }
 }

@@ -45,3 +45,21 @@ impl<T, E: Into<io::Error>> During<T> for std::result::Result<T, E> {
         self.map_err(|error| Error::Io { action, path: path.to_owned(), source: error.into() })
     }
 }
+
+/// The two ways to discard an error in the code that results depend on. Clippy refuses the usual ones there.
+pub trait Costless<T>: Sized {
+    /// For a look-up whose failure only makes engine do the work again, or say less.
+    fn or_miss(self) -> Option<T>;
+
+    /// For tidying up, or for a note that only saves time.
+    fn or_do_without(self) {
+        self.or_miss();
+    }
+}
+
+impl<T, E> Costless<T> for std::result::Result<T, E> {
+    #[expect(clippy::disallowed_methods, reason = "this is the one place")]
+    fn or_miss(self) -> Option<T> {
+        self.ok()
+    }
+}

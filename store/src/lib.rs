@@ -5,6 +5,7 @@
 
 // A part of the `engine` binary, not a library for others.
 #![doc(hidden)]
+#![deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 
 mod algebra;
 mod blobs;
@@ -33,7 +34,7 @@ pub use check::{Damage, Findings};
 pub use checkout::{FIXED_TIME, wait_until_runnable};
 pub use collect::{Collected, Policy, Roots};
 pub use digest::Digest;
-pub use error::{Error, Result};
+pub use error::{Costless, Error, Result};
 pub use import::Import;
 pub use lock::Claim;
 pub use records::Table;

@@ -11,8 +11,8 @@ use std::sync::Mutex;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::time::{ClockId, clock_gettime};
 
-use crate::Digest;
 use crate::lock::{lock, range};
+use crate::{Costless, Digest};
 
 /// Plus milliseconds since 1970.
 const STARTS: u64 = 1 << 62;
@@ -32,12 +32,20 @@ pub(crate) fn milliseconds(seconds: i64, nanoseconds: i64) -> u64 {
 
 /// By the clock that dates files, which lags behind the usual one.
 pub(crate) fn now() -> u64 {
-    clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map_or(0, |it| milliseconds(it.tv_sec(), it.tv_nsec()))
+    clock_gettime(ClockId::CLOCK_REALTIME_COARSE)
+        .map(|it| milliseconds(it.tv_sec(), it.tv_nsec()))
+        .expect("Linux has this clock")
 }
 
 fn open(store: &Path) -> Option<File> {
     let path = store.join("locks");
-    OpenOptions::new().read(true).append(true).create(true).open(&path).or_else(|_| File::open(path)).ok()
+    OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .open(&path)
+        .or_else(|_| File::open(path))
+        .or_miss()
 }
 
 fn bucket(kind: libc::c_int, view: Digest) -> libc::flock {
@@ -63,10 +71,11 @@ impl Presence {
     }
 
     /// Keeps a view until the process ends. It waits no longer than one rename takes.
-    pub fn hold(&self, view: Digest) {
+    pub fn hold(&self, view: Digest) -> std::io::Result<()> {
         if let Some(file) = &*self.file.lock().unwrap() {
-            let _ = lock(file, bucket(libc::F_RDLCK, view), true);
+            lock(file, bucket(libc::F_RDLCK, view), true)?;
         }
+        Ok(())
     }
 }
 

@@ -17,7 +17,7 @@ use nix::sys::stat::futimens;
 use nix::sys::time::TimeSpec;
 
 use crate::error::During;
-use crate::{Digest, Result, Store};
+use crate::{Costless, Digest, Result, Store};
 
 const ENCODING: Configuration<LittleEndian, Fixint> = bincode::config::standard().with_fixed_int_encoding();
 
@@ -56,14 +56,15 @@ impl Store {
     }
 
     pub(crate) fn load<T: Decode<()>>(&self, table: &Table<T>, key: Digest, is_use: bool) -> Option<T> {
-        let file = File::open(self.record_path(table.0, key)).ok()?;
-        let found = file.metadata().ok()?;
+        let path = self.record_path(table.0, key);
+        let file = self.seen(&path, File::open(&path))?;
+        let found = self.seen(&path, file.metadata())?;
         if is_use && self.presence.is_after(found.mtime(), found.mtime_nsec()) {
-            let _ = futimens(&file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
+            futimens(&file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW).or_do_without();
         }
         let mut bytes = vec![0; found.len() as usize];
-        (&file).read_exact(&mut bytes).ok()?;
-        Some(bincode::decode_from_slice(value_in(&bytes, table.0, key)?, ENCODING).ok()?.0)
+        self.seen(&path, (&file).read_exact(&mut bytes))?;
+        Some(bincode::decode_from_slice(value_in(&bytes, table.0, key)?, ENCODING).or_miss()?.0)
     }
 
     pub fn set<T: Encode>(&self, table: &Table<T>, key: Digest, value: &T) -> Result<()> {
@@ -82,17 +83,17 @@ impl Store {
         bytes[..32].copy_from_slice(checksum.as_ref());
         // ext4 flushes a file that is renamed over another, at 100 times the cost. A reader who
         // comes between the two calls only has a miss.
-        let _ = fs::remove_file(&path);
+        fs::remove_file(&path).or_do_without();
         self.write_whole(&path, |file| file.write_all(&bytes))
     }
 
-    pub fn remove<T>(&self, table: &Table<T>, key: Digest) {
-        let _ = fs::remove_file(self.record_path(table.0, key));
+    pub fn remove<T>(&self, table: &Table<T>, key: Digest) -> Result<()> {
+        let path = self.record_path(table.0, key);
+        crate::remove_all(&path).during("remove", &path)
     }
 
     pub fn keys<T>(&self, table: &Table<T>) -> Vec<Digest> {
-        let names = fs::read_dir(self.root.join("records").join(table.0)).into_iter().flatten().flatten();
-        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+        self.names_in(&self.root.join("records").join(table.0)).iter().flat_map(|name| name.parse()).collect()
     }
 
     /// The keys of the records that this process has asked for or written, in order.

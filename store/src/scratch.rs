@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 
 use crate::error::During;
-use crate::{Claim, Digest, Result, Store};
+use crate::{Claim, Costless, Digest, Result, Store};
 
 /// A folder that is removed when this is dropped.
 pub struct Scratch(PathBuf);
@@ -26,7 +26,7 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        let _ = remove_all(&self.0);
+        remove_all(&self.0).or_do_without();
     }
 }
 
@@ -66,7 +66,8 @@ impl Store {
 
     /// Starts to remove a large folder of a [`Scratch`], while the caller goes on.
     pub fn discard(&self, folder: &Path) {
-        let Some(aside) = self.temporary_name().ok().filter(|aside| fs::rename(folder, aside).is_ok()) else {
+        let Some(aside) = self.temporary_name().or_miss().filter(|aside| fs::rename(folder, aside).is_ok())
+        else {
             return;
         };
         if let (Some(workspace), Ok(removal)) =
@@ -99,7 +100,7 @@ impl Store {
     pub(crate) fn sweep(&self) -> Result<()> {
         for entry in fs::read_dir(self.root.join("tmp")).into_iter().flatten().flatten() {
             if let Some(_abandoned) = self.try_claim(key(entry.file_name().as_encoded_bytes()))? {
-                let _ = remove_all(&entry.path());
+                remove_all(&entry.path()).or_do_without();
             }
         }
         Ok(())

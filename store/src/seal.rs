@@ -12,7 +12,7 @@ use bincode::{Decode, Encode};
 use rayon::prelude::*;
 
 use crate::blobs::LARGE;
-use crate::{Digest, FIXED_TIME, Node, Store, Table};
+use crate::{Costless, Digest, FIXED_TIME, Node, Store, Table};
 
 pub(crate) const SEALS: Table<Seal> = Table::new("seal-2");
 
@@ -45,18 +45,20 @@ impl Store {
     pub(crate) fn is_sealed(&self, key: Digest, folder: &Path, root: Digest) -> bool {
         let Some(kept) = self.load(&SEALS, key, true) else { return false };
         let Some((hash, large)) = walk(folder).filter(|(hash, _)| *hash == kept.hash) else { return false };
-        let is_whole = |path: &Path| match self.find(root, path.strip_prefix(folder).unwrap_or(path), None) {
-            Ok(Some(Node::File { digest, size, .. })) => File::open(path)
-                .and_then(|file| crate::hashing::hash(&file, size))
-                .is_ok_and(|it| it == digest),
-            _ => false,
-        };
+        let is_whole =
+            |path: &Path| match self.find(root, path.strip_prefix(folder).or_miss().unwrap_or(path), None) {
+                Ok(Some(Node::File { digest, size, .. })) => File::open(path)
+                    .and_then(|file| crate::hashing::hash(&file, size))
+                    .or_miss()
+                    .is_some_and(|it| it == digest),
+                _ => false,
+            };
         if !large.iter().zip(&kept.large).all(|((path, now), before)| now == before || is_whole(path)) {
             return false;
         }
         let now = Seal { hash, large: large.into_iter().map(|(_, time)| time).collect() };
         if now != kept {
-            let _ = self.put(&SEALS, key, &now);
+            self.put(&SEALS, key, &now).or_do_without();
         }
         true
     }
@@ -64,9 +66,9 @@ impl Store {
 
 fn walk(folder: &Path) -> Option<(Digest, Large)> {
     let mut entries = Vec::new();
-    for entry in fs::read_dir(folder).ok()? {
-        let entry = entry.ok()?;
-        entries.push((entry.file_name(), entry.metadata().ok()?));
+    for entry in fs::read_dir(folder).or_miss()? {
+        let entry = entry.or_miss()?;
+        entries.push((entry.file_name(), entry.metadata().or_miss()?));
     }
     entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
     let (mut bytes, mut folders, mut large) =

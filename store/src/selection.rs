@@ -26,6 +26,19 @@ impl Selection {
         })
     }
 
+    /// Without what lies neither on the way to one of these paths nor under it.
+    pub fn narrowed(&self, paths: &[&[&str]]) -> Self {
+        let Self::Only(names) = self else { return Self::Everything };
+        let mut ways = BTreeMap::<_, Vec<_>>::new();
+        for path in paths {
+            let [first, rest @ ..] = path else { return self.clone() };
+            ways.entry(first.as_bytes().to_vec()).or_default().push(rest);
+        }
+        let narrow =
+            |(name, rest): (Vec<u8>, Vec<_>)| Some((name.clone(), names.get(&name)?.narrowed(&rest)));
+        Self::Only(ways.into_iter().filter_map(narrow).collect())
+    }
+
     /// Adds a folder with all that it holds, now and later.
     pub fn add_whole(&mut self, path: &Path) {
         *self.add(path) = Self::Everything;

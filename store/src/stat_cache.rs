@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use bincode::{Decode, Encode};
 use nix::sys::stat::FileStat;
 
-use crate::{Digest, Table};
+use crate::{Costless, Digest, Table};
 
 const SECOND: i64 = 1_000_000_000;
 
@@ -45,7 +45,7 @@ impl Stamp {
     pub fn is_settled_at(&self, moment: SystemTime) -> bool {
         // A whole second suggests a file system that keeps no finer times. The kernel's longest tick is 10 ms.
         let tick = if self.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
-        let moment = moment.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i64);
+        let moment = moment.duration_since(UNIX_EPOCH).or_miss().map_or(0, |since| since.as_nanos() as i64);
         self.changed.saturating_add(tick) < moment
     }
 }
@@ -72,7 +72,7 @@ pub(crate) enum Seen {
 
 impl SeenFolder {
     pub fn find(&self, name: &[u8]) -> Option<&Seen> {
-        let at = self.entries.binary_search_by(|(seen, _)| seen.as_slice().cmp(name)).ok()?;
+        let at = self.entries.binary_search_by(|(seen, _)| seen.as_slice().cmp(name)).or_miss()?;
         Some(&self.entries[at].1)
     }
 }

@@ -21,7 +21,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 use crate::error::During;
 use crate::presence::Presence;
 use crate::scratch::Workspace;
-use crate::{Digest, Error, Result, Supplier, Tree};
+use crate::{Costless, Digest, Error, Result, Supplier, Tree};
 
 const FORMAT: &str = "engine store 1";
 const FORMAT_FAMILY: &str = "engine store ";
@@ -37,6 +37,8 @@ pub struct Store {
     /// See [`Store::put_supplied`].
     pub(crate) replaceable: Mutex<HashSet<Digest>>,
     pub(crate) vouched: Mutex<HashSet<Digest>>,
+    /// The first read that failed for another reason than that its file is gone.
+    pub(crate) misread: Mutex<Option<Error>>,
     pub(crate) presence: Presence,
     /// The keys of the records that this process has asked for or written.
     pub(crate) used: Mutex<HashSet<Digest>>,
@@ -57,14 +59,17 @@ impl Store {
         if found != FORMAT {
             if found
                 .strip_prefix(FORMAT_FAMILY)
-                .is_some_and(|version| version.parse::<u32>().is_ok_and(|it| it > 1))
+                .is_some_and(|version| version.parse::<u32>().or_miss().is_some_and(|it| it > 1))
             {
                 return Err(Error::Format { path: path.to_owned(), found });
             }
             fs::create_dir_all(path).during("create the store at", path)?;
             let foreign =
                 |name: std::ffi::OsString| name != "lost+found" && !LAYOUT.iter().any(|known| name == *known);
-            if fs::read_dir(path).during("list", path)?.flatten().any(|entry| foreign(entry.file_name())) {
+            if fs::read_dir(path)
+                .during("list", path)?
+                .any(|it| !matches!(it, Ok(entry) if !foreign(entry.file_name())))
+            {
                 return Err(Error::NotAStore(path.to_owned()));
             }
             // Racing writers write the same bytes, and a reader who sees none of them writes them too.
@@ -80,12 +85,35 @@ impl Store {
             vouched: Mutex::default(),
             presence: Presence::enter(path),
             used: Mutex::default(),
+            misread: Mutex::default(),
             grown: AtomicU64::new(0),
             wary: AtomicBool::new(false),
         };
         // A store that cannot be written to may still be read.
-        let _ = store.sweep();
+        store.sweep().or_do_without();
         Ok(store)
+    }
+
+    /// To a build, a failed read is a miss. A collection must not take it to mean that nothing is needed.
+    pub(crate) fn seen<T>(&self, path: &Path, read: std::io::Result<T>) -> Option<T> {
+        use std::io::ErrorKind::{IsADirectory, NotADirectory, NotFound, UnexpectedEof};
+        match read {
+            Err(error) if ![NotFound, NotADirectory, IsADirectory, UnexpectedEof].contains(&error.kind()) => {
+                self.misread.lock().unwrap().get_or_insert(Error::Io {
+                    action: "read",
+                    path: path.into(),
+                    source: error,
+                });
+                None
+            }
+            read => read.or_miss(),
+        }
+    }
+
+    pub(crate) fn names_in(&self, folder: &Path) -> Vec<String> {
+        let names = fs::read_dir(folder)
+            .and_then(|all| all.map(|it| Ok(it?.file_name().to_string_lossy().into())).collect());
+        self.seen(folder, names).unwrap_or_default()
     }
 
     /// The store's folder: absolute, with no symbolic link.

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::sync::Arc;
 
-use crate::{Digest, Node, Result, Store};
+use crate::{Costless, Digest, Node, Result, Store};
 
 /// Puts into the store what it can of these blobs. What it leaves out counts as [`crate::Error::Damaged`].
 pub trait Supplier: Send + Sync {
@@ -16,7 +16,7 @@ pub trait Supplier: Send + Sync {
 impl Store {
     /// Only the first call counts.
     pub fn set_supplier(&self, supplier: Arc<dyn Supplier>) {
-        let _ = self.supplier.set(supplier);
+        self.supplier.set(supplier).or_do_without();
     }
 
     /// Stores a blob that the supplier can bring again. A user's output may then share its file, which

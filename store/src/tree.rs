@@ -16,7 +16,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use crate::Digest;
+use crate::{Costless, Digest};
 
 pub(crate) const MAGIC: &[u8] = b"tree1\n";
 pub(crate) const MAX_DEPTH: usize = 256;
@@ -96,7 +96,7 @@ struct Input<'a>(&'a [u8]);
 
 impl<'a> Input<'a> {
     fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
-        self.0.split_off(..N)?.try_into().ok()
+        self.0.split_off(..N)?.try_into().or_miss()
     }
 
     fn text(&mut self) -> Option<&'a [u8]> {

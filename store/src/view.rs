@@ -6,8 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::checkout::Style;
+use crate::error::During;
 use crate::seal::{SEALS, Seal};
-use crate::{Digest, Import, Result, Store, Table, presence, remove_all};
+use crate::{Costless, Digest, Import, Result, Store, Table, presence, remove_all};
 
 pub(crate) const MOUNTS: &str = "mounts";
 pub(crate) const OUTPUTS: &str = "outputs";
@@ -41,8 +42,8 @@ impl Store {
 
     /// The tree of the output at `path`, if that is one of this store's.
     pub fn shown_at(&self, path: &Path) -> Option<Digest> {
-        let is_own = path.parent()?.canonicalize().ok()? == self.root.join(OUTPUTS);
-        path.file_name()?.to_str()?.parse().ok().filter(|_| is_own)
+        let is_own = path.parent()?.canonicalize().or_miss()? == self.root.join(OUTPUTS);
+        path.file_name()?.to_str()?.parse().or_miss().filter(|_| is_own)
     }
 
     fn view_path(&self, area: &str, root: Digest) -> PathBuf {
@@ -54,7 +55,7 @@ impl Store {
         if self.views.lock().unwrap().contains(&key) {
             return Ok(path);
         }
-        self.presence.hold(key);
+        self.presence.hold(key).during("lock", &path)?;
         if !self.is_sealed(key, &path, root) {
             let _claim = self.claim(key)?;
             if !self.is_sealed(key, &path, root) {
@@ -69,7 +70,7 @@ impl Store {
 
     /// Reads every file.
     pub(crate) fn is_laid_out(&self, path: &Path, root: Digest) -> bool {
-        self.import(path, Import { hash_only: true, ..Import::default() }).ok() == Some(root)
+        self.import(path, Import { hash_only: true, ..Import::default() }).or_miss() == Some(root)
     }
 
     /// Makes the view right, and gives its seal.
@@ -90,7 +91,7 @@ impl Store {
         let replaces = fs::rename(path, &old).is_ok();
         self.publish(fresh.path(), path)?;
         if replaces {
-            let _ = remove_all(&old);
+            remove_all(&old).or_do_without();
         }
         Ok(Seal::of(path))
     }
@@ -105,7 +106,7 @@ impl Store {
         let is_taken =
             presence::shut_out(&self.root, key).is_some_and(|_lock| fs::rename(&path, destination).is_ok());
         if is_taken {
-            self.remove(&SEALS, key);
+            self.remove(&SEALS, key).or_do_without();
         }
         is_taken
     }

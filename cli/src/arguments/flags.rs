@@ -89,6 +89,9 @@ pub struct Realize {
     /// Build again whenever a source, a tool or the definition changes
     #[arg(short, long, conflicts_with_all = ["dry_run", "release"])]
     pub watch: bool,
+    /// Build this stage again with no result and no step reused, and replace the stored ones; it repeats
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["dry_run", "watch"])]
+    pub rebuild: Vec<String>,
     /// Write a Chrome trace of the stages and steps
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,

@@ -89,6 +89,7 @@ fn realize(
     outputs: &mut Outputs,
 ) -> Result<()> {
     let check = || if flags.release { session.check_release(targets, &invocation().files) } else { Ok(()) };
+    session.check_rebuilds(targets)?;
     check()?;
     if flags.dry_run {
         return session.dry_run(targets);

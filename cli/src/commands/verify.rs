@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Difference, Session, Stage, Verdict, Verification};
+use engine_core::{Difference, Session, Stage, Verdict, Verification, WrongStep};
 use serde_json::{Value, json};
 
 use crate::Exit;
@@ -31,11 +31,15 @@ fn as_json(found: &Verification, is_same: bool) -> Value {
     let stages = found.stages.iter().map(|(stage, is_downloaded, verdict)| {
         let (status, differences) = match verdict {
             Verdict::Same => ("same", &[][..]),
-            Verdict::Differs(all) => ("differs", &all[..]),
+            Verdict::Differs(all, _) => ("differs", &all[..]),
             Verdict::Failed(_) => ("failed", &[][..]),
             Verdict::Skipped => ("unchecked", &[][..]),
         };
-        json!({"name": stage.name, "status": status, "downloaded": is_downloaded, "differences": differences})
+        let mut stage = json!({"name": stage.name, "status": status, "downloaded": is_downloaded, "differences": differences});
+        if let Verdict::Differs(_, Some(step)) = verdict {
+            stage["step"] = json!(step);
+        }
+        stage
     });
     json!({"same": is_same, "stages": stages.collect::<Vec<_>>(), "against": found.against})
 }
@@ -60,10 +64,17 @@ fn describe(found: &Verification, flags: &Verify) -> String {
                 lines.push(format!("stage `{name}` is not checked, since it needs the network"))
             }
             Verdict::Failed(_) => lines.push(format!("stage `{name}` failed when it was built again")),
-            Verdict::Differs(differences) => {
+            Verdict::Differs(differences, step) => {
                 let first = if *is_downloaded { "the shared cache's result" } else { "its first build" };
                 lines.extend([format!("stage `{name}` differs from {first}"), format!("  --> {origin}")]);
+                lines.extend(step.iter().map(|WrongStep { label, file }| {
+                    let what = file.as_deref().unwrap_or("what it prints");
+                    format!("  the stored step `{label}` is not what a real run gives: {what} differs")
+                }));
                 lines.extend(list(differences));
+                lines.push(format!(
+                    "hint: if the stored result is wrong, `engine realize --rebuild {name}` replaces it"
+                ));
             }
         }
     }

@@ -56,13 +56,15 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let own = list("requires", Some(requires), string)?;
-        let BuildSystem { requires, backend, backend_path } =
+        let BuildSystem { requires, backend, backend_path, has_cmake, compares_times } =
             with_project(eval, src, directory, |project| project.build_system(backend.into_option(), &own))?;
         let heap = eval.heap();
         Ok(heap.alloc(AllocStruct([
             ("requires", heap.alloc(requires)),
             ("backend", heap.alloc(backend)),
             ("backend_path", heap.alloc(backend_path)),
+            ("has_cmake", Value::new_bool(has_cmake)),
+            ("compares_times", heap.alloc(compares_times.unwrap_or(0))),
         ])))
     }
 

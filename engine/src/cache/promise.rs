@@ -76,6 +76,11 @@ impl Caches {
         self.promises.ledger.lock().unwrap().broken.remove(&id);
     }
 
+    /// What a cache gave has been replaced.
+    pub fn withdraw(&self, store: &Store, id: Digest) -> Result<()> {
+        Ok(store.remove(&PROMISES, id)?)
+    }
+
     /// Whether a promise was broken since the last pass began.
     pub fn has_news(&self) -> bool {
         self.promises.ledger.lock().unwrap().has_news

@@ -58,10 +58,9 @@ impl Session {
         let caches = &*self.caches;
         let Some(secret) = &caches.key else { return Ok(()) };
         for (rank, cache) in caches.all.iter().enumerate().filter(|(_, cache)| !cache.read_only) {
-            let note = Digest::of_fields(
-                "pushed",
-                [cache.name.clone(), secret.public().to_string(), key.to_string()],
-            );
+            let names = [cache.name.clone(), secret.public().to_string(), key.to_string()];
+            let replaced = results::replaced(&self.store, key).map(|time| time.to_string());
+            let note = Digest::of_fields("pushed", names.into_iter().chain(replaced));
             let output = results::made(&self.store, key).map(|made| made.output);
             if caches.push == Push::Try && self.store.get(&PUSHED, note) == output {
                 continue;
@@ -116,13 +115,24 @@ impl Pusher<'_> {
             .context("the store has lost its record")?;
         self.toolchains(stage)?;
         let name = Shelf::Results.path(key.0);
-        let (entries, history) = (self.entries(&name)?, cache.read(&history::name(stage), History::parse)?);
+        let (mut entries, history) =
+            (self.entries(&name)?, cache.read(&history::name(stage), History::parse)?);
         let (history, run) = (history.unwrap_or_default(), Run::of(store, &ingredients));
         let processor = made.is_native.then(|| *processor::IDENTITY);
 
+        // A result that replaces another takes the place of its steps too, whichever processor that was for.
+        let is_replacement = results::replaced(store, key).is_some();
+        let steps = is_replacement.then(|| step::bundle(store, &results::steps(store, key))).transpose()?;
+        let is_stale = |it: &Signed| {
+            it.processor != processor && it.processor.is_none_or(|it| it == *processor::IDENTITY)
+        };
+        entries.retain(|it| !(is_replacement && it.signer == self.secret.public() && is_stale(it)));
+        let has_steps =
+            |entry: &StageEntry| steps.is_none_or(|it| it == entry.steps.as_ref().map(|(tree, _)| *tree));
+
         let trusted = entries.iter().filter(|it| self.caches.trusted.contains(&it.signer));
         let same = trusted.filter(|it| it.processor == processor).filter_map(Signed::body::<StageEntry>);
-        let same = same.into_iter().find(|entry| entry.output == made.output);
+        let same = same.into_iter().find(|entry| entry.output == made.output && has_steps(entry));
         let body = match same {
             // Signed again as it is, so that a new key takes over with no upload.
             Some(entry) if self.is_whole(&entry)? => entry,

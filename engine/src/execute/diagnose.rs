@@ -1,5 +1,6 @@
 //! Turns the end of a failed stage's log into a cause and a hint.
 
+use engine_store::Costless;
 use nix::sys::signal::Signal;
 use regex_lite::Regex;
 
@@ -89,8 +90,9 @@ pub(super) fn failure(run: &Run, exit: Exit) -> Problem {
     let name = &stage.name;
     let mut problem = match exit {
         Exit::Status(status) => {
-            let signal =
-                Signal::try_from(status - 128).map_or(String::new(), |signal| format!(" ({signal})"));
+            let signal = Signal::try_from(status - 128)
+                .or_miss()
+                .map_or(String::new(), |signal| format!(" ({signal})"));
             problem!("stage `{name}` failed with exit status {status}{signal}")
         }
         Exit::TimedOut(limit) => problem!("stage `{name}` timed out after {} s", limit.as_secs_f64())

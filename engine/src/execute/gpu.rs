@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use engine_store::Digest;
+use engine_store::{Costless, Digest};
 
 use crate::{Host, problem};
 
@@ -42,7 +42,7 @@ pub(crate) struct Gpu {
 
 fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
     let all = fs::read_dir(folder).into_iter().flatten().flatten();
-    all.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry.path())))
+    all.filter_map(|entry| Some((entry.file_name().into_string().or_miss()?, entry.path())))
 }
 
 impl Gpu {
@@ -70,10 +70,10 @@ impl Gpu {
         };
         let own = entries(&folder).filter(|(name, _)| LIBRARIES.iter().any(|it| name.starts_with(it)));
         let libraries: BTreeMap<_, _> =
-            own.filter_map(|(name, path)| Some((name, path.canonicalize().ok()?))).collect();
+            own.filter_map(|(name, path)| Some((name, path.canonicalize().or_miss()?))).collect();
 
         let facts = entries("/proc/driver/nvidia/gpus".as_ref())
-            .filter_map(|(_, it)| fs::read_to_string(it.join("information")).ok());
+            .filter_map(|(_, it)| fs::read_to_string(it.join("information")).or_miss());
         let model =
             |text: String| Some(text.lines().find_map(|it| it.strip_prefix("Model:"))?.trim().to_owned());
         let mut models: Vec<_> = facts.filter_map(model).collect();
@@ -81,7 +81,7 @@ impl Gpu {
         // The real files' names end in the driver's version.
         let files = libraries
             .values()
-            .map(|it| format!("{:?} {:?}", it.file_name(), it.metadata().map(|it| it.len()).ok()));
+            .map(|it| format!("{:?} {:?}", it.file_name(), it.metadata().map(|it| it.len()).or_miss()));
         let variable = |name: &str| Some((name.to_owned(), host.variable(name)?.to_str()?.to_owned()));
         let variables: BTreeMap<_, _> = VARIABLES.into_iter().filter_map(variable).collect();
         let identity = format!("{models:?} {variables:?} driver {:.16}", Digest::of_fields("driver", files));

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
-use engine_store::{Digest, Node};
+use engine_store::{Costless, Digest, Node};
 
 use super::Run;
 use crate::Script;
 use crate::resources::Reservation;
 use crate::sandbox::layout::JOBSERVER;
+use crate::step::Mode;
 
 pub(super) struct Jobs<'a> {
     /// None of them is in the key.
@@ -23,7 +24,7 @@ pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Jobs<'a>
     let all = session.settings.jobs;
     // While a stage is traced, each command of its make or ninja waits for a slot, whatever their `-j`.
     let is_weak = request.weak.is_some();
-    let rivals = if is_weak || (script.steps.is_some() && run.has_steps) {
+    let rivals = if is_weak || (script.steps.is_some() && run.mode != Mode::Off) {
         1
     } else {
         session.runnable.load(Ordering::Relaxed).max(1)
@@ -58,9 +59,9 @@ pub(super) fn plan<'a>(run: &Run<'a>, script: &Script, root: Digest) -> Jobs<'a>
 fn takes_a_named_pipe(run: &Run, root: Digest, program: &Path) -> bool {
     let store = &run.session.store;
     let (at, tree) = run.request.tree_at(program, root);
-    match store.find(tree, program.strip_prefix(at).unwrap_or(program), Some(at)) {
+    match store.find(tree, program.strip_prefix(at).or_miss().unwrap_or(program), Some(at)) {
         Ok(Some(Node::File { digest, .. })) => {
-            store.read(digest).is_ok_and(|bytes| memchr::memmem::find(&bytes, b"fifo:").is_some())
+            store.read(digest).or_miss().is_some_and(|bytes| memchr::memmem::find(&bytes, b"fifo:").is_some())
         }
         _ => false,
     }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, Once};
+use std::sync::{Mutex, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -20,7 +20,7 @@ use crate::places::Places;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
 use crate::sought::Wants;
-use crate::step::StepName;
+use crate::step::{Mode, StepName, WrongStep};
 use crate::{Action, Event, Key, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
@@ -59,8 +59,9 @@ pub(crate) struct Run<'a> {
     pub reasons: Mutex<Vec<(String, String)>>,
     /// The key under which the folders of a failed script are kept, if they are.
     pub keeps_failure: Option<Key>,
-    /// Whether steps are on, if the script has them.
-    pub has_steps: bool,
+    pub mode: Mode,
+    /// What an audit has found.
+    pub wrong_step: OnceLock<WrongStep>,
     /// For a run that is only there to learn these.
     pub rehearsal: Option<Mutex<Rehearsal>>,
     pub places: Places<'a>,
@@ -86,7 +87,8 @@ impl<'a> Run<'a> {
             wants,
             reasons: Mutex::default(),
             keeps_failure: None,
-            has_steps: true,
+            mode: Mode::On,
+            wrong_step: OnceLock::new(),
             rehearsal: None,
             places: Places::new(session, stage),
             slot,

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use engine_store::Digest;
+use engine_store::{Costless, Digest};
 
 use super::remote::Executor;
 use super::sdks::Sdks;
@@ -13,7 +13,7 @@ use super::workplace::{self, Workplace};
 use super::{Run, diagnose, weak};
 use crate::sandbox::Exit;
 use crate::sought::{self, Counters, Sought};
-use crate::step::{self, Layout};
+use crate::step::{self, Layout, Mode};
 use crate::{Problem, Script, problem, results};
 
 /// The output, or how the script failed.
@@ -63,7 +63,7 @@ pub(super) fn run_here(run: &Run, script: &Script) -> Result<Ended> {
         if let Some(key) = run.keeps_failure.filter(|_| stage.script().is_some())
             && fs::write(work.path().join(workplace::KEY), key.to_string()).is_ok()
         {
-            let _ = store.keep_failed(work.path(), results::place(stage));
+            store.keep_failed(work.path(), results::place(stage)).or_do_without();
         }
         return Ok(Err(exit));
     }
@@ -80,19 +80,16 @@ fn run_in(run: &Run, script: &Script, work: &Path) -> Result<Exit> {
     let counters = (!script.network).then(|| Counters::open(started.pid())).flatten();
     run.work()?;
     session.memory.watch();
-    let exit = match script.steps.as_ref().filter(|_| run.has_steps) {
+    let steps = match script.steps.as_deref().filter(|_| run.mode != Mode::Off) {
         Some(named) => {
             let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
             let writable = writable.chain(["/dev/shm".into()]).collect();
             let (mounts, pending, unkeyed) = (sdks.trees()?, sdks.pending.clone(), jobs.variables.clone());
-            let layout = Layout { root, mounts, pending, writable, unkeyed, began };
-            step::supervise(run, &started, layout, named, script.timeout)
+            Some((Layout { root, mounts, pending, writable, unkeyed, began }, named))
         }
-        None => {
-            run.search_for_native()?;
-            step::without_steps(run, &started, script.timeout)
-        }
+        None => None,
     };
+    let exit = step::supervise(run, &started, work, steps, script.timeout);
     sdks.confirm()?;
     let exit = exit?;
     if counters.is_some_and(Counters::show_an_attempt) {

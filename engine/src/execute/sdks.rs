@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use engine_store::{Digest, Node, Store};
+use engine_store::{Costless, Digest, Node, Store};
 
 use super::Run;
 use crate::sandbox::Mount;
@@ -127,7 +127,7 @@ impl<'a> Sdks<'a> {
 /// Whether the tree has something at `path`, with no link on the way: a mount would follow one out of the sandbox.
 fn is_plain(store: &Store, root: Digest, path: &Path) -> bool {
     let found = path.iter().skip(1).try_fold(Node::Folder(root), |node, name| match node {
-        Node::Folder(folder) => store.tree(folder).ok()?.get(name).cloned(),
+        Node::Folder(folder) => store.tree(folder).or_miss()?.get(name).cloned(),
         _ => None,
     });
     !matches!(found, None | Some(Node::Link(_)))

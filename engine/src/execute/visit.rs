@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_store::{Digest, Node};
+use engine_store::{Costless, Digest, Node};
 
 use super::sdks::Sdks;
 use super::workplace::{KEY, Workplace};
@@ -47,7 +47,7 @@ impl Session {
             let task = self.prepared(stage)?;
             let place = results::place(stage);
             let (kept, claim) = (self.store.failed(place), self.store.try_claim(place)?);
-            let key = fs::read_to_string(kept.join(KEY)).ok().filter(|_| !is_fresh);
+            let key = fs::read_to_string(kept.join(KEY)).or_miss().filter(|_| !is_fresh);
             let is_kept = claim.is_some() && key == Some(task.key.to_string());
             let state = match key {
                 _ if is_kept => "as its failed run left it",
@@ -77,7 +77,9 @@ impl Session {
             // Among several programs, the first argument may choose.
             let first = visit.arguments.first().and_then(|it| it.to_str()).filter(|_| program.is_none());
             choose(self, stage, output, program).map(|it| (it, 0)).or_else(|error| {
-                first.and_then(|name| Some((choose(self, stage, output, Some(name)).ok()?, 1))).ok_or(error)
+                first
+                    .and_then(|name| Some((choose(self, stage, output, Some(name)).or_miss()?, 1)))
+                    .ok_or(error)
             })
         })?;
         visit.arguments.splice(..taken, [Path::new(STAGES).join(&stage.name).join(program).into()]);

@@ -84,7 +84,7 @@ impl<'a> Sdist<'a> {
             let inner = self.inner(file, "the definition's file")?;
             layers.push(store.nest(inner, store.import_file(&file.canonicalize()?)?)?);
         }
-        let usual = Source::whole(&self.root).import_where(store, &session.host, &admit)?.folder;
+        let usual = Source::whole(&self.root).import_where(session, &admit)?.folder;
         layers.push(usual);
         let sources = session.seen.lock().unwrap().sources.clone();
         for source in sources {

@@ -40,6 +40,9 @@ pub struct BuildSystem {
     pub requires: Vec<String>,
     pub backend: String,
     pub backend_path: Vec<String>,
+    pub has_cmake: bool,
+    /// The first line of `setup.py` that seems to compare the times of files.
+    pub compares_times: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,6 +58,12 @@ struct Table {
     build_backend: Option<String>,
     #[serde(default)]
     backend_path: Vec<String>,
+}
+
+fn asks_for_time(line: &str) -> bool {
+    let code = line.split('#').next().unwrap_or_default();
+    ["getmtime(", "st_mtime", "ST_MTIME", " newer("].iter().any(|word| code.contains(word))
+        && !code.contains("import ")
 }
 
 impl<'a> Project<'a> {
@@ -122,6 +131,11 @@ impl<'a> Project<'a> {
             requires: requirements::merge(requires, own)?,
             backend: chosen.into(),
             backend_path,
+            has_cmake: self.files.iter().any(|file| file.ends_with("CMakeLists.txt")),
+            compares_times: String::from_utf8_lossy(&self.read("setup.py")?)
+                .lines()
+                .position(asks_for_time)
+                .map(|at| at + 1),
         })
     }
 

@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null;
 
-use engine_store::FIXED_TIME;
+use engine_store::{Costless, FIXED_TIME};
 use libc::AT_FDCWD;
 use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
@@ -108,7 +108,7 @@ impl Init {
 impl Drop for Init {
     fn drop(&mut self) {
         self.signal(libc::SIGKILL);
-        let _ = self.wait();
+        self.wait().or_do_without();
     }
 }
 
@@ -132,11 +132,15 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
             ]
         };
         for (number, stream) in launch.plan.streams.unwrap_or_else(usual).into_iter().enumerate() {
-            call!(SYS_dup3, stream, number);
+            if stream != number as c_int && call!(SYS_dup3, stream, number) < 0 {
+                return 126;
+            }
         }
         let output = call!(SYS_fcntl, launch.output, libc::F_DUPFD, SPARE + 1);
-        call!(SYS_dup3, launch.control, CONTROL);
-        call!(SYS_dup3, output, SPARE, libc::O_CLOEXEC);
+        let control = if launch.control == CONTROL { 0 } else { call!(SYS_dup3, launch.control, CONTROL) };
+        if control < 0 || call!(SYS_dup3, output, SPARE, libc::O_CLOEXEC) < 0 {
+            return 126;
+        }
         if call!(SYS_close_range, SPARE + 1, u32::MAX) != 0 {
             let mut limit = [0_u64; 2];
             call!(SYS_prlimit64, 0, libc::RLIMIT_NOFILE, 0, &raw mut limit);

@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use engine_store::Costless;
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
@@ -115,13 +116,13 @@ impl Started {
         if !matches!(outcome, Ok(None)) {
             self.signal(libc::SIGKILL);
             // A step's thread may be waiting for room in the pipe.
-            let _ = std::io::copy(&mut &self.output, &mut std::io::sink());
+            std::io::copy(&mut &self.output, &mut std::io::sink()).or_do_without();
         }
         outcome
     }
 
-    /// Before the script starts: puts all processes under this seccomp program, and gives the call's result.
-    pub fn restrict(&self, flags: u64, code: &[[u8; 8]]) -> io::Result<i32> {
+    /// Before the script starts: puts all processes under this seccomp program.
+    pub fn restrict(&self, flags: u64, code: &[[u8; 8]]) -> io::Result<()> {
         // The first process shares this memory, and only reads it.
         let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut().cast() };
         let address = (&raw const program).expose_provenance() as u64;
@@ -130,7 +131,7 @@ impl Started {
         (&self.control).read_exact(&mut result)?;
         match i64::from_ne_bytes(result) as i32 {
             error @ ..0 => Err(io::Error::from_raw_os_error(-error)),
-            number => Ok(number),
+            _ => Ok(()),
         }
     }
 
@@ -155,9 +156,9 @@ impl Started {
         loop {
             let left = match timeout.map(|limit| (limit, limit.saturating_sub(started.elapsed()))) {
                 Some((limit, Duration::ZERO)) => return Ok(Some(Exit::TimedOut(limit))),
-                Some((_, left)) => {
-                    PollTimeout::try_from(left + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX)
-                }
+                Some((_, left)) => PollTimeout::try_from(left + Duration::from_millis(1))
+                    .or_miss()
+                    .unwrap_or(PollTimeout::MAX),
                 None => PollTimeout::NONE,
             };
             let mut waits = [self.output.as_fd(), cancel.fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use engine_store::Costless;
 use nix::errno::Errno;
 
 use crate::{Problem, problem};
@@ -18,7 +19,7 @@ pub(super) fn denied(action: &str, error: Errno) -> Problem {
     let mut problem = problem.hint(
         "every stage runs in unprivileged user namespaces (Linux 5.4 or later), which this machine forbids",
     );
-    let program = std::env::current_exe().unwrap_or_default();
+    let program = std::env::current_exe().or_miss().unwrap_or_default();
     problem.hints.extend(remedies("/".as_ref(), &program, error));
     problem
         .hint("where that cannot be changed, use a cache, `--executor`, or `--sandbox weak`, which promises less")
@@ -29,12 +30,14 @@ pub(super) fn denied(action: &str, error: Errno) -> Problem {
 fn remedies(root: &Path, program: &Path, error: Errno) -> Vec<String> {
     let has = |path: &str| root.join(path).exists();
     let is = |setting: &str, value: &str| {
-        std::fs::read_to_string(root.join("proc/sys").join(setting)).is_ok_and(|it| it.trim() == value)
+        std::fs::read_to_string(root.join("proc/sys").join(setting))
+            .or_miss()
+            .is_some_and(|it| it.trim() == value)
     };
     let docker = "in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`";
     let is_pod = has("var/run/secrets/kubernetes.io") || has("run/secrets/kubernetes.io") || {
         let hosts = std::fs::read_to_string(root.join("etc/hosts"));
-        hosts.is_ok_and(|it| it.contains("Kubernetes-managed"))
+        hosts.or_miss().is_some_and(|it| it.contains("Kubernetes-managed"))
     };
     let mut remedies = Vec::new();
     if is_pod {

@@ -197,7 +197,7 @@ impl Calls {
 }
 
 fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
-    path.as_ref().strip_prefix("/").unwrap_or(path.as_ref())
+    if let Ok(rest) = path.as_ref().strip_prefix("/") { rest } else { path.as_ref() }
 }
 
 fn c_path(path: impl AsRef<Path>) -> Result<CString> {

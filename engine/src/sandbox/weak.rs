@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use engine_store::remove_all;
+use engine_store::{Costless, remove_all};
 use landlock::{
     ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
 };
@@ -60,7 +60,7 @@ impl Room {
                         .misuse()
                 );
             }
-            let _ = fs::create_dir(folder);
+            fs::create_dir(folder).or_do_without();
             if access(folder, AccessFlags::W_OK).is_err() || !fs::symlink_metadata(folder)?.is_dir() {
                 bail!(
                     problem!("the weak sandbox needs {folder} as a real folder that you can write to")
@@ -70,10 +70,13 @@ impl Room {
             }
         }
         let lock = File::open(STAGES)?;
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) {
+        while let Err(error) = lock.try_lock() {
+            if let TryLockError::Error(error) = error {
+                return Err(error).with_context(|| format!("cannot lock {STAGES}"));
+            }
             cancel.sleep(Duration::from_millis(20))?;
         }
-        let is_used = |folder: &&str| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+        let is_used = |folder: &&str| !matches!(fs::read_dir(folder).map(|mut it| it.next()), Ok(None));
         if let Some(folder) = FOLDERS.into_iter().find(is_used).filter(|_| !Path::new(MARK).exists()) {
             bail!(
                 problem!("the weak sandbox needs {folder} empty, but it holds files that are not engine's")
@@ -101,7 +104,7 @@ impl Room {
 
 impl Drop for Room {
     fn drop(&mut self) {
-        let _ = clear().and_then(|()| Ok(fs::remove_file(MARK)?));
+        clear().and_then(|()| Ok(fs::remove_file(MARK)?)).or_do_without();
     }
 }
 
@@ -157,6 +160,7 @@ impl Limits {
             command.pre_exec(|| {
                 libc::umask(0o022);
                 libc::setsid();
+                (1..=64).for_each(|signal| _ = libc::signal(signal, libc::SIG_DFL));
                 libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
                 Ok(())
             })

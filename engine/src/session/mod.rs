@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use engine_store::{Digest, Store};
+use engine_store::{Digest, Selection, Store};
 
 pub(crate) use self::resolve::remember;
 use crate::budget::Budget;
@@ -25,7 +25,7 @@ use crate::toolchain::Toolchain;
 use crate::toolchain::pinned::Package;
 use crate::toolchain::sdk::Sdk;
 use crate::tree::Content;
-use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, schedule};
+use crate::{Cancel, Event, Host, Key, Outcome, Problem, Stage, Status, problem, schedule};
 
 #[derive(Clone, Default)]
 pub struct Settings {
@@ -36,6 +36,8 @@ pub struct Settings {
     pub locked: bool,
     /// Whether a stage that the definition reads may be built.
     pub build: bool,
+    /// The names of the stages to build again, with nothing reused.
+    pub rebuild: Vec<String>,
     pub sharing: Sharing,
     pub cluster: Option<Cluster>,
     /// The size to which the store keeps itself.
@@ -68,6 +70,9 @@ pub struct Session {
     pub(crate) options: Mutex<BTreeMap<String, String>>,
     pub(crate) packages: Mutex<HashMap<Identity, Arc<Vec<Package>>>>,
     contents: Mutex<HashMap<Identity, Content>>,
+    listings: Mutex<HashMap<PathBuf, Listing>>,
+    /// The keys of the stages in [`Settings::rebuild`] that have been built.
+    pub(crate) rebuilt: Mutex<HashSet<Digest>>,
     pub(crate) seen: Mutex<Seen>,
     toolchains: Mutex<HashMap<Identity, Arc<Toolchain>>>,
     sdks: Mutex<HashMap<Identity, Arc<Sdk>>>,
@@ -77,6 +82,9 @@ pub struct Session {
     /// The stages that are being built on a guess.
     pub(crate) spare: Mutex<HashSet<Identity>>,
 }
+
+/// What git has said of a folder, once it has been asked.
+type Listing = Arc<Mutex<Option<Option<Arc<Selection>>>>>;
 
 #[derive(Default)]
 struct Outcomes {
@@ -113,6 +121,8 @@ impl Session {
             contents,
             options: Mutex::default(),
             packages: Mutex::default(),
+            listings: Mutex::default(),
+            rebuilt: Mutex::default(),
             seen: Mutex::default(),
             toolchains,
             sdks: Mutex::default(),
@@ -147,6 +157,21 @@ impl Session {
                 |_, stage: &Arc<Stage>| Ok(self.output(stage).map(|it| self.store.shown(it)).transpose()?);
             few_or_many(targets, self.settings.jobs, show)
         })
+    }
+
+    /// Fails unless each stage to be built again is one that the targets or their definition need.
+    pub fn check_rebuilds(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        if self.settings.rebuild.is_empty() {
+            return Ok(());
+        }
+        let read: Vec<_> = self.outcomes().into_iter().map(|it| it.stage).collect();
+        let known: Vec<_> =
+            Stage::closure(targets.iter().chain(&read)).into_iter().map(|it| &it.name).collect();
+        let Some(name) = self.settings.rebuild.iter().find(|name| !known.contains(name)) else {
+            return Ok(());
+        };
+        let problem = problem!("`--rebuild {name}` names no stage of this build").suggest(name, known);
+        Err(problem.hint("it takes a stage's own `name`; `engine graph` shows them").misuse().into())
     }
 
     /// As [`Session::realize`], with no folder laid out.
@@ -233,6 +258,7 @@ impl Session {
     /// Drops all that was resolved, so that it is looked at again.
     pub fn forget(&self) {
         self.contents.lock().unwrap().clear();
+        self.listings.lock().unwrap().clear();
         self.toolchains.lock().unwrap().clear();
         self.sdks.lock().unwrap().clear();
         self.outputs.lock().unwrap().clear();

@@ -1,10 +1,11 @@
 //! Reads each source and toolchain once in a session, so that all of its stages see the same files.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, anyhow, bail};
-use engine_store::{Digest, Node, Store};
+use engine_store::{Digest, Node, Selection, Store};
 use rayon::prelude::*;
 
 use super::{Session, StageFailed};
@@ -32,6 +33,16 @@ impl Session {
                         .hint("name a file in it: `read(tree, \"file\")`")
                 ),
             }
+        })
+    }
+
+    /// What git lists in a folder. Many sources may share one.
+    pub(crate) fn tracked(&self, folder: &Path) -> Result<Option<Arc<Selection>>> {
+        let cell = self.listings.lock().unwrap().entry(folder.to_owned()).or_default().clone();
+        let mut listing = cell.lock().unwrap();
+        Ok(match &*listing {
+            Some(known) => known.clone(),
+            None => listing.insert(crate::git::selection(&self.host, folder)?.map(Arc::new)).clone(),
         })
     }
 
@@ -129,9 +140,7 @@ impl Resolver for Session {
             }
             Tree::Source(source) => remember(&self.contents, identity, || {
                 self.seen.lock().unwrap().sources.push(source.clone());
-                source
-                    .import(&self.store, &self.host)
-                    .map_err(|error| Problem::of(&error).at(&source.origin).misuse().into())
+                source.import(self).map_err(|error| Problem::of(&error).at(&source.origin).misuse().into())
             }),
         }
     }

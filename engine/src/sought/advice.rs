@@ -96,6 +96,16 @@ pub(crate) fn advise(session: &Session, stage: &Stage, request: &Request, wants:
             name: Sought::Network.name().to_owned(),
         });
     }
+    if let Some(twins @ Sought::TwinHeaders(one, other)) =
+        wants.iter().find(|it| matches!(it, Sought::TwinHeaders(..)))
+    {
+        all.push(Advice {
+            sought: vec![twins.clone()],
+            what: format!("included {other}, which gcc takes for {one} since both have `#pragma once` and the same bytes"),
+            how: "all inputs have one date, so gcc cannot tell them apart; make them differ, as by a comment".to_owned(),
+            name: twins.name().to_owned(),
+        });
+    }
     all
 }
 

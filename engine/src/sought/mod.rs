@@ -29,6 +29,8 @@ pub(crate) enum Sought {
     Package(String),
     Program(String),
     Network,
+    /// The second of two headers, which gcc takes for the first.
+    TwinHeaders(String, String),
 }
 
 pub(crate) type Wants = BTreeSet<Sought>;
@@ -45,6 +47,7 @@ impl Sought {
         match self {
             Self::Header(name) | Self::Library(name) | Self::Package(name) | Self::Program(name) => name,
             Self::Network => "network",
+            Self::TwinHeaders(..) => "times",
         }
     }
 }

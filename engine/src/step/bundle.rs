@@ -28,5 +28,5 @@ pub(crate) fn bundle(store: &Store, steps: &[StepName]) -> Result<Option<Digest>
 pub(crate) fn unbundle(store: &Store, tree: Digest) -> Result<()> {
     let index: Vec<(StepName, Shape)> =
         stored::part(store, tree, INDEX).context("its index cannot be read")?;
-    Ok(index.into_iter().try_for_each(|(step, shape)| stored::enter(store, step, shape))?)
+    Ok(index.into_iter().try_for_each(|(step, shape)| stored::enter(store, step, shape, false))?)
 }

@@ -52,7 +52,7 @@ impl Gate {
 impl Drop for Ticket {
     fn drop(&mut self) {
         if let Self::Own(gate) = self {
-            let _ = (&gate.own.1).write(b"+");
+            (&gate.own.1).write_all(b"+").expect("the pipe is empty, and its reader is open");
         }
     }
 }

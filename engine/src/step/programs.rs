@@ -1,10 +1,14 @@
 //! Which programs are steps.
 
-use super::kernel::Image;
-use super::world::{base_name, show};
+use std::io;
+
+use super::exceptions::{Exception, Kind};
+use super::kernel::{Image, Process};
+use super::world::{World, base_name, show};
+use super::{Uncached, genuine};
 use crate::sandbox::layout::{JOBSERVER, OVERRIDES};
 
-/// Under any prefix that ends in `-`, and any version suffix.
+/// Under any prefix that ends in `-`, and any version suffix, if the program is the real one.
 const COMPILERS: &[&str] = &[
     "cc",
     "c++",
@@ -75,52 +79,58 @@ const OTHER_CMAKE_MODES: &[&str] = &[
     "--help",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
-    /// Known to care neither for `$out` nor for which of two files is newer.
-    Compiler,
-    /// CMake's configure run.
-    Configure,
-    Other,
-}
-
 pub(super) struct Program {
     pub kind: Kind,
-    name: String,
+    pub name: String,
     /// The compiler's path, if the process is a shell that is only there to start it.
-    pub through_shell: Option<Vec<u8>>,
+    through_shell: Option<Vec<u8>>,
 }
 
 impl Program {
-    /// `named` is the stage's `steps` argument.
-    pub fn recognise(file: &[u8], arguments: &[Vec<u8>], named: &[String]) -> Option<Self> {
+    /// The step that a process is about to run, if it is one. `named` is the stage's `steps` argument.
+    pub fn recognise(
+        world: &World,
+        process: Process,
+        image: &Image,
+        named: &[String],
+    ) -> Result<Option<Self>, Uncached> {
+        let Image { file, arguments, .. } = image;
         // The script there only starts the real program, which is the step.
         if file.starts_with(OVERRIDES.as_bytes()) {
-            return None;
+            return Ok(None);
         }
+        let step = |kind, path: &[u8], through_shell| Self {
+            kind,
+            name: show(base_name(path)).into_owned(),
+            through_shell,
+        };
         // Ninja starts each command through a shell, which costs more than a replay does.
-        if let (b"/bin/sh", [_, flag, line]) = (file, arguments)
+        if let (b"/bin/sh", [_, flag, line]) = (&file[..], &arguments[..])
             && flag == b"-c"
             && let Some(path) = only_program(line).filter(|path| is_compiler(&show(base_name(path))))
         {
-            let name = show(base_name(path)).into_owned();
-            return Some(Self { kind: Kind::Compiler, name, through_shell: Some(path.to_vec()) });
+            let kind = kind_of(world, path, arguments)?.filter(|kind| kind.has(Exception::Ages));
+            return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
         }
-        let own = show(base_name(file));
-        let script = is_among(&own, INTERPRETERS).then(|| script_of(arguments)).flatten();
-        let is_named = |name: &str| {
-            let is_meant = |it: &String| base_name(it.as_bytes()) == name.as_bytes();
-            !BUILD_TOOLS.contains(&name) && (is_among(name, TRANSLATORS) || named.iter().any(is_meant))
-        };
-        let is_mode = |argument: &Vec<u8>| OTHER_CMAKE_MODES.iter().any(|mode| mode.as_bytes() == argument);
-        let (kind, name) = match script {
-            _ if is_compiler(&own) => (Kind::Compiler, own),
-            _ if is_among(&own, &["cmake"]) && !arguments.iter().any(is_mode) => (Kind::Configure, own),
-            _ if is_named(&own) => (Kind::Other, own),
-            Some(script) if is_named(&script) => (Kind::Other, script),
-            _ => return None,
-        };
-        Some(Self { kind, name: name.into_owned(), through_shell: None })
+        let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
+        if is_compiler(&own) || (is_cmake(&own) && !arguments.iter().any(is_mode)) {
+            let path = if file.starts_with(b"/") {
+                file.clone()
+            } else {
+                [&process.link("cwd")?, &file[..]].join(&b'/')
+            };
+            if let Some(kind) = kind_of(world, &path, arguments)? {
+                return Ok(Some(step(kind, file, None)));
+            }
+        }
+        Ok(asked_for(file, arguments, named).map(|path| step(Kind::Other, path, None)))
+    }
+
+    /// Whether the files of a replay may be just as old as what came before.
+    pub fn may_tie(&self, process: Process) -> io::Result<bool> {
+        Ok(self.kind.has(Exception::TiedTimes)
+            && self.through_shell.is_some()
+            && base_name(&process.parent()?.link("exe")?) == b"ninja")
     }
 
     /// The program's path and its arguments, without a shell or an interpreter that starts it.
@@ -153,6 +163,49 @@ impl Program {
     }
 }
 
+/// For a program that has the name of a compiler or of CMake.
+fn kind_of(world: &World, path: &[u8], arguments: &[Vec<u8>]) -> Result<Option<Kind>, Uncached> {
+    let name = show(base_name(path));
+    let Some(binary) = genuine::binary(world, path)? else {
+        let is_wrapper = is_compiler(&name) && genuine::is_wrapper(world, path)?;
+        return Ok(is_wrapper.then(|| Kind::of_compiler(arguments)));
+    };
+    let real_name = show(base_name(&binary.path));
+    Ok(match real_name.trim_end_matches(".real") {
+        real if binary.is_marked && is_compiler(real) && is_compiler(&name) => {
+            Some(Kind::of_compiler(arguments))
+        }
+        real if binary.is_marked && is_cmake(real) && is_cmake(&name) => Some(Kind::Configure),
+        // Such as ccache under a compiler's name, or a vendor's own compiler.
+        _ => is_plain_name(&name).then_some(Kind::Other),
+    })
+}
+
+/// The program or script that is a step by its name alone.
+fn asked_for<'a>(file: &'a [u8], arguments: &'a [Vec<u8>], named: &[String]) -> Option<&'a [u8]> {
+    let script = is_among(&show(base_name(file)), INTERPRETERS).then(|| script_of(arguments)).flatten();
+    [file].into_iter().chain(script).find(|path| {
+        let (name, is_meant) =
+            (show(base_name(path)), |it: &String| base_name(it.as_bytes()) == base_name(path));
+        !BUILD_TOOLS.contains(&&*name)
+            && (TRANSLATORS.contains(&unversioned(&name)) || named.iter().any(is_meant))
+    })
+}
+
+/// Whether a compiler's name has no prefix, or a target's such as `aarch64-linux-gnu-`.
+fn is_plain_name(name: &str) -> bool {
+    let bare = unversioned(name);
+    is_compiler(name) && (!bare.contains('-') || COMPILERS.contains(&bare) || bare.matches('-').count() > 1)
+}
+
+fn is_cmake(name: &str) -> bool {
+    unversioned(name) == "cmake"
+}
+
+fn unversioned(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
+}
+
 pub(crate) fn is_compiler(name: &str) -> bool {
     is_among(name, COMPILERS)
 }
@@ -170,18 +223,12 @@ pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
     }
 }
 
-/// Whether the program traces others, which it cannot do while engine does.
-pub(super) fn is_debugger(file: &[u8]) -> bool {
-    is_among(&show(base_name(file)), &["gdb", "lldb", "strace", "ltrace", "rr", "proot"])
-}
-
 pub(super) fn is_pkg_config(file: &[u8]) -> bool {
     is_among(&show(base_name(file)), &["pkg-config", "pkgconf"])
 }
 
 fn is_among(name: &str, known: &[&str]) -> bool {
-    let unversioned = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
-    [name, unversioned].iter().any(|name| {
+    [name, unversioned(name)].iter().any(|name| {
         known
             .iter()
             .any(|it| name.strip_suffix(it).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('-')))
@@ -197,10 +244,10 @@ fn only_program(line: &[u8]) -> Option<&[u8]> {
     (is_plain && path.starts_with(b"/")).then_some(path)
 }
 
-/// The name of the script, or of the module after `-m`, that an interpreter is given.
-fn script_of(arguments: &[Vec<u8>]) -> Option<std::borrow::Cow<'_, str>> {
+/// The script, or the module after `-m`, that an interpreter is given.
+fn script_of(arguments: &[Vec<u8>]) -> Option<&[u8]> {
     let first = arguments.iter().skip(1).find(|it| !it.starts_with(b"-") || *it == b"-c")?;
-    (first != b"-c").then(|| show(base_name(first)))
+    (first != b"-c").then_some(first)
 }
 
 #[cfg(test)]
@@ -209,28 +256,27 @@ mod tests {
 
     #[test]
     fn programs_are_known_by_their_names() {
-        let kind = |line: &str| {
-            let arguments: Vec<_> = line.split(' ').map(|word| word.as_bytes().to_vec()).collect();
-            let named = ["tools/gen.py".to_owned(), "make".to_owned()];
-            Program::recognise(&arguments[0], &arguments, &named).map(|program| program.kind)
-        };
-        for line in
-            ["/usr/bin/cc", "aarch64-linux-gnu-g++-12", "clang-17.0", "gcc13", "llvm-ar", "ld.gold", "f77"]
-        {
-            assert_eq!(kind(line), Some(Kind::Compiler), "{line}");
+        for name in ["cc", "aarch64-linux-gnu-g++-12", "clang-17.0", "gcc13", "ld.gold", "f77", "flang-new"] {
+            assert!(is_plain_name(name), "{name}");
         }
+        for name in ["llvm-ar", "gen-cpp"] {
+            assert!(is_compiler(name) && !is_plain_name(name), "{name}");
+        }
+        assert!(is_cmake("cmake3") && !is_cmake("run-cmake") && !is_compiler("tar"));
+        assert_eq!(only_program(b"/usr/bin/cc -c a.c"), Some(&b"/usr/bin/cc"[..]));
+        assert_eq!(only_program(b"/usr/bin/cc;/usr/bin/cc"), None);
+
+        let is_asked_for = |line: &str| {
+            let arguments: Vec<_> = line.split(' ').map(|word| word.as_bytes().to_vec()).collect();
+            asked_for(&arguments[0], &arguments, &["tools/gen.py".to_owned(), "make".to_owned()]).is_some()
+        };
         for line in
             ["./gen.py", "python3.11 -u /build/gen.py x", "python3 -m cython a.pyx", "cython3", "rustc"]
         {
-            assert_eq!(kind(line), Some(Kind::Other), "{line}");
+            assert!(is_asked_for(line), "{line}");
         }
-        assert_eq!(kind("/bin/sh -c /usr/bin/cc"), Some(Kind::Compiler));
-        assert_eq!(kind("/bin/sh -c /usr/bin/cc;/usr/bin/cc"), None);
-        assert_eq!(kind("cmake -S . -B build"), Some(Kind::Configure));
-        for line in
-            ["tar", "make", "ninja", "cmake -E copy a b", "cmake --build .", "sh -c gen.py", "cat gen.py"]
-        {
-            assert_eq!(kind(line), None, "{line}");
+        for line in ["make", "sh -c gen.py", "cat gen.py", "./run-cython"] {
+            assert!(!is_asked_for(line), "{line}");
         }
     }
 }

@@ -7,17 +7,16 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 
 use anyhow::{Context, Result};
-use engine_store::Digest;
+use engine_store::{Costless, Digest};
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, OFlag, openat};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstatat, mkdirat, utimensat};
-use nix::sys::time::{TimeSpec, TimeValLike};
-use nix::time::ClockId;
+use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
+use super::disk::Disk;
 use super::fact::Depth;
 use super::kernel::Process;
-use super::record::quiet;
 use super::stored::{self, Blob, Made, Step, StepName, Time, What};
 use super::streams::Streams;
 use super::world::{World, modified, show};
@@ -30,47 +29,26 @@ const MOST_IN_MEMORY: u64 = 64 << 20;
 /// A step that holds, with all of its blobs checked, so that a damaged store is a miss.
 pub(super) struct Replay {
     pub name: StepName,
-    step: Step,
+    pub step: Step,
     pub wants: Wants,
     printed: Vec<Vec<u8>>,
     contents: HashMap<Digest, Vec<u8>>,
 }
 
-/// A reading of the clock from which files get their times.
-#[derive(PartialEq)]
-pub(super) struct Tick(nix::Result<TimeSpec>);
-
-impl Tick {
-    pub fn now() -> Self {
-        Self(ClockId::CLOCK_REALTIME_COARSE.now())
-    }
-
-    /// A real run takes so long that its files are newer than all that came before it.
-    pub fn pass(self) {
-        while self.0.is_ok() && Self::now() == self {
-            std::thread::sleep(std::time::Duration::from_micros(250));
-        }
-    }
-}
-
-pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Streams) -> Option<Replay> {
+pub(super) fn find(world: &World, key: Digest, process: Process, streams: &Streams) -> Option<Replay> {
     let read =
-        |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).ok() };
+        |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() };
     stored::candidates(world, key).find_map(|(name, step, wants)| {
-        let common_age = |paths: &Vec<Vec<u8>>| {
-            let mut ages = paths.iter().map(|path| age(world, path));
-            ages.next()?.filter(|first| ages.all(|other| other == Some(*first)))
-        };
-        let holds =
-            step.by_age.iter().map(common_age).collect::<Option<Vec<_>>>()?.is_sorted_by(|a, b| a < b)
-                && step.processor.is_none_or(|it| it == *processor::IDENTITY)
-                && (!step.needs_empty_streams || streams.are_all_empty())
-                && step
-                    .removed
-                    .iter()
-                    .chain(step.made.iter().map(|made| &made.path))
-                    .all(|path| world.is_writable(path))
-                && (!step.needs_quiet || quiet(world, *process).is_some());
+        let holds = is_in_order(world, &step.by_age, |a, b| a.0 == a.1 && a.1 < b.0)
+            && is_in_order(world, &step.by_loose_age, |a, b| a.1 <= b.0)
+            && step.processor.is_none_or(|it| it == *processor::IDENTITY)
+            && (!step.needs_empty_streams || streams.are_all_empty())
+            && step
+                .removed
+                .iter()
+                .chain(step.made.iter().map(|made| &made.path))
+                .all(|path| world.is_writable(path))
+            && (!step.needs_quiet || matches!(world.quiet(|| world.others(process)), Ok(Some(_))));
         if !holds {
             return None;
         }
@@ -94,21 +72,30 @@ pub(super) fn find(world: &World, key: Digest, process: &Process, streams: &Stre
 }
 
 impl Replay {
-    pub fn is_native(&self) -> bool {
-        self.step.processor.is_some()
-    }
-
-    pub fn perform(&self, world: &World, streams: &mut Streams) -> Result<()> {
+    /// A real run takes so long that its files are newer than all before it `began`.
+    pub fn perform(
+        &self,
+        world: &World,
+        disk: &Disk,
+        began: Option<i64>,
+        streams: &mut Streams,
+    ) -> Result<()> {
         let Step { removed, made, .. } = &self.step;
         let failed = |path: &[u8]| format!("cannot write {}", show(path));
-        let now = Tick::now().0.map(|now| now.num_nanoseconds()).ok();
-        let time = |made: &Made| match &made.time {
-            Time::Ago(0) => None,
-            Time::Ago(ago) => Some(now? - i64::from(*ago)),
-            Time::Of(path) => age(world, path),
-            Time::At(time) => Some(*time),
+        let oldest =
+            made.iter().map(|it| if let Time::Ago(ago) = it.time { i64::from(ago) } else { 0 }).max();
+        let now = match (began, oldest) {
+            (None, Some(0)) | (_, None) => 0,
+            (None, _) => disk.now()?,
+            (Some(began), Some(oldest)) => disk.later_than(began + oldest)?,
         };
-        let made: Vec<_> = made.iter().map(|made| (made, time(made))).collect();
+        let time = |made: &Made| match &made.time {
+            Time::Ago(0) => Ok(None),
+            Time::Ago(ago) => Ok(Some(now - i64::from(*ago))),
+            Time::Of(path) => age(world, path).map(Some).with_context(|| format!("{} is gone", show(path))),
+            Time::At(time) => Ok(Some(*time)),
+        };
+        let made = made.iter().map(|made| Ok((made, time(made)?))).collect::<Result<Vec<_>>>()?;
         for path in removed {
             remove(world, path).with_context(|| failed(path))?;
         }
@@ -144,9 +131,10 @@ impl Replay {
                 let flags =
                     OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
                 let open = || openat(&folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR);
-                let mut file = File::from(
-                    open().or_else(|error| set_mode(&folder, name, 0o600).map_or(Err(error), |()| open()))?,
-                );
+                let mut file =
+                    File::from(open().or_else(|error| {
+                        set_mode(&folder, name, 0o600).or(Err(error)).and_then(|()| open())
+                    })?);
                 match self.contents.get(&blob.digest) {
                     Some(bytes) => file.write_all(bytes)?,
                     None => world.store.write_blob(blob.digest, &file, &world.on_host(&made.path))?,
@@ -154,6 +142,9 @@ impl Replay {
                 file.set_permissions(Permissions::from_mode(made.mode))?;
                 if made.mode & 0o500 == 0o500 {
                     engine_store::wait_until_runnable(file, &world.on_host(&made.path))?;
+                } else {
+                    // A file system on a network may tell of a failed write only now.
+                    nix::unistd::close(file)?;
                 }
                 set_time(&folder, name, time)?;
             }
@@ -163,7 +154,21 @@ impl Replay {
 }
 
 fn age(world: &World, path: &[u8]) -> Option<i64> {
-    Some(modified(&world.look(path, Depth::Kind).ok()?.stat?))
+    Some(modified(&world.look(path, Depth::Kind).or_miss()?.stat?))
+}
+
+/// `precedes` gets the oldest and the newest age in a group, and those in the next.
+fn is_in_order(
+    world: &World,
+    groups: &[Vec<Vec<u8>>],
+    precedes: fn(&(i64, i64), &(i64, i64)) -> bool,
+) -> bool {
+    let span = |paths: &Vec<Vec<u8>>| {
+        let ages = paths.iter().map(|path| age(world, path)).collect::<Option<Vec<_>>>()?;
+        Some((*ages.iter().min()?, *ages.iter().max()?))
+    };
+    let spans = groups.iter().map(span).chain([Some((i64::MAX, i64::MAX))]).collect::<Option<Vec<_>>>();
+    spans.is_some_and(|spans| spans.is_sorted_by(precedes))
 }
 
 fn remove(world: &World, path: &[u8]) -> io::Result<()> {

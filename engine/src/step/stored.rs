@@ -13,7 +13,7 @@ use std::ffi::OsStr;
 use std::time::SystemTime;
 
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Node, Result, Stamp, Store, Table, Tree};
+use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
 use super::world::{Found, World, parent};
@@ -56,6 +56,8 @@ pub(super) struct Step {
     /// Files that the stage had written and whose times the step may have compared, oldest first.
     /// Files of one age are listed together.
     pub by_age: Vec<Vec<Vec<u8>>>,
+    /// The same with the files that it only opened. For those, a tie is as good as either order.
+    pub by_loose_age: Vec<Vec<Vec<u8>>>,
     /// It appended to a file or locked one, so no other process may be at work.
     pub needs_quiet: bool,
     /// It asked where it was in a file to which it printed, or opened it anew.
@@ -77,7 +79,7 @@ pub(super) struct Made {
     pub time: Time,
 }
 
-#[derive(Encode, Decode)]
+#[derive(PartialEq, Encode, Decode)]
 pub(super) enum What {
     File(Blob),
     Folder,
@@ -93,7 +95,7 @@ pub(super) enum Time {
     At(i64),
 }
 
-#[derive(Clone, Copy, Encode, Decode)]
+#[derive(Clone, Copy, PartialEq, Encode, Decode)]
 pub(super) struct Blob {
     pub digest: Digest,
     pub size: u64,
@@ -121,13 +123,25 @@ pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<Ste
     let shape: Shape = inputs.iter().map(|(path, depth, fact)| (path.clone(), *depth, fact.kind())).collect();
     let second = second_key(key, &shape, inputs.iter().map(|(_, _, fact)| fact));
     let name = StepName { command: key, shape: Digest::of(&encode(&shape)), second, tree };
-    enter(store, name, shape).map(|()| name)
+    enter(store, name, shape, true).map(|()| name)
 }
 
-pub(super) fn enter(store: &Store, step: StepName, shape: Shape) -> Result<()> {
+/// A step from elsewhere is tried after those that ran here, which may have been meant to replace it.
+pub(super) fn enter(store: &Store, step: StepName, shape: Shape, is_own: bool) -> Result<()> {
     let _claim = store.claim(step.command)?;
-    put_first(store, &STEPS, step.second, step.tree, MOST_STEPS)?;
-    put_first(store, &SHAPES, step.command, shape, MOST_SHAPES)
+    put(store, &STEPS, step.second, step.tree, MOST_STEPS, is_own)?;
+    put(store, &SHAPES, step.command, shape, MOST_SHAPES, is_own)
+}
+
+/// Drops each run of this command that could be replayed now.
+pub(super) fn forget(world: &World, key: Digest) -> Result<()> {
+    let (store, _claim) = (world.store, world.store.claim(key)?);
+    for (name, ..) in Vec::from_iter(candidates(world, key)) {
+        let mut trees = store.get(&STEPS, name.second).unwrap_or_default();
+        trees.retain(|tree| *tree != name.tree);
+        store.set(&STEPS, name.second, &trees)?;
+    }
+    Ok(())
 }
 
 pub(super) fn shape_of(store: &Store, step: &StepName) -> Option<Shape> {
@@ -145,7 +159,7 @@ pub(super) fn candidates<'a>(
         // Folders come before their files, so no path is followed through what has become a link.
         for (path, depth, kind) in &shape {
             let Found { fact, stat } =
-                world.look(path, *depth).ok().filter(|found| found.fact.kind() == *kind)?;
+                world.look(path, *depth).or_miss().filter(|found| found.fact.kind() == *kind)?;
             folders
                 .extend(stat.filter(|_| *kind == b'd').map(|stat| (path.clone(), Stamp::from_stat(&stat))));
             facts.push(fact);
@@ -157,7 +171,7 @@ pub(super) fn candidates<'a>(
         trees.into_iter().filter_map(move |tree| {
             let step: Step = part(store, tree, "notes")?;
             let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
-                world.look(path, *depth).is_ok_and(|now| now.fact == *fact)
+                world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact)
             };
             let fits = step
                 .absent
@@ -184,20 +198,21 @@ fn second_key<'a>(key: Digest, shape: &Shape, facts: impl IntoIterator<Item = &'
     Digest::of_fields("engine step inputs 1", [key.as_ref().to_vec()].into_iter().chain(fields))
 }
 
-fn put_first<T: Encode + Decode<()> + PartialEq>(
+fn put<T: Encode + Decode<()> + PartialEq>(
     store: &Store,
     table: &Table<Vec<T>>,
     key: Digest,
     item: T,
     most: usize,
+    is_first: bool,
 ) -> Result<()> {
     let mut items = store.get(table, key).unwrap_or_default();
-    if items.first() == Some(&item) {
+    if items.first() == Some(&item) || (!is_first && items.contains(&item)) {
         return Ok(());
     }
     items.retain(|other| *other != item);
-    items.insert(0, item);
-    items.truncate(most);
+    items.truncate(most - 1);
+    items.insert(if is_first { 0 } else { items.len() }, item);
     store.set(table, key, &items)
 }
 
@@ -206,12 +221,16 @@ pub(super) fn encode(value: &impl Encode) -> Vec<u8> {
 }
 
 pub(super) fn part<T: Decode<()>>(store: &Store, tree: Digest, name: &str) -> Option<T> {
-    let Node::File { digest, .. } = *store.tree(tree).ok()?.get(OsStr::new(name))? else { return None };
-    decode(&store.read(digest).ok()?)
+    let Node::File { digest, .. } = *store.tree(tree).or_miss()?.get(OsStr::new(name))? else { return None };
+    decode(&store.read(digest).or_miss()?)
 }
 
 fn decode<T: Decode<()>>(bytes: &[u8]) -> Option<T> {
-    Some(bincode::decode_from_slice(bytes, bincode::config::standard().with_limit::<{ 1 << 30 }>()).ok()?.0)
+    Some(
+        bincode::decode_from_slice(bytes, bincode::config::standard().with_limit::<{ 1 << 30 }>())
+            .or_miss()?
+            .0,
+    )
 }
 
 #[cfg(any(test, fuzzing))]
@@ -226,6 +245,7 @@ pub(crate) fn fuzz() -> crate::fuzz::Target {
         root: blob.digest,
         absent: vec![path.clone()],
         by_age: vec![vec![path.clone()]],
+        by_loose_age: Vec::new(),
         needs_quiet: false,
         needs_empty_streams: true,
         processor: None,

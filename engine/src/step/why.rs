@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use bincode::{Decode, Encode};
-use engine_store::{Digest, Table};
+use engine_store::{Costless, Digest, Table};
 
 use super::command::{Command, split};
 use super::stored::Recorded;
@@ -42,7 +42,7 @@ pub(super) fn compare(run: &Run, label: &str, command: &Command, step: &Recorded
         inputs: step.inputs.iter().map(|(path, _, fact)| (short(path), short(&fact.encode()))).collect(),
     };
     let before = store.get(&LAST, key);
-    let _ = store.set(&LAST, key, &now);
+    store.set(&LAST, key, &now).or_do_without();
     let Some(before) = before else { return "it is new".to_owned() };
 
     let only_in = |these: &[Vec<u8>], those: &[Vec<u8>]| -> Vec<Vec<u8>> {

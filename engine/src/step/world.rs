@@ -12,17 +12,16 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use engine_store::{Digest, FIXED_TIME, Node, Stamp, Store};
+use engine_store::{Costless, Digest, FIXED_TIME, Node, Stamp, Store};
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{FileStat, Mode, fstatat};
 use nix::unistd::Pid;
 
 use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
-use super::kernel::Process;
-use super::order::Order;
+use super::kernel::{Process, Sleepers};
 use super::record::Writers;
 use super::{Uncached, uncached};
 use crate::sandbox::layout::{INPUTS, STAGES};
@@ -52,7 +51,8 @@ pub(super) struct World<'a> {
     pub layout: Layout,
     pub init: Process,
     pub writers: Writers,
-    pub order: Order,
+    /// For `genuine`.
+    pub marked: Mutex<HashMap<Digest, bool>>,
     root: OwnedFd,
     digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
     /// Paths that are absent for as long as their folder has this stamp.
@@ -71,7 +71,7 @@ impl<'a> World<'a> {
             layout,
             init: Process(init),
             writers: Writers::default(),
-            order: Order::default(),
+            marked: Mutex::default(),
             root,
             digests: Mutex::default(),
             absences: Mutex::default(),
@@ -96,6 +96,20 @@ impl<'a> World<'a> {
     /// Once the sandbox has ended its mounts are gone, and their files seem absent.
     pub fn is_standing(&self) -> bool {
         self.init.link("root").is_ok()
+    }
+
+    /// The stage's processes outside a step, if they are all asleep.
+    pub fn others(&self, step: Process) -> io::Result<Option<Sleepers>> {
+        self.init.sleepers(step, |_| Ok(true))
+    }
+
+    /// Asks for sleepers a few times, since a step's parent may be on its way into a wait.
+    pub fn quiet(&self, ask: impl Fn() -> io::Result<Option<Sleepers>>) -> io::Result<Option<Sleepers>> {
+        let attempt = |number: u64| {
+            std::thread::sleep(Duration::from_millis(number * number));
+            ask().transpose()
+        };
+        (0..4).find_map(attempt).transpose()
     }
 
     /// A path by which engine reaches the same file.
@@ -137,7 +151,8 @@ impl<'a> World<'a> {
         if folder.is_some() && self.absences.lock().unwrap().get(path) == folder.as_ref() {
             return true;
         }
-        let is_absent = self.look(path, Depth::Kind).is_ok_and(|found| found.fact == Fact::Absent);
+        let is_absent =
+            self.look(path, Depth::Kind).or_miss().is_some_and(|found| found.fact == Fact::Absent);
         if let Some(stamp) = folder.filter(|stamp| is_absent && stamp.is_settled_at(asked)) {
             self.absences.lock().unwrap().insert(path.to_vec(), stamp);
         }
@@ -164,13 +179,12 @@ impl<'a> World<'a> {
     }
 
     /// Where a path leads when its links are followed, if that is a file of machine code.
-    pub fn compiled_program(&self, path: &[u8]) -> Option<Vec<u8>> {
+    pub fn compiled_program(&self, path: &[u8]) -> io::Result<Option<Vec<u8>>> {
         let how =
             OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let file = File::from(fcntl::openat2(&self.root, path, how).ok()?);
-        let mut magic = [0; 4];
-        io::Read::read_exact(&mut &file, &mut magic).ok().filter(|()| magic == *b"\x7fELF")?;
-        Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd())).ok()
+        let (file, mut magic) = (File::from(fcntl::openat2(&self.root, path, how)?), [0; 4]);
+        let is_code = io::Read::read(&mut &file, &mut magic)? == 4 && magic == *b"\x7fELF";
+        is_code.then(|| Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd()))).transpose()
     }
 
     /// The first bytes of a file.
@@ -182,8 +196,9 @@ impl<'a> World<'a> {
 
     /// A file's time in nanoseconds, unless it is merely when this run of the stage wrote the file.
     pub fn chosen_time(&self, stat: &FileStat) -> Option<i64> {
-        let seconds =
-            |time: SystemTime| time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs() as i64);
+        let seconds = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH).or_miss().map_or(0, |since| since.as_secs() as i64)
+        };
         let this_run = seconds(self.layout.began) - 5..seconds(SystemTime::now()) + 5;
         (!this_run.contains(&stat.st_mtime)).then(|| modified(stat))
     }

@@ -21,6 +21,8 @@ use crate::execute::{self, Run};
 use crate::explain::{describe, differences};
 use crate::parallel::in_parallel;
 use crate::realize::Task;
+use crate::request::Request;
+use crate::step::{Mode, WrongStep};
 use crate::{Action, Event, Outcome, Problem, Session, Settings, Stage, StageFailed, problem, schedule};
 
 /// A zip file counts time in steps of two seconds.
@@ -39,7 +41,8 @@ pub struct Difference {
 
 pub enum Verdict {
     Same,
-    Differs(Vec<Difference>),
+    /// With the first stored step that is not what a real run gives, if there is one.
+    Differs(Vec<Difference>, Option<WrongStep>),
     /// The second build failed.
     Failed(Problem),
     /// It needs the network, and `--offline` forbids it.
@@ -186,7 +189,7 @@ impl Session {
 
         let request = Task::new(self, stage)?.request;
         let mut run = Run::new(second, stage, &request, None);
-        run.has_steps = false;
+        run.mode = Mode::Off;
         let output = match execute::execute(&run) {
             Ok(output) => output,
             Err(error) => {
@@ -203,9 +206,21 @@ impl Session {
         say(if output == first { "same" } else { "differs" }, &format!("{:5.1} s", run.time().as_secs_f64()));
         let verdict = match output == first {
             true => Verdict::Same,
-            false => Verdict::Differs(compare(&second.store, [first, output], circumstances)?),
+            false => Verdict::Differs(
+                compare(&second.store, [first, output], circumstances)?,
+                self.audit(stage, &request),
+            ),
         };
         Ok((verdict, Some(output)))
+    }
+
+    /// Builds the stage once more, beside this store's steps. If that fails, the difference is still told.
+    fn audit(&self, stage: &Stage, request: &Request) -> Option<WrongStep> {
+        let script = stage.script().filter(|script| script.steps.is_some())?;
+        let mut run = Run::new(self, stage, request, None);
+        (run.mode, run.rehearsal) = (Mode::Audit, Some(Default::default()));
+        let _ = execute::rehearse(&run, script);
+        run.wrong_step.into_inner()
     }
 }
 

@@ -140,7 +140,7 @@ impl Executor {
                 command_digest: Some(capabilities.function.of(&command)),
                 input_root_digest: Some(root),
                 timeout: limit
-                    .map(|it| protobuf::Duration { seconds: it.try_into().unwrap_or(i64::MAX), nanos: 0 }),
+                    .map(|it| protobuf::Duration { seconds: it.min(i64::MAX as u64) as i64, nanos: 0 }),
                 // Results are shared by signed caches alone, and some servers would keep a failure.
                 do_not_cache: true,
                 platform: Some(self.platform()),

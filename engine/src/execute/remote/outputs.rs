@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, Result, bail};
-use engine_store::Digest;
+use engine_store::{Costless, Digest};
 use prost::Message;
 
 use super::AT_ONCE;
@@ -27,7 +27,8 @@ pub(super) fn receive(client: &Client, run: &Run, result: &api::ActionResult) ->
     let report: Report = job::decode(&read(client, report)?).context("the worker's report is not valid")?;
     if let Ending::Output(output) = report.ending {
         let store = &run.session.store;
-        let blobs = files.into_iter().filter_map(|it| Some((it.digest?, it.name.parse::<Digest>().ok()?)));
+        let blobs =
+            files.into_iter().filter_map(|it| Some((it.digest?, it.name.parse::<Digest>().or_miss()?)));
         download(
             client,
             run,
@@ -37,7 +38,7 @@ pub(super) fn receive(client: &Client, run: &Run, result: &api::ActionResult) ->
             Piece::File { size, .. } => store.has(digest, size),
             Piece::Folder => true,
         };
-        if !job::pieces(store, output).is_ok_and(|pieces| pieces.into_iter().all(is_there)) {
+        if !job::pieces(store, output).or_miss().is_some_and(|pieces| pieces.into_iter().all(is_there)) {
             bail!(problem!("a part of the output did not come back"));
         }
     }
@@ -49,7 +50,7 @@ fn crash(client: &Client, run: &Run, result: &api::ActionResult) -> crate::Probl
     for (inline, digest) in
         [(&result.stdout_raw, &result.stdout_digest), (&result.stderr_raw, &result.stderr_digest)]
     {
-        let stored = digest.as_ref().filter(|_| inline.is_empty()).and_then(|it| read(client, it).ok());
+        let stored = digest.as_ref().filter(|_| inline.is_empty()).and_then(|it| read(client, it).or_miss());
         run.print(stored.as_ref().unwrap_or(inline));
     }
     let mut problem = problem!("its action ended with exit status {} and no result", result.exit_code).hint(format!(
@@ -92,7 +93,7 @@ fn download(client: &Client, run: &Run, blobs: Vec<(api::Digest, Digest)>) -> Re
 }
 
 fn read(client: &Client, digest: &api::Digest) -> Result<Vec<u8>> {
-    if !usize::try_from(digest.size_bytes).is_ok_and(|size| size <= LARGEST_MESSAGE) {
+    if usize::try_from(digest.size_bytes).or_miss().is_none_or(|size| size > LARGEST_MESSAGE) {
         bail!(problem!("its result has a list or a log of more than 256 MiB"));
     }
     whole(client.retrying(|| client.read(digest))?)

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use engine_store::Store;
+use engine_store::{Costless, Store};
 use rayon::prelude::*;
 
 use super::job::{self, Ending, JOB, Job, REPORT, RESULT, Report, TREES};
@@ -30,7 +30,7 @@ pub fn work(print: fn(&str)) -> Result<()> {
         anyhow::Ok(store.import_file(path).map(drop)?)
     })?;
 
-    let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+    let jobs = std::thread::available_parallelism().or_miss().map_or(1, usize::from);
     let settings = Settings { jobs, offline: true, is_on_worker: true, ..Settings::default() };
     let (host, cancel) = (Host::new([], std::env::current_dir()?), Arc::new(Cancel::new()?));
     let session = Session::new(store, host, settings, [cancel.clone(), cancel], move |event| {

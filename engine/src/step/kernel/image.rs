@@ -37,7 +37,7 @@ impl Image {
         let mut input = stack.as_chunks::<WORD>().0.iter().map(|word| u64::from_ne_bytes(*word));
         let string = |address: u64| {
             let rest = stack.get(address.checked_sub(pointer)? as usize..)?;
-            Some(std::ffi::CStr::from_bytes_until_nul(rest).ok()?.to_bytes().to_vec())
+            Some(rest[..memchr::memchr(0, rest)?].to_vec())
         };
         let mut words = vec![input.next()?];
         let mut lists = [Vec::new(), Vec::new()];

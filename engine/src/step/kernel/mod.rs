@@ -5,21 +5,33 @@ use nix::unistd::Pid;
 
 pub(super) use self::folder::{Entry, LISTING_CALLS, entries};
 pub(super) use self::image::Image;
-pub(super) use self::process::Process;
-pub(super) use self::ptrace::{Stop, Tracee, wait_for_any};
-pub(super) use self::seccomp::{Filter, Listener, Notice, Rule};
+pub(super) use self::listener::{Listener, Notice};
+pub(super) use self::process::{Process, Sleepers, is_gone};
+pub(super) use self::ptrace::{RESTART, Stop, Tracee, wait_for_any};
+pub(super) use self::seccomp::{Filter, Rule, Test};
 
+mod confine;
 mod folder;
 mod image;
+mod listener;
 mod process;
 mod ptrace;
 mod registers;
 mod seccomp;
+mod waiting;
 
+/// Empty, and so older than any, if it cannot be read.
 static VERSION: std::sync::LazyLock<Vec<u32>> = std::sync::LazyLock::new(|| {
     let release = nix::sys::utsname::uname().map(|system| system.release().to_string_lossy().into_owned());
-    release.unwrap_or_default().split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect()
+    release.iter().flat_map(|it| it.split(['.', '-']).take(2)).flat_map(str::parse).collect()
 });
+
+pub(super) fn signal_name(signal: i32) -> String {
+    match nix::sys::signal::Signal::try_from(signal) {
+        Ok(known) => known.to_string(),
+        Err(_) => format!("signal {signal}"),
+    }
+}
 
 /// Fails unless the kernel has all that is needed here. `child` is any child of this process.
 pub(super) fn check(child: Pid) -> Result<()> {

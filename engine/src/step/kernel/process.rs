@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
@@ -14,6 +14,14 @@ use super::checked;
 
 /// No page is smaller, so a read that stays within one such block succeeds or fails as a whole.
 const BLOCK: usize = 4096;
+
+/// How often each thread has been scheduled. Two equal answers show that none ran in between.
+pub(crate) type Sleepers = BTreeMap<i32, String>;
+
+/// Whether the error says that the process has ended.
+pub(crate) fn is_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Process(pub Pid);
@@ -27,30 +35,69 @@ impl Process {
     /// One field of `/proc/…/status`.
     pub fn status(&self, field: &str) -> io::Result<String> {
         let text = self.file("status")?;
-        Ok(field_of(&text, field).ok_or(io::ErrorKind::NotFound)?.to_owned())
+        Ok(field_of(&text, field)?.to_owned())
     }
 
     /// The id by which the process knows itself.
-    pub fn inner_id(&self) -> io::Result<String> {
-        Ok(self.status("NStgid")?.rsplit('\t').next().unwrap_or_default().to_owned())
+    pub fn inner_id(&self) -> io::Result<i32> {
+        self.id("NStgid")
     }
 
-    pub fn parent(&self) -> Option<Self> {
-        Some(Self(Pid::from_raw(self.status("PPid").ok()?.parse().ok()?)))
+    /// The id by which the thread knows itself.
+    pub fn inner_thread_id(&self) -> io::Result<i32> {
+        self.id("NSpid")
     }
 
-    pub fn has_thread(&self, thread: Self) -> bool {
-        thread == *self || Path::new(&format!("/proc/{}/task/{}", self.0, thread.0)).exists()
+    pub fn inner_group_id(&self) -> io::Result<i32> {
+        self.id("NSpgid")
     }
 
-    /// Whether it or one of its descendants has this id in the sandbox.
-    pub fn is_or_started(&self, id: i32) -> bool {
-        self.inner_id().is_ok_and(|own| own == id.to_string())
-            || self.children().is_ok_and(|children| children.iter().any(|child| child.is_or_started(id)))
+    pub fn parent(&self) -> io::Result<Self> {
+        Ok(Self(Pid::from_raw(self.id("PPid")?)))
     }
 
-    pub fn is_alive(&self) -> bool {
-        self.status("State").is_ok_and(|state| !state.starts_with(['Z', 'X']))
+    /// The process of which it is a thread.
+    pub fn leader(&self) -> io::Result<Self> {
+        Ok(Self(Pid::from_raw(self.id("Tgid")?)))
+    }
+
+    pub fn has_thread(&self, thread: Self) -> io::Result<bool> {
+        Ok(thread == *self || fs::exists(format!("/proc/{}/task/{}", self.0, thread.0))?)
+    }
+
+    pub fn is_alive(&self) -> io::Result<bool> {
+        match self.status("State") {
+            Err(error) if is_gone(&error) => Ok(false),
+            state => Ok(!state?.starts_with(['Z', 'X'])),
+        }
+    }
+
+    /// Its own limit on a resource, or `None` if there is none.
+    pub fn limit(&self, resource: nix::sys::resource::Resource) -> io::Result<Option<u64>> {
+        let mut limits = [0_u64; 2];
+        // SAFETY: the kernel writes two words to a live local, and is given no new limits.
+        checked(unsafe {
+            libc::syscall(libc::SYS_prlimit64, self.0, resource as usize, 0_usize, &raw mut limits)
+        })?;
+        Ok(Some(limits[0]).filter(|limit| *limit != u64::MAX))
+    }
+
+    /// What one of its descriptors is open on, if it is open.
+    pub fn opened(&self, number: i32) -> io::Result<Option<fs::Metadata>> {
+        match fs::metadata(format!("/proc/{}/fd/{number}", self.0)) {
+            Err(error) if is_gone(&error) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Whether it has the file with this device and inode open.
+    pub fn holds(&self, file: (u64, u64)) -> io::Result<bool> {
+        for number in self.descriptors()? {
+            if self.opened(number)?.is_some_and(|it| (it.dev(), it.ino()) == file) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub fn descriptors(&self) -> io::Result<Vec<i32>> {
@@ -59,10 +106,13 @@ impl Process {
 
     /// A copy of one of its descriptors, which shares its position.
     pub fn descriptor(&self, number: i32) -> io::Result<File> {
-        // SAFETY: the calls take numbers alone, and each gives a descriptor that nothing else owns.
+        // SAFETY: the call takes numbers alone.
+        let open = |process: Self| checked(unsafe { libc::syscall(libc::SYS_pidfd_open, process.0, 0) });
+        // The call refuses a thread that is not its process's first.
+        let handle = open(*self).or_else(|_| open(self.leader()?))?;
+        // SAFETY: this call too takes numbers alone, and each has given a descriptor that nothing else owns.
         unsafe {
-            let handle =
-                OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, self.0, 0))? as i32);
+            let handle = OwnedFd::from_raw_fd(handle as i32);
             let copy = checked(libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), number, 0))?;
             Ok(File::from_raw_fd(copy as i32))
         }
@@ -71,28 +121,41 @@ impl Process {
     pub fn children(&self) -> io::Result<Vec<Self>> {
         let mut children = Vec::new();
         for thread in self.numbers("task")? {
-            let listed = self.file(&format!("task/{thread}/children"))?;
-            children.extend(listed.split(' ').filter_map(|pid| Some(Self(Pid::from_raw(pid.parse().ok()?)))));
+            for pid in self.file(&format!("task/{thread}/children"))?.split_whitespace() {
+                children.push(Self(Pid::from_raw(number_in(pid)?)));
+            }
         }
         Ok(children)
     }
 
-    /// How often each thread among its descendants has been scheduled, apart from `spared` and all
-    /// under it. It is `None` unless they all sleep. Two equal answers show that none ran in between.
-    pub fn sleepers(&self, spared: Self) -> Option<BTreeMap<i32, String>> {
-        let (mut sleepers, mut pending) = (BTreeMap::new(), self.children().ok()?);
+    /// The threads of those of its descendants that `count`, apart from `spared` and all under it.
+    /// It is `None` unless they all sleep.
+    pub fn sleepers(
+        &self,
+        spared: Self,
+        count: impl Fn(Self) -> io::Result<bool>,
+    ) -> io::Result<Option<Sleepers>> {
+        let (mut sleepers, mut pending) = (Sleepers::new(), self.children()?);
         while let Some(process) = pending.pop() {
-            if process == spared {
-                continue;
+            let mut is_asleep = || {
+                pending.extend(process.children()?);
+                for thread in if count(process)? { process.numbers("task")? } else { Vec::new() } {
+                    let text = process.file(&format!("task/{thread}/status"))?;
+                    if !field_of(&text, "State")?.starts_with(['S', 'Z']) {
+                        return Ok(false);
+                    }
+                    sleepers.insert(thread, field_of(&text, "voluntary_ctxt_switches")?.to_owned());
+                }
+                io::Result::Ok(true)
+            };
+            match if process == spared { Ok(true) } else { is_asleep() } {
+                Ok(true) => {}
+                // If it counted, an earlier answer had it, and this one differs.
+                Err(error) if is_gone(&error) => {}
+                awake => return awake.map(|_| None),
             }
-            for thread in process.numbers("task").ok()? {
-                let text = process.file(&format!("task/{thread}/status")).ok()?;
-                field_of(&text, "State").filter(|state| state.starts_with(['S', 'Z']))?;
-                sleepers.insert(thread, field_of(&text, "voluntary_ctxt_switches")?.to_owned());
-            }
-            pending.extend(process.children().ok()?);
         }
-        Some(sleepers)
+        Ok(Some(sleepers))
     }
 
     /// Up to `length` bytes: fewer where the memory ends, but never none.
@@ -145,10 +208,20 @@ impl Process {
 
     fn numbers(&self, folder: &str) -> io::Result<Vec<i32>> {
         let entries = fs::read_dir(format!("/proc/{}/{folder}", self.0))?;
-        Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+        entries.map(|entry| number_in(&entry?.file_name().to_string_lossy())).collect()
+    }
+
+    /// Such a field has an id for each namespace, the innermost last.
+    fn id(&self, field: &str) -> io::Result<i32> {
+        number_in(self.status(field)?.rsplit('\t').next().unwrap_or_default())
     }
 }
 
-fn field_of<'a>(status: &'a str, field: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim()))
+fn number_in(text: &str) -> io::Result<i32> {
+    text.parse().map_err(io::Error::other)
+}
+
+fn field_of<'a>(status: &'a str, field: &str) -> io::Result<&'a str> {
+    let value = status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim()));
+    Ok(value.ok_or(io::ErrorKind::NotFound)?)
 }

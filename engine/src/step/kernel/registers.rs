@@ -27,12 +27,21 @@ mod this {
             self.0.rax as i64
         }
 
-        pub fn call(&self) -> (libc::c_long, [u64; 3]) {
-            (self.0.orig_rax as _, [self.0.rdi, self.0.rsi, self.0.rdx])
+        pub fn call(&self) -> (libc::c_long, [u64; 6]) {
+            (self.0.orig_rax as _, [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9])
         }
 
-        pub fn skip_call(&mut self, result: i64) {
-            (self.0.orig_rax, self.0.rax) = (u64::MAX, result as u64);
+        pub fn set_code(&mut self, address: u64) {
+            self.0.rip = address;
+        }
+
+        pub fn set_result(&mut self, result: i64) {
+            self.0.rax = result as u64;
+        }
+
+        /// The kernel neither makes the call nor restarts it.
+        pub fn forget_call(&mut self) {
+            self.0.orig_rax = u64::MAX;
         }
 
         pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
@@ -64,14 +73,20 @@ mod this {
             self.0.regs[0] as i64
         }
 
-        pub fn call(&self) -> (libc::c_long, [u64; 3]) {
-            (self.0.regs[8] as _, [self.0.regs[0], self.0.regs[1], self.0.regs[2]])
+        pub fn call(&self) -> (libc::c_long, [u64; 6]) {
+            (self.0.regs[8] as _, std::array::from_fn(|at| self.0.regs[at]))
+        }
+
+        pub fn set_code(&mut self, address: u64) {
+            self.0.pc = address;
+        }
+
+        pub fn set_result(&mut self, result: i64) {
+            self.0.regs[0] = result as u64;
         }
 
         /// The call's number lies in a register set of its own.
-        pub fn skip_call(&mut self, result: i64) {
-            self.0.regs[0] = result as u64;
-        }
+        pub fn forget_call(&mut self) {}
 
         pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
             self.0.regs[8] = number as u64;

@@ -1,35 +1,31 @@
 //! Enters each of a step's system calls in its account.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
-use super::Recording;
-use super::calls::{Call, Place};
+use super::calls::{Call, Place, Print};
 use super::ledger::{Change, Ledger};
 use super::paths::{self, End};
+use super::{Recording, cmake};
+use crate::step::exceptions::{Exception, Kind};
 use crate::step::fact::{Depth, Fact};
-use crate::step::kernel::{Notice, Process};
-use crate::step::programs::Kind;
-use crate::step::world::{World, show};
+use crate::step::kernel::{Notice, Process, Sleepers};
+use crate::step::printed::MOST_KEPT;
+use crate::step::world::{parent, show};
 use crate::step::{Uncached, uncached};
+
+/// They give nothing, or chance. A stage has no terminal.
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
 
 /// What is known so far.
 pub(super) struct Account<'a> {
     pub ledger: Ledger<'a>,
     /// The stage's other processes, from when the step first needed them to be asleep.
-    pub sleepers: Option<BTreeMap<i32, String>>,
+    pub sleepers: Option<Sleepers>,
     pub needs_empty_streams: bool,
-    /// The files that CMake itself has read.
-    pub cmake_code: Vec<Vec<u8>>,
-}
-
-/// The stage's processes outside this step, if they are all asleep.
-pub(in crate::step) fn quiet(world: &World, step: Process) -> Option<BTreeMap<i32, String>> {
-    // The step's parent may be on its way into a wait.
-    (0..4).find_map(|attempt| {
-        std::thread::sleep(Duration::from_millis(attempt * attempt));
-        world.init.sleepers(step)
-    })
+    /// Whether `Exception::Sizes` still holds.
+    pub ignores_sizes: bool,
+    /// What the call at hand prints to a file, with that file's device and inode.
+    pub printing: Option<((u64, u64), Vec<u8>)>,
 }
 
 impl Recording<'_> {
@@ -40,7 +36,7 @@ impl Recording<'_> {
         call: Call,
     ) -> Result<(), Uncached> {
         let thread = notice.thread;
-        let is_cmake = self.kind == Kind::Configure && thread == self.root;
+        let ignores_sizes = account.ignores_sizes && thread == self.root;
         let mut find =
             |place: Place, follow: bool| match paths::resolve(&mut account.ledger, thread, &place.0, follow)?
             {
@@ -64,11 +60,17 @@ impl Recording<'_> {
             Call::Create(at) | Call::Remove(at) => (find(at.clone(), false)?, None),
             Call::Rename { from, to } => (find(from.clone(), false)?, find(to.clone(), false)?),
             Call::Link { from, follow, to } => (find(to.clone(), false)?, find(from.clone(), *follow)?),
-            Call::Run(at) => return paths::program(&mut account.ledger, thread, at.clone()),
-            Call::Signal(id) if !self.root.is_or_started(*id) => {
-                return Err(uncached!("it signals another process"));
+            Call::Run(at) => {
+                if paths::program(&mut account.ledger, thread, at.clone())?
+                    && account.ledger.kind.has(Exception::Ages)
+                {
+                    account.ledger.kind = Kind::Other;
+                }
+                return Ok(());
             }
-            Call::Signal(_) | Call::Exit(_) | Call::Harmless => return Ok(()),
+            Call::Signal(id) => return self.note_signal(thread, *id),
+            Call::Print(number, print) => return self.note_print(account, thread, *number, print),
+            Call::Exit(_) | Call::Harmless => return Ok(()),
         };
         if let Call::Look { at, .. } | Call::Open { at, .. } = &call {
             self.lookups.note(&at.0, found.as_ref().is_some_and(|(_, fact)| *fact != Fact::Absent));
@@ -77,9 +79,7 @@ impl Recording<'_> {
         let ledger = &mut account.ledger;
         let mut needs_quiet = false;
         match (call, fact) {
-            (Call::Look { stats: true, .. }, Fact::Link(_))
-                if self.kind == Kind::Other && ledger.is_dated_by_hand(&path) =>
-            {
+            (Call::Look { stats: true, .. }, Fact::Link(_)) if ledger.is_dated_by_hand(&path) => {
                 return Err(uncached!("it looks at {}, a link whose time was set", show(&path)));
             }
             (Call::Open { flags, .. }, fact) => {
@@ -88,12 +88,26 @@ impl Recording<'_> {
                     Fact::Special if !ledger.is_own(&path) => {
                         return Err(uncached!("it opens {}, which is no file", show(&path)));
                     }
+                    Fact::File { .. } if parent(&path) == b"/dev" && !DEVICES.contains(&&*show(&path)) => {
+                        return Err(uncached!("it opens the device {}", show(&path)));
+                    }
                     Fact::File { .. } if flags & libc::O_PATH != 0 => {
-                        ledger.see(&path, Depth::Size).map(drop)?
+                        ledger.see(&path, Depth::Size)?;
+                        ledger.note_age(&path, false);
                     }
                     Fact::File { .. } if !writes => {
-                        account.cmake_code.extend(is_cmake.then(|| path.clone()));
+                        let is_known = self.world.is_fixed(&path)
+                            && ledger.seen.get(&path).is_some_and(|it| it.0 == Depth::Content);
+                        if ignores_sizes
+                            && !is_known
+                            && parent(&path) != b"/dev"
+                            && cmake::asks_for_sizes(self.world, &path)?
+                        {
+                            account.ignores_sizes = false;
+                            ledger.add_sizes()?;
+                        }
                         ledger.see(&path, Depth::Content)?;
+                        ledger.note_age(&path, false);
                     }
                     Fact::Absent if flags & libc::O_CREAT == 0 => {}
                     Fact::File { .. } | Fact::Absent => {
@@ -105,20 +119,20 @@ impl Recording<'_> {
                     _ => {}
                 }
             }
-            (Call::Look { stats: true, .. }, Fact::File { has_twin: true, .. })
-                if self.kind == Kind::Other && !ledger.is_own(&path) =>
-            {
+            (Call::Look { stats: true, .. }, Fact::File { has_twin: true, .. }) if !ledger.is_own(&path) => {
                 return Err(uncached!("it looks at {}, which is a hard link", show(&path)));
             }
             (Call::Look { stats: true, .. }, Fact::File { .. }) => {
-                ledger.see(&path, if is_cmake { Depth::Time } else { Depth::Size })?;
-                if self.kind != Kind::Compiler {
-                    ledger.note_age(&path);
-                }
+                let is_empty = || {
+                    Ok::<_, Uncached>(matches!(
+                        self.world.look(&path, Depth::Size)?.fact,
+                        Fact::File { size: Some(0), .. }
+                    ))
+                };
+                ledger.see(&path, if ignores_sizes && !is_empty()? { Depth::Time } else { Depth::Size })?;
+                ledger.note_age(&path, true);
             }
-            (Call::Look { stats: true, .. }, Fact::Folder { .. }) if self.kind == Kind::Other => {
-                drop(ledger.see(&path, Depth::Size)?)
-            }
+            (Call::Look { stats: true, .. }, Fact::Folder { .. }) => drop(ledger.see(&path, Depth::Size)?),
             (Call::List(_), Fact::Folder { .. }) => ledger.list(&path)?,
             (Call::Lock(_), _) => needs_quiet = !self.world.is_fixed(&path) && !ledger.is_own(&path),
             (Call::Connect(_), Fact::Special) => {
@@ -133,22 +147,58 @@ impl Recording<'_> {
             (Call::Alter { times, .. }, _) => {
                 ledger.touch(&path, if times { Change::Date } else { Change::Write })?
             }
-            (Call::Remove(_), _) => ledger.touch(&path, Change::Replace)?,
+            (Call::Remove(_), _) => {
+                self.watch.check_room()?;
+                ledger.touch(&path, Change::Replace)?
+            }
             (Call::Rename { .. }, _) => {
                 other.map_or(Ok(()), |(to, _)| ledger.rename(&path, &to))?;
                 // It may go on to ask for the file's age under the new name.
-                if self.kind != Kind::Compiler {
-                    ledger.note_age(&path);
-                }
+                ledger.note_age(&path, true);
             }
             _ => {}
         }
-        if ledger.identity(&path).is_some_and(|file| self.streams.prints_to(file)) {
+        if ledger.identity(&path).is_some_and(|file| ledger.outlets.contains(&file)) {
             return Err(uncached!("it uses {}, to which it also prints", show(&path)));
         }
         if needs_quiet && account.sleepers.is_none() {
             let shared = || uncached!("it appends to or locks {} while other processes run", show(&path));
-            account.sleepers = Some(quiet(self.world, self.root).ok_or_else(shared)?);
+            account.sleepers = Some(self.world.quiet(|| self.world.others(self.root))?.ok_or_else(shared)?);
+        }
+        Ok(())
+    }
+
+    fn note_signal(&self, thread: Process, id: i32) -> Result<(), Uncached> {
+        self.family.has_signalled.store(true, Ordering::SeqCst);
+        let has_id = |process: Process| Ok(process.inner_id()? == id);
+        // A child that has ended has left the family, and keeps its id until it is waited for.
+        let is_own = !self.watch.census.find(Some(&self.family), has_id)?.is_empty()
+            || thread.children()?.into_iter().any(|child| matches!(has_id(child), Ok(true)));
+        if is_own { Ok(()) } else { Err(uncached!("it signals another process")) }
+    }
+
+    fn note_print(
+        &mut self,
+        account: &mut Account,
+        thread: Process,
+        number: i32,
+        print: &Print,
+    ) -> Result<(), Uncached> {
+        let are_all_empty = self.streams.are_all_empty();
+        let Some(file) = self.streams.file_at(thread, number)? else { return Ok(()) };
+        match print {
+            Print::Write(pieces) => {
+                let mut bytes = Vec::new();
+                for &(address, length) in pieces {
+                    for start in (0..length).step_by(1 << 20).take(MOST_KEPT >> 19) {
+                        bytes.extend(thread.read(address + start, (length - start).min(1 << 20) as usize)?);
+                    }
+                }
+                account.printing = Some((file.identity, bytes));
+            }
+            Print::Unseen => file.lose_sight(self.world, self.root)?,
+            Print::Tell if are_all_empty => account.needs_empty_streams = true,
+            Print::Tell | Print::Reshape => return Err(uncached!("it looks into a file to which it prints")),
         }
         Ok(())
     }

@@ -5,12 +5,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_long;
+use std::io::Seek;
 use std::sync::LazyLock;
 
 use libc::*;
 
+use crate::step::kernel::Test::Is;
 use crate::step::kernel::{Filter, Notice, Rule};
-use crate::step::{Uncached, uncached};
+use crate::step::{Uncached, concern, uncached};
 
 /// These name no path, and reach no process outside the step. Descriptors count when they are opened.
 #[rustfmt::skip]
@@ -31,6 +33,7 @@ const HARMLESS: &[c_long] = &[
     // Its own processes, threads and signals.
     SYS_clone, SYS_clone3, SYS_exit, SYS_wait4, SYS_waitid, SYS_futex, SYS_futex_waitv, SYS_set_tid_address,
     SYS_set_robust_list, SYS_get_robust_list, SYS_rseq, SYS_prctl, SYS_personality, SYS_setsid, SYS_setpgid,
+    SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait, SYS_sigaltstack,
     SYS_restart_syscall, SYS_getrlimit, SYS_setrlimit, SYS_prlimit64, SYS_getrusage, SYS_getpriority, SYS_setpriority,
     SYS_ioprio_get, SYS_ioprio_set, SYS_sched_yield, SYS_sched_getaffinity, SYS_sched_setaffinity, SYS_sched_getparam,
@@ -56,18 +59,54 @@ const ALSO_HARMLESS: &[c_long] = &[
 #[cfg(target_arch = "aarch64")]
 const ALSO_HARMLESS: &[c_long] = &[];
 
-pub(in crate::step) static FILTER: LazyLock<Filter> = LazyLock::new(|| {
+pub(super) static FILTER: LazyLock<Filter> = LazyLock::new(|| Filter::for_listener(rules(), Rule::Hold));
+
+/// For a step that prints to a file. It also holds each call that writes through descriptor 1 or 2, or copies it.
+pub(super) static PRINTING_FILTER: LazyLock<Filter> = LazyLock::new(|| {
+    let mut rules = rules();
+    let by_first = [SYS_write, SYS_writev, SYS_lseek, SYS_sendfile].iter().chain(COPIES).chain(RESHAPES);
+    rules.extend(by_first.map(|number| (*number, Rule::HoldIf(&[Is(0, 1), Is(0, 2)]))));
+    rules.extend([
+        (SYS_splice, Rule::HoldIf(&[Is(2, 1), Is(2, 2)])),
+        (SYS_copy_file_range, Rule::HoldIf(&[Is(2, 1), Is(2, 2)])),
+        (SYS_mmap, Rule::HoldIf(&[Is(4, 1), Is(4, 2)])),
+        (SYS_ioctl, Rule::HoldIf(&[Is(1, FICLONE as _), Is(1, FICLONERANGE as _)])),
+        (
+            SYS_fcntl,
+            Rule::HoldIf(&[
+                Is(0, 1),
+                Is(0, 2),
+                Is(1, F_SETLK),
+                Is(1, F_SETLKW),
+                Is(1, F_OFD_SETLK),
+                Is(1, F_OFD_SETLKW),
+            ]),
+        ),
+    ]);
+    Filter::for_listener(rules, Rule::Hold)
+});
+
+#[cfg(target_arch = "x86_64")]
+const COPIES: &[c_long] = &[SYS_dup, SYS_dup3, SYS_dup2];
+#[cfg(target_arch = "aarch64")]
+const COPIES: &[c_long] = &[SYS_dup, SYS_dup3];
+/// These change a file elsewhere than at its position.
+const RESHAPES: &[c_long] = &[SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_ftruncate, SYS_fallocate];
+
+fn rules() -> BTreeMap<c_long, Rule> {
+    let (harmless, concerns) = (HARMLESS.iter().chain(ALSO_HARMLESS), concern::rules());
     let mut rules: BTreeMap<_, _> =
-        HARMLESS.iter().chain(ALSO_HARMLESS).map(|number| (*number, Rule::Allow)).collect();
+        harmless.map(|it| (*it, concerns.get(it).copied().unwrap_or(Rule::Allow))).collect();
     rules.extend([
         // Its operations are no system calls, so no filter sees them. Programs do without it.
         (SYS_io_uring_setup, Rule::Deny),
-        (SYS_fcntl, Rule::ReportIf(1, &[F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW])),
-        (SYS_lseek, Rule::ReportIf(0, &[1, 2])),
-        (SYS_rt_sigaction, Rule::ReportIf(0, &[SIGCHLD])),
+        (
+            SYS_fcntl,
+            Rule::HoldIf(&[Is(1, F_SETLK), Is(1, F_SETLKW), Is(1, F_OFD_SETLK), Is(1, F_OFD_SETLKW)]),
+        ),
     ]);
-    Filter::new(&rules, Rule::Report)
-});
+    rules
+}
 
 /// An absolute path as the program spelt it. An empty one names nothing.
 #[derive(Clone)]
@@ -114,8 +153,21 @@ pub(super) enum Call {
     Connect(Place),
     /// To the process that has this id in the sandbox.
     Signal(i32),
+    /// Through this descriptor, which may be open on a file to which the step prints.
+    Print(i32, Print),
     Exit(i32),
     Harmless,
+}
+
+pub(super) enum Print {
+    /// The address and length of each piece.
+    Write(Vec<(u64, u64)>),
+    /// It asks where it is.
+    Tell,
+    /// It writes, or will be able to, in a way that is not followed.
+    Unseen,
+    /// It moves about in the file.
+    Reshape,
 }
 
 #[expect(non_upper_case_globals, reason = "the names of system calls are the C library's")]
@@ -153,6 +205,11 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         Some(name) if name.starts_with(b"user.") => Err(uncached!("it uses extended attributes")),
         _ => Ok(call),
     };
+    // The later calls of one listing are answered from what the first found.
+    let list = || match thread.descriptor(int(0))?.stream_position()? {
+        0 => std::io::Result::Ok(Call::List(fd(0))),
+        _ => Ok(Call::Harmless),
+    };
     let is_private = || int(0) == AF_UNIX && matches!(int(1) & 0xff, SOCK_STREAM | SOCK_SEQPACKET);
 
     Ok(match number {
@@ -175,7 +232,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_setxattr | SYS_removexattr => attribute(alter(path(0)?, true, false))?,
         SYS_lsetxattr | SYS_lremovexattr => attribute(alter(path(0)?, false, false))?,
         SYS_fsetxattr | SYS_fremovexattr => attribute(alter(fd(0), true, false))?,
-        SYS_getdents64 => Call::List(fd(0)),
+        SYS_getdents64 => list()?,
         SYS_execve => Call::Run(path(0)?),
         SYS_execveat => Call::Run(place(int(0), 1, true)?),
         SYS_mkdirat | SYS_mknodat => Call::Create(at(0)?),
@@ -195,8 +252,29 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_fchmodat2 => alter_at(follows(3), false)?,
         SYS_fchownat => alter_at(follows(4), false)?,
         SYS_utimensat => alter_at(follows(3), true)?,
+        SYS_fcntl if [F_DUPFD, F_DUPFD_CLOEXEC].contains(&int(1)) => Call::Print(int(0), Print::Unseen),
+        SYS_fcntl if ![F_SETLK, F_SETLKW, F_OFD_SETLK, F_OFD_SETLKW].contains(&int(1)) => Call::Harmless,
         SYS_flock | SYS_fcntl => Call::Lock(fd(0)),
-        SYS_lseek => look(fd(0), true, false),
+        SYS_write => Call::Print(int(0), Print::Write(vec![(arguments[1], arguments[2])])),
+        SYS_writev => {
+            let list = thread.read(arguments[1], 16 * (int(2) as usize).min(1024))?;
+            let words: Vec<_> = list.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
+            Call::Print(
+                int(0),
+                Print::Write(words.as_chunks().0.iter().map(|[at, length]| (*at, *length)).collect()),
+            )
+        }
+        SYS_lseek if arguments[1] == 0 && int(2) == SEEK_CUR => Call::Print(int(0), Print::Tell),
+        SYS_lseek | SYS_ioctl => Call::Print(int(0), Print::Reshape),
+        SYS_mmap => Call::Print(int(4), Print::Reshape),
+        _ if RESHAPES.contains(&number) => Call::Print(int(0), Print::Reshape),
+        _ if COPIES.contains(&number) && number != SYS_dup && matches!(int(1), 1 | 2) => Call::Harmless,
+        _ if COPIES.contains(&number) || number == SYS_sendfile => Call::Print(int(0), Print::Unseen),
+        SYS_splice | SYS_copy_file_range if arguments[3] != 0 => Call::Print(int(2), Print::Reshape),
+        SYS_splice | SYS_copy_file_range => Call::Print(int(2), Print::Unseen),
+        SYS_clone | SYS_ptrace => {
+            return Err(uncached!("it traces a process, or starts one that cannot be followed"));
+        }
         SYS_socket | SYS_socketpair if is_private() => Call::Harmless,
         // The C library looks for a name service's socket, which the sandbox lacks.
         SYS_connect => match thread.read(arguments[1], (int(2) as usize).min(110))?.get(2..) {
@@ -207,12 +285,12 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
             _ => return Err(uncached!("it uses a socket")),
         },
         SYS_socket | SYS_socketpair | SYS_bind => return Err(uncached!("it uses a socket")),
-        SYS_tgkill if thread.inner_id()? == int(0).to_string() => Call::Harmless,
+        SYS_tgkill if thread.inner_id()? == int(0) => Call::Harmless,
         SYS_kill => Call::Signal(int(0)),
         SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
             return Err(uncached!("it sends a signal"));
         }
-        SYS_rt_sigaction | SYS_close_range => Call::Harmless,
+        SYS_prctl | SYS_close_range => Call::Harmless,
         SYS_exit_group => Call::Exit(int(0) & 0xff),
         #[cfg(target_arch = "x86_64")]
         number => match number {
@@ -220,7 +298,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
             SYS_creat => Call::Open { at: path(0)?, flags: O_CREAT | O_WRONLY | O_TRUNC },
             SYS_stat | SYS_lstat => look(path(0)?, number == SYS_stat, true),
             SYS_access | SYS_readlink => look(path(0)?, number == SYS_access, false),
-            SYS_getdents => Call::List(fd(0)),
+            SYS_getdents => list()?,
             SYS_mkdir | SYS_mknod => Call::Create(path(0)?),
             SYS_symlink => Call::Create(path(1)?),
             SYS_unlink | SYS_rmdir => Call::Remove(path(0)?),

@@ -1,21 +1,29 @@
-//! CMake calls `stat` on each source to learn that it is a file. If that counted as seeing its size,
-//! nearly every edit would run the configure step again. Only `file(SIZE)` shows a size to a project.
+//! Whether CMake's code may ask for a file's size, which ends `Exception::Sizes`.
+
+use std::io;
+
+use memchr::memmem;
 
 use crate::step::world::World;
 
-/// Whether any of the files that CMake read may hold a call of `file(SIZE …)`.
-pub(super) fn asks_for_sizes(world: &World, files: &[Vec<u8>]) -> bool {
-    let files: std::collections::BTreeSet<_> = files.iter().collect();
-    // What it has since removed, it had written itself from the text of the others.
-    let is_code = |path: &&Vec<u8>| world.read(path, 4).is_ok_and(|start| start != b"\x7fELF");
-    files.into_iter().filter(is_code).any(|path| world.read(path, 64 << 20).is_ok_and(|code| may_ask(&code)))
+const MOST_READ: u64 = 64 << 20;
+
+/// For a file that CMake is about to read.
+pub(super) fn asks_for_sizes(world: &World, path: &[u8]) -> io::Result<bool> {
+    if world.read(path, 4)? == b"\x7fELF" {
+        return Ok(false);
+    }
+    let (code, is_module) =
+        (world.read(path, MOST_READ)?, world.is_fixed(path) && memmem::find(path, b"/Modules/").is_some());
+    Ok(code.len() as u64 == MOST_READ || may_ask(&code, is_module))
 }
 
-fn may_ask(code: &[u8]) -> bool {
+/// Code can put a call together and then evaluate it. CMake's own modules name what they call.
+pub(super) fn may_ask(code: &[u8], is_module: bool) -> bool {
     let lower = code.to_ascii_lowercase();
     let calls = |command: &'static str| {
         let lower = &lower;
-        memchr::memmem::find_iter(lower, command).filter_map(move |at| {
+        memmem::find_iter(lower, command).filter_map(move |at| {
             let is_word =
                 lower[..at].last().is_none_or(|before| !before.is_ascii_alphanumeric() && *before != b'_');
             Some(
@@ -35,9 +43,13 @@ fn may_ask(code: &[u8]) -> bool {
             .count();
         arguments.get(word).is_some_and(|next| b"\"$[#;".contains(next))
     };
+    let evaluates = |arguments: &[u8]| {
+        is_hidden(arguments)
+            || ["EVAL", "CALL", "DEFER"].iter().any(|it| arguments.starts_with(it.as_bytes()))
+    };
     let words = || code.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'_');
     calls("file").any(|arguments| arguments.starts_with(b"SIZE") || is_hidden(arguments))
-        || (calls("cmake_language").next().is_some() && words().any(|word| word == b"SIZE"))
+        || (calls("cmake_language").any(evaluates) && (!is_module || words().any(|word| word == b"SIZE")))
 }
 
 #[cfg(test)]
@@ -50,13 +62,14 @@ mod tests {
             "file(${mode} a n)",
             "file(\"SIZE\" a n)",
             "cmake_language(CALL file SIZE a n)",
+            "cmake_language(EVAL CODE ${text})",
         ] {
-            assert!(super::may_ask(code.as_bytes()), "{code}");
+            assert!(super::may_ask(code.as_bytes(), false), "{code}");
         }
         for code in
             ["file(READ a SIZE)", "configure_file(${a} b)", "check_type_size(int SIZE)", "a file (or two)"]
         {
-            assert!(!super::may_ask(code.as_bytes()), "{code}");
+            assert!(!super::may_ask(code.as_bytes(), false), "{code}");
         }
     }
 }

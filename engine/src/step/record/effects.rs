@@ -1,31 +1,36 @@
 //! Closes a step's account: compares what it touched with what was there, and stores its files.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use engine_store::{Node, Stamp};
+use engine_store::{Digest, Node, Stamp};
 use nix::sys::stat::FileStat;
 
 use super::ledger::Ledger;
+use super::times;
+use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
-use crate::step::programs::Kind;
 use crate::step::stored::{Blob, Facts, Made, Recorded, Step, Time, What};
 use crate::step::world::{Found, modified, parent, show};
 use crate::step::{Uncached, uncached};
 
 const ABSENT: Found = Found { fact: Fact::Absent, stat: None };
 
-pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> Result<Recorded, Uncached> {
+pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recorded, Uncached> {
     ledger.confirm()?;
     let world = ledger.world;
-    let (removed, made) = changes(ledger, kind)?;
+    let (removed, made) = changes(ledger)?;
+    times::refuse_copies(ledger, &made, printed)?;
     let blob = |bytes: &Vec<u8>| Ok(Blob { digest: world.store.put_bytes(bytes)?, size: bytes.len() as u64 });
     let printed = printed.iter().map(blob).collect::<Result<_, Uncached>>()?;
-    let mut by_age = BTreeMap::<_, Vec<_>>::new();
-    for path in &ledger.aged {
-        let age = ledger.seen.get(path).and_then(|(_, found)| found.stat.as_ref().map(modified));
-        by_age.entry(age).or_default().push(path.clone());
-    }
-    let by_age = by_age.into_values().collect();
+    let in_order = |is_loose: bool| {
+        let mut by_age = BTreeMap::<_, Vec<_>>::new();
+        for (path, _) in ledger.aged.iter().filter(|(_, is_asked_for)| is_loose || **is_asked_for) {
+            let age = ledger.seen.get(path).and_then(|(_, found)| found.stat.as_ref().map(modified));
+            by_age.entry(age).or_default().push(path.clone());
+        }
+        by_age.into_values().filter(|_| !ledger.kind.has(Exception::Ages)).collect()
+    };
+    let (by_age, by_loose_age) = (in_order(false), in_order(true));
 
     let mut facts: Facts =
         ledger.seen.drain().map(|(path, (depth, found))| (path, depth, found.fact)).collect();
@@ -38,6 +43,7 @@ pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> 
         root: world.layout.root,
         absent,
         by_age,
+        by_loose_age,
         needs_quiet: false,
         processor: None,
         needs_empty_streams: false,
@@ -48,9 +54,10 @@ pub(super) fn conclude(ledger: &mut Ledger, kind: Kind, printed: &[Vec<u8>]) -> 
     Ok(Recorded { inputs, toolchain, step, wants: Default::default() })
 }
 
-fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
+fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
     let world = ledger.world;
     let (mut removed, mut made, mut no_folders) = (Vec::new(), Vec::new(), HashSet::new());
+    let origins = Origins::of(ledger);
     for (path, touch) in &ledger.touched {
         let before = ledger.seen.get(path).map_or(&ABSENT, |(_, found)| found);
         let now = if no_folders.contains(parent(path)) { ABSENT } else { world.look(path, Depth::Kind)? };
@@ -63,7 +70,7 @@ fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Unc
             Fact::Link(target) => Some(What::Link(target.clone())),
             Fact::File { has_twin: false, .. } => match world.store.import_file(&world.on_host(path))? {
                 Node::File { digest, size, .. } => Some(What::File(Blob { digest, size })),
-                _ => None,
+                _ => return Err(uncached!("{} changed while it ran", show(path))),
             },
             _ => return Err(uncached!("it leaves {}, which is a hard link or no plain file", show(path))),
         };
@@ -88,9 +95,9 @@ fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Unc
         if let (Some(what), Some(stat)) = (what, now.stat) {
             let time = match (world.chosen_time(&stat).filter(|_| touch.is_dated), &what) {
                 (Some(time), _) => Time::At(time),
-                (None, What::File(blob)) => {
-                    dated_by(ledger, path, &stat, blob).map_or(Time::Ago(0), Time::Of)
-                }
+                (None, What::File(blob)) => origins
+                    .dating(path, &stat, blob.digest, ledger.sets_times && touch.is_dated)
+                    .map_or(Time::Ago(0), Time::Of),
                 _ => Time::Ago(0),
             };
             let age = (!matches!(what, What::Folder)).then(|| modified(&stat));
@@ -100,7 +107,7 @@ fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Unc
     removed.reverse();
     made.sort_by_key(|(age, _)| *age);
     let ages: Vec<_> = made.iter().filter_map(|(age, _)| *age).collect::<BTreeSet<_>>().into_iter().collect();
-    for (age, made) in made.iter_mut().filter(|_| kind != Kind::Compiler) {
+    for (age, made) in &mut made {
         if let (Some(age), Time::Ago(ago)) = (age, &mut made.time) {
             *ago = (ages.len() - ages.partition_point(|other| other <= age)) as u32;
         }
@@ -108,19 +115,43 @@ fn changes(ledger: &Ledger, kind: Kind) -> Result<(Vec<Vec<u8>>, Vec<Made>), Unc
     Ok((removed, made.into_iter().map(|(_, made)| made).collect()))
 }
 
-/// The input whose time a file has: because it is that file, perhaps moved, or because the time was copied.
-fn dated_by(ledger: &Ledger, path: &[u8], now: &FileStat, blob: &Blob) -> Option<Vec<u8>> {
-    let is_copied = ledger.sets_times && ledger.touched[path].is_dated;
-    let sources = ledger.seen.iter().filter(|(_, (_, found))| match (&found.fact, &found.stat) {
-        (Fact::File { content, .. }, Some(old)) if modified(old) == modified(now) => {
-            is_copied || (old.st_ino == now.st_ino && *content == Some(blob.digest))
+/// The input files, by their times and by what else may tell which of them an output has its time from.
+struct Origins<'a>(HashMap<(i64, Clue<'a>), &'a [u8]>);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Clue<'a> {
+    /// The inode and the content.
+    Moved(u64, Digest),
+    Content(Digest),
+    Path(&'a [u8]),
+    None,
+}
+
+impl<'a> Origins<'a> {
+    fn of(ledger: &'a Ledger) -> Self {
+        let mut origins = HashMap::new();
+        for (path, (_, found)) in &ledger.seen {
+            let (Fact::File { content, .. }, Some(stat)) = (&found.fact, &found.stat) else { continue };
+            let by_content =
+                content.iter().flat_map(|it| [Clue::Moved(stat.st_ino, *it), Clue::Content(*it)]);
+            for clue in by_content.chain([Clue::Path(path), Clue::None]) {
+                let known = origins.entry((modified(stat), clue)).or_insert(&path[..]);
+                *known = (*known).max(path);
+            }
         }
-        _ => false,
-    });
-    // Of several, the one with the same content is the likeliest.
-    let is_like =
-        |found: &Found| matches!(found.fact, Fact::File { content, .. } if content == Some(blob.digest));
-    sources
-        .max_by_key(|(source, (_, found))| (is_like(found), *source == path, *source))
-        .map(|(source, _)| source.clone())
+        Self(origins)
+    }
+
+    /// The input whose time a file has: because it is that file, perhaps moved, or because the time was copied.
+    fn dating(
+        &self,
+        path: &'a [u8],
+        now: &FileStat,
+        content: Digest,
+        may_be_copied: bool,
+    ) -> Option<Vec<u8>> {
+        let clues = [Clue::Moved(now.st_ino, content), Clue::Content(content), Clue::Path(path), Clue::None];
+        let mut clues = clues.into_iter().take(if may_be_copied { 4 } else { 1 });
+        clues.find_map(|clue| self.0.get(&(modified(now), clue))).map(|source| source.to_vec())
+    }
 }

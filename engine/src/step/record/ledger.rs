@@ -1,12 +1,13 @@
 //! The account of a running step: each path as it was before the step, and which ones it has touched.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use engine_store::{FIXED_TIME, Stamp};
 
 use super::paths::End;
+use crate::step::exceptions::Kind;
 use crate::step::fact::{Depth, Fact, digest_of};
 use crate::step::world::{Found, World, parent, show};
 use crate::step::{Uncached, uncached};
@@ -20,14 +21,16 @@ pub(super) struct Ledger<'a> {
     pub seen: HashMap<Vec<u8>, (Depth, Found)>,
     /// A call may fail, so what became of these is found out at the end.
     pub touched: BTreeMap<Vec<u8>, Touch>,
-    /// Files whose times the step has asked for.
-    pub aged: BTreeSet<Vec<u8>>,
+    /// Files of the stage's whose times the step could know, and whether it asked for them by name.
+    pub aged: BTreeMap<Vec<u8>, bool>,
     /// Where paths lead that stay within read-only trees, without and with a last link followed.
     pub settled: [HashMap<Vec<u8>, End>; 2],
     pub has_left_trees: bool,
     pub sets_times: bool,
-    /// CMake reads the list of processes to end a child that could not start.
-    pub may_list_processes: bool,
+    /// It becomes `Other` when a compiler starts a program of the user's.
+    pub kind: Kind,
+    /// The device and inode of each file to which it prints.
+    pub outlets: Vec<(u64, u64)>,
     /// Inherited descriptors, which are in no key.
     pub spare: Vec<i32>,
     has_rival: Arc<AtomicBool>,
@@ -56,7 +59,7 @@ pub(super) struct Touch {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(world: &'a World<'a>, may_list_processes: bool) -> Self {
+    pub fn new(world: &'a World<'a>, kind: Kind) -> Self {
         let (seen, touched, aged, has_rival) = Default::default();
         Self {
             world,
@@ -66,7 +69,8 @@ impl<'a> Ledger<'a> {
             settled: Default::default(),
             has_left_trees: false,
             sets_times: false,
-            may_list_processes,
+            kind,
+            outlets: Vec::new(),
             spare: Vec::new(),
             has_rival,
         }
@@ -192,9 +196,9 @@ impl<'a> Ledger<'a> {
             .try_for_each(|path| self.touch(path, Change::Replace))
     }
 
-    pub fn note_age(&mut self, path: &[u8]) {
+    pub fn note_age(&mut self, path: &[u8], is_asked_for: bool) {
         if self.seen.get(path).is_some_and(|(_, found)| matches!(found.fact, Fact::File { time: None, .. })) {
-            self.aged.insert(path.to_vec());
+            *self.aged.entry(path.to_vec()).or_default() |= is_asked_for;
         }
     }
 

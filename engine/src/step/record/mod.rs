@@ -4,23 +4,28 @@
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
 //! `ledger`, and `effects` works out at the end what a replay must do.
 
+use std::io;
+use std::sync::{Arc, mpsc};
+
+use engine_store::Costless;
+
 use self::account::Account;
-pub(super) use self::account::quiet;
-pub(super) use self::calls::FILTER;
-use self::calls::{Call, Place};
+use self::calls::{Call, FILTER, PRINTING_FILTER, Place};
 use self::ledger::Ledger;
 pub(super) use self::ledger::Writers;
 use self::paths::End;
+use super::census::Family;
 use super::command::Command;
+use super::exceptions::{Exception, Kind};
+use super::fact::Fact;
 use super::kernel::{Listener, Notice, Process};
-use super::programs::Kind;
 use super::stored::Recorded;
 use super::streams::Streams;
-use super::tracer::Held;
+use super::watch::{Held, Order, Watch};
 use super::world::World;
 use super::{Uncached, uncached};
-use crate::processor;
-use crate::sought::{Lookups, Wants};
+use crate::sought::{Lookups, Sought};
+use crate::{processor, resources};
 
 mod account;
 mod calls;
@@ -28,19 +33,26 @@ mod cmake;
 mod effects;
 mod ledger;
 mod paths;
+mod times;
+
+/// How a program tells of a write that failed. A quota shows in no figure that engine could ask for.
+const NO_ROOM: [&[u8]; 2] = [b"No space left on device", b"Disk quota exceeded"];
 
 pub(super) struct Recording<'a> {
+    watch: &'a Watch<'a>,
     world: &'a World<'a>,
     kind: Kind,
     /// The step's first process.
     root: Process,
-    listener: Listener,
+    family: Arc<Family>,
+    listener: Arc<Listener>,
     streams: Streams,
     state: State<'a>,
     /// Processes that have asked for a new program, whose arguments are yet to be read.
     starting: Vec<Process>,
     is_native: bool,
     lookups: Lookups,
+    twins: Option<Sought>,
 }
 
 enum State<'a> {
@@ -50,68 +62,80 @@ enum State<'a> {
 }
 
 /// Looks at a program's arguments and variables, and at the response files among them.
-fn is_native(world: &World, process: Process) -> bool {
-    let [arguments, variables] = ["cmdline", "environ"].map(|name| process.bytes(name).unwrap_or_default());
-    let read = |name: &[u8]| {
-        let End::At(path, _) = paths::resolve(
-            &mut Ledger::new(world, false),
-            process,
-            &Place::absolute(b"/proc/self/cwd", name).0,
-            true,
-        )
-        .ok()?
-        else {
-            return None;
-        };
-        world.read(&path, 16 << 20).ok()
-    };
-    let mut files = arguments.split(|byte| *byte == 0).filter_map(|word| read(word.strip_prefix(b"@")?));
-    processor::is_asked_for(&arguments)
-        || processor::is_asked_for(&variables)
-        || files.any(|text| processor::is_asked_for(&text))
+fn is_native(world: &World, process: Process) -> Result<bool, Uncached> {
+    let (arguments, variables) = (process.bytes("cmdline")?, process.bytes("environ")?);
+    let mut is_native = processor::is_asked_for(&arguments) || processor::is_asked_for(&variables);
+    for name in arguments.split(|byte| *byte == 0).filter_map(|word| word.strip_prefix(b"@")) {
+        let (mut ledger, place) = (Ledger::new(world, Kind::Other), Place::absolute(b"/proc/self/cwd", name));
+        if let End::At(path, Fact::File { .. }) = paths::resolve(&mut ledger, process, &place.0, true)? {
+            is_native |= processor::is_asked_for(&world.read(&path, 16 << 20)?);
+        }
+    }
+    Ok(is_native)
 }
 
 impl<'a> Recording<'a> {
     pub fn start(
+        watch: &'a Watch<'a>,
         world: &'a World<'a>,
-        held: Held,
+        mut held: Held,
         command: &Command,
         streams: Streams,
     ) -> Result<Self, Uncached> {
-        let (root, mut ledger) = (*held.process(), Ledger::new(world, command.kind == Kind::Configure));
+        let (root, kind, mut ledger) = (*held.process(), command.kind, Ledger::new(world, command.kind));
         ledger.spare.clone_from(&streams.spare);
+        ledger.outlets = streams.files().map(|file| file.identity).collect();
         paths::resolve(&mut ledger, root, &command.folder, true)?;
         paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
-        let captures = streams.capture()?;
-        command.hide_variables(&root)?;
-        let listener = held.confine(captures).ok_or(uncached!("its system calls cannot be followed"))?;
-        let account = Account { ledger, sleepers: None, needs_empty_streams: false, cmake_code: Vec::new() };
+        let (captures, (reply, answer)) = (streams.capture()?, mpsc::channel());
+        if let Err(error) = command.hide_variables(&root) {
+            // Its stack may be half rewritten.
+            watch.fail_unless_gone(root, error);
+        }
+        let family = Family::under(if ledger.outlets.is_empty() { &FILTER } else { &PRINTING_FILTER });
+        held.send(Order::Confine(family.clone(), captures, reply));
+        let listener = answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))?.into();
+        let ignores_sizes =
+            kind.has(Exception::Sizes) && !command.image.arguments.iter().any(|it| cmake::may_ask(it, false));
+        let account =
+            Account { ledger, sleepers: None, needs_empty_streams: false, ignores_sizes, printing: None };
+        let (state, starting, lookups) = (State::Running(account.into()), vec![root], Lookups::default());
         Ok(Self {
+            watch,
             world,
-            kind: command.kind,
+            kind,
             root,
+            family,
             listener,
             streams,
-            state: State::Running(account.into()),
-            starting: vec![root],
+            state,
+            starting,
             is_native: false,
-            lookups: Lookups::default(),
+            lookups,
+            twins: None,
         })
     }
 
-    /// Returns when the step and all that it started have ended. It also says whether any of them
-    /// was told to tune code to this processor, and what they looked for in vain.
-    pub fn follow(mut self) -> (Result<Recorded, Uncached>, bool, Wants) {
+    /// Returns when the step and all that it started have ended. The stage learns whether any of them
+    /// depends on this processor, and what they looked for in vain.
+    pub fn follow(mut self) -> Result<Recorded, Uncached> {
+        let (watch, listener) = (self.watch, self.listener.clone());
+        let lose_output =
+            |error| watch.fail(anyhow::Error::from(error).context("cannot pass on what a step printed"));
         std::thread::scope(|scope| {
-            self.streams.pump().map(|pump| scope.spawn(pump));
-            while let Some(notice) = self.listener.next() {
-                self.hear(&notice);
-                self.world.order.serve(&self.listener, &notice);
+            if let Some(pump) = self.streams.pump()
+                && let Err(error) =
+                    std::thread::Builder::new().spawn_scoped(scope, || pump().unwrap_or_else(lose_output))
+            {
+                watch.fail(resources::no_thread(&error).into());
             }
+            watch.listen(&listener, |notice| self.hear(notice));
         });
-        self.streams.flush();
-        let wants = self.lookups.finish();
+        self.streams.flush().unwrap_or_else(lose_output);
+        let mut wants = self.lookups.finish();
+        wants.extend(self.twins);
         let recorded = match self.state {
+            _ if watch.fault.get().is_some() => Err(uncached!("its stage failed")),
             State::Running(_) => Err(uncached!("it was killed")),
             State::Ended(mut recorded) => {
                 recorded.step.processor = self.is_native.then(|| *processor::IDENTITY);
@@ -120,81 +144,78 @@ impl<'a> Recording<'a> {
             }
             State::Spoilt(why) => Err(why),
         };
-        (recorded, self.is_native, wants)
+        watch.run.note_wants(wants);
+        watch.run.note_native(self.is_native);
+        recorded
     }
 
-    fn hear(&mut self, notice: &Notice) {
-        let call = calls::decode(notice);
+    fn hear(&mut self, notice: &Notice) -> io::Result<()> {
+        let mut call = calls::decode(notice);
         if let Some(at) = self.starting.iter().position(|process| *process == notice.thread) {
-            self.is_native |= is_native(self.world, self.starting.swap_remove(at));
+            match is_native(self.world, self.starting.swap_remove(at)) {
+                Ok(is_native) => self.is_native |= is_native,
+                Err(why) if !matches!(call, Ok(Call::Exit(_))) => call = Err(why),
+                Err(why) => self.state = State::Spoilt(why),
+            }
         }
         self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
+        self.is_native |= !self.kind.has(Exception::MachineSize)
+            && matches!(&call, Ok(Call::Open { at, .. }) if at.0 == b"/proc/cpuinfo");
+        let is_end = matches!(call, Ok(Call::Exit(_))) && self.root.has_thread(notice.thread)?;
+        if is_end {
+            self.streams.flush()?;
+        }
         let state = std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())));
-        self.state = match (state, call) {
-            (state, Ok(Call::Exit(status))) if self.root.has_thread(notice.thread) => {
-                self.read_cmake_cache(&state);
-                self.end(state, status)
+        let next = match (state, call) {
+            (State::Running(account), Ok(Call::Exit(status))) if is_end => {
+                self.end(account, status).map(|recorded| State::Ended(recorded.into()))
             }
             (State::Running(mut account), call) => {
-                match call.and_then(|call| self.note(&mut account, notice, call)) {
-                    Ok(()) => State::Running(account),
-                    Err(why) => self.spoil(notice, why),
-                }
+                call.and_then(|call| self.note(&mut account, notice, call)).map(|()| State::Running(account))
             }
-            (State::Ended(_), _) => State::Spoilt(uncached!("a process of its outlived it")),
-            (State::Spoilt(why), _) => self.spoil(notice, why),
+            (State::Ended(_), _) if !is_end => Err(uncached!("a process of its outlived it")),
+            (state, _) => Ok(state),
         };
+        self.state = next.unwrap_or_else(State::Spoilt);
+        self.family.pass(notice);
+        let is_made = self.watch.serve(&self.listener, notice)?;
+        if let State::Running(account) = &mut self.state
+            && let Some((identity, bytes)) = account.printing.take().filter(|_| is_made)
+            && let Some(Err(why)) = self.streams.file(identity).map(|file| file.note(&bytes))
+        {
+            self.state = State::Spoilt(why);
+        }
+        Ok(())
     }
 
-    fn read_cmake_cache(&mut self, state: &State) {
-        let (Kind::Configure, State::Running(account)) = (self.kind, state) else { return };
-        let caches = account.ledger.touched.keys().filter(|path| path.ends_with(b"/CMakeCache.txt"));
-        for cache in caches.flat_map(|path| self.world.read(path, 16 << 20)) {
+    /// It serves hints alone.
+    fn read_cmake_cache(&mut self, ledger: &Ledger) {
+        let caches = ledger.touched.keys().filter(|path| path.ends_with(b"/CMakeCache.txt"));
+        for cache in caches.filter_map(|path| self.world.read(path, 16 << 20).or_miss()) {
             self.lookups.note_cmake_cache(&String::from_utf8_lossy(&cache));
         }
     }
 
-    /// From here on, each process prints straight to the files that it was meant to.
-    fn spoil(&self, notice: &Notice, why: Uncached) -> State<'a> {
-        self.streams.restore(&self.listener, notice);
-        State::Spoilt(why)
-    }
-
     /// The step's first process is about to exit, and its parent has not seen that yet.
-    fn end(&self, state: State<'a>, status: i32) -> State<'a> {
-        self.streams.flush();
-        let conclude = |mut account: Box<Account>| {
-            if status != 0 {
-                return Err(uncached!("it exited with status {status}"));
-            }
-            // Steps are no longer traced, unlike all else that the stage starts.
-            let is_stray = |process: &Process| {
-                *process != self.root && process.status("TracerPid").is_ok_and(|it| it == "0")
-            };
-            let orphans = self.world.init.children()?.into_iter().skip(1).filter(is_stray);
-            if self.root.children()?.into_iter().chain(orphans).any(|process| process.is_alive()) {
-                return Err(uncached!("it may have left a process running"));
-            }
-            let printed = self.streams.close()?;
-            if self.kind == Kind::Configure && cmake::asks_for_sizes(self.world, &account.cmake_code) {
-                account.ledger.add_sizes()?;
-            }
-            let mut recorded = effects::conclude(&mut account.ledger, self.kind, &printed)?;
-            recorded.step.needs_empty_streams = account.needs_empty_streams;
-            recorded.step.needs_quiet = account.sleepers.is_some();
-            if account.sleepers.is_some() && account.sleepers != self.world.init.sleepers(self.root) {
-                return Err(uncached!("it appends to or locks a file while other processes run"));
-            }
-            if !self.world.is_standing() {
-                return Err(uncached!("it was killed"));
-            }
-            Ok(recorded)
-        };
-        match state {
-            State::Running(account) => {
-                conclude(account).map_or_else(State::Spoilt, |it| State::Ended(it.into()))
-            }
-            state => state,
+    fn end(&mut self, mut account: Box<Account>, status: i32) -> Result<Recorded, Uncached> {
+        self.read_cmake_cache(&account.ledger);
+        self.twins = times::twin_headers(&account.ledger)?;
+        if status != 0 {
+            return Err(uncached!("it exited with status {status}"));
         }
+        self.watch.census.confirm_end(&self.family, self.root)?;
+        let printed = self.streams.close(self.world, self.root)?;
+        self.watch.check_room()?;
+        let tells_of = |text: &&[u8]| printed.iter().any(|it| memchr::memmem::find(it, text).is_some());
+        if self.watch.was_full() || NO_ROOM.iter().any(tells_of) {
+            return Err(uncached!("the disk was full"));
+        }
+        let mut recorded = effects::conclude(&mut account.ledger, &printed)?;
+        recorded.step.needs_empty_streams = account.needs_empty_streams;
+        recorded.step.needs_quiet = account.sleepers.is_some();
+        if account.sleepers.is_some() && account.sleepers != self.world.others(self.root)? {
+            return Err(uncached!("it appends to or locks a file while other processes run"));
+        }
+        if self.world.is_standing() { Ok(recorded) } else { Err(uncached!("it was killed")) }
     }
 }

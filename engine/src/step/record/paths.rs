@@ -1,13 +1,14 @@
 //! Resolves a path as the kernel is about to, and notes each folder and link on the way.
 
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 
 use super::calls::Place;
 use super::ledger::Ledger;
 use crate::elf::Elf;
+use crate::step::exceptions::{Exception, KERNEL_FILES, MACHINE_SIZE};
 use crate::step::fact::{Depth, Fact};
 use crate::step::kernel::Process;
-use crate::step::streams::Streams;
 use crate::step::world::{parent, show};
 use crate::step::{Uncached, uncached};
 
@@ -21,7 +22,7 @@ pub(super) enum End {
     At(Vec<u8>, Fact),
     /// The way is broken, or it leads to something of the step's own that has no name.
     Nowhere,
-    /// The stand-in for a file to which the step prints.
+    /// A file to which the step prints, by way of its descriptor.
     Stream,
 }
 
@@ -61,9 +62,8 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
                 continue;
             }
             b"proc" if here.is_empty() => match in_proc(ledger, thread, &rest, &mut at, follow)? {
-                Some(target) if Streams::is_stand_in(&target) => return Ok(End::Stream),
-                Some(target) if target.starts_with(b"/") => target,
-                _ => return Ok(End::Nowhere),
+                Ok(target) => target,
+                Err(end) => return Ok(end),
             },
             _ if here == b"/dev/pts" => return Err(uncached!("it uses a terminal")),
             name => {
@@ -87,22 +87,29 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
 }
 
 /// Notes a program's file, and those that the kernel opens to run it.
-pub(super) fn program(ledger: &mut Ledger, thread: Process, mut place: Place) -> Result<(), Uncached> {
+/// Gives whether it is a script or was written by the stage.
+pub(super) fn program(ledger: &mut Ledger, thread: Process, mut place: Place) -> Result<bool, Uncached> {
+    let mut is_users = false;
     for _ in 0..MOST_INTERPRETERS {
         let End::At(path, Fact::File { .. }) = resolve(ledger, thread, &place.0, true)? else { break };
         ledger.see(&path, Depth::Content)?;
         let start = ledger.world.read(&path, 256)?;
+        is_users |= start.starts_with(b"#!") || !ledger.world.is_fixed(&path);
         let interpreter = match start.strip_prefix(b"#!") {
             Some(line) => {
                 line.split(|byte| b" \t\n\0".contains(byte)).find(|word| !word.is_empty()).map(<[u8]>::to_vec)
             }
-            None => Elf::read(&ledger.world.on_host(&path))
-                .and_then(|elf| Some(elf.loader?.into_os_string().into_vec())),
+            None if start.starts_with(b"\x7fELF") => {
+                let elf = Elf::read(&ledger.world.on_host(&path))
+                    .ok_or_else(|| uncached!("cannot read {}", show(&path)))?;
+                elf.loader.map(|loader| loader.into_os_string().into_vec())
+            }
+            None => None,
         };
         let Some(interpreter) = interpreter else { break };
         place = Place::absolute(b"/proc/self/cwd", &interpreter);
     }
-    Ok(())
+    Ok(is_users)
 }
 
 fn next_name<'a>(path: &'a [u8], at: &mut usize) -> &'a [u8] {
@@ -111,39 +118,53 @@ fn next_name<'a>(path: &'a [u8], at: &mut usize) -> &'a [u8] {
     &path[start..*at]
 }
 
-/// Reads on from `/proc`, and gives the target if the path leads through one of the process's links.
-/// Its other files tell of the process itself or of the machine, which no key covers.
+/// Reads on from `/proc`. Gives the target if the path leads through one of the process's links, or else its end.
 fn in_proc(
     ledger: &mut Ledger,
     thread: Process,
     path: &[u8],
     at: &mut usize,
     follow: bool,
-) -> Result<Option<Vec<u8>>, Uncached> {
+) -> Result<Result<Vec<u8>, End>, Uncached> {
     ledger.has_left_trees = true;
-    let refused = || uncached!("it looks at {}", show(path));
+    let (kind, refused) = (ledger.kind, || uncached!("it looks at {}", show(path)));
+    let allow_if = |is_allowed: bool| if is_allowed { Ok(Err(End::Nowhere)) } else { Err(refused()) };
+    let whole = path[*at..].strip_prefix(b"/").unwrap_or_default();
     let (owner, name) = (next_name(path, at), next_name(path, at));
-    let link = match (owner, name) {
-        (b"", _) | (_, b"stat") if ledger.may_list_processes => return Ok(None),
-        ([b'0'..=b'9', ..], _) if owner != thread.inner_id()?.as_bytes() => return Err(refused()),
-        (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"exe" | b"cwd" | b"root") => show(name).into_owned(),
-        (b"self" | b"thread-self" | [b'0'..=b'9', ..], b"fd") => {
-            match show(next_name(path, at)).parse::<i32>() {
-                Ok(number) if ledger.spare.contains(&number) => {
-                    return Err(uncached!("it uses the inherited descriptor {number}"));
-                }
-                Ok(number) => format!("fd/{number}"),
-                Err(_) => return Ok(None),
-            }
-        }
-        (b"" | b".", _) if follow => return Err(refused()),
-        (b"net", _) | (_, b"environ" | b"net" | b"map_files") => return Err(refused()),
-        _ if path[..].split(|byte| *byte == b'/').any(|name| name == b"..") => return Err(refused()),
-        _ => return Ok(None),
+    let is_own = match owner {
+        [b'0'..=b'9', ..] => show(owner) == thread.inner_id()?.to_string(),
+        _ => matches!(owner, b"self" | b"thread-self"),
     };
-    match thread.link(&link) {
-        Ok(target) => Ok((follow || *at < path.len()).then_some(target)),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound && name == b"fd" => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+    let link = match (owner, name) {
+        (b"", _) | ([b'0'..=b'9', ..], b"stat") if kind.has(Exception::ProcessList) => return allow_if(true),
+        (b"" | b".", b"") => return allow_if(!follow),
+        _ if !is_own => {
+            return allow_if(
+                (kind.has(Exception::KernelFiles) && KERNEL_FILES.contains(&whole))
+                    || (kind.has(Exception::MachineSize) && MACHINE_SIZE.contains(&whole)),
+            );
+        }
+        (_, b"exe" | b"cwd" | b"root") => show(name).into_owned(),
+        (_, b"fd") => match show(next_name(path, at)).parse::<i32>() {
+            Ok(number) if ledger.spare.contains(&number) => {
+                return Err(uncached!("it uses the inherited descriptor {number}"));
+            }
+            Ok(number) => match thread.opened(number)? {
+                Some(file) if ledger.outlets.contains(&(file.dev(), file.ino())) => {
+                    return Ok(Err(End::Stream));
+                }
+                Some(_) => format!("fd/{number}"),
+                None => return allow_if(true),
+            },
+            Err(_) => return allow_if(*at == path.len()),
+        },
+        _ => {
+            let leads_on =
+                ["..", "cwd", "environ", "exe", "fd", "map_files", "net", "root"].map(str::as_bytes);
+            let is_plain = !whole.split(|byte| *byte == b'/').any(|name| leads_on.contains(&name));
+            return allow_if(is_plain && kind.has(Exception::KernelFiles));
+        }
+    };
+    let target = thread.link(&link)?;
+    Ok(if (follow || *at < path.len()) && target.starts_with(b"/") { Ok(target) } else { Err(End::Nowhere) })
 }

@@ -90,7 +90,7 @@ impl Search<'_> {
                     self.first(&self.closure.host.search_path(), name).filter(|file| is_program(file))?;
                 Some((file, Remedy::Program(name.to_owned())))
             }
-            Sought::Network => None,
+            Sought::Network | Sought::TwinHeaders(..) => None,
         }
     }
 

@@ -24,7 +24,7 @@ use crate::sandbox::layout::STAGES;
 use crate::session::remember;
 use crate::{Event, Origin, Problem, Session, Stage, Tool, problem};
 
-/// The version changes with the type, and also whenever the same packages would give other files.
+/// The version changes with the type. That in a key changes whenever the same packages would give other files.
 const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-2");
 
 /// How old a channel's list of packages may be, except for `engine lock`.
@@ -140,7 +140,10 @@ impl PinnedTools {
         let place = self.python.as_ref().and_then(|python| python.conda_folder());
         let neighbours = self.provided().into_iter().chain(place.map(str::to_owned));
         let rest = python.into_iter().chain(neighbours.map(|text| Digest::of(text.as_bytes())));
-        Ok(Digest::of_fields("pinned tools", [names, lists[0], lists[1], pins].into_iter().chain(rest)))
+        Ok(Digest::of_fields(
+            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 2" },
+            [names, lists[0], lists[1], pins].into_iter().chain(rest),
+        ))
     }
 }
 

@@ -111,7 +111,7 @@ fn make_archives_reproducible(store: &Store, prefix: &str, leaves: &mut Vec<(Pat
         if matches!(tool, Some("ar" | "ranlib" | "strip" | "objcopy")) && matches!(node, Node::File { .. }) {
             // As deep as `bin`, since the program finds its libraries and plug-ins from there.
             let moved = format!("libexec/{name}");
-            let script = format!("#!/bin/sh\n# engine: compiler\nexec {prefix}/{moved} \"$@\" -D\n");
+            let script = format!("#!/bin/sh\nexec {prefix}/{moved} \"$@\" -D\n");
             scripts.push((std::mem::replace(path, moved.into()), store.put_file(script.as_bytes(), true)?));
         }
     }

@@ -151,7 +151,7 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
         };
         let (files, about) = (part("pkg")?, part("info")?);
         // The first part's `info` holds only licences.
-        let _ = engine_store::remove_all(&files.join("info"));
+        engine_store::remove_all(&files.join("info"))?;
         fs::rename(about.join("info"), files.join("info")).context("it has no `info` folder")?;
         files
     } else {
@@ -175,7 +175,7 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
             session.emit(Event::Warning(&warning));
         }
     }
-    let _ = engine_store::remove_all(&files.join("info"));
+    engine_store::remove_all(&files.join("info"))?;
     redate_bytecode(&files)?;
     Ok(Unpacked {
         name: index.name.as_normalized().to_owned(),

@@ -1,0 +1,105 @@
+//! All that a step's facts leave out on purpose, and why that is sound.
+//!
+//! The facts are complete unless [`TABLE`] says otherwise. A step has a [`Kind`] other than `Other` only if
+//! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
+
+use self::Kind::{Compiler, Configure, Other, Steered};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Kind {
+    /// A compiler, an assembler, a linker or one of their kin.
+    Compiler,
+    /// One that is told where to find its helpers, which may be the user's own programs.
+    Steered,
+    /// CMake's configure run.
+    Configure,
+    Other,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Exception {
+    /// The variable `out` is not in the key. It is taken from the step, which so cannot depend on it.
+    Out,
+    /// It may inherit further descriptors. It reaches one only by a path in `/proc`, and then it is not kept.
+    SpareDescriptors,
+    /// The order of age of the stage's own files does not count, since it never asks which of two is newer.
+    /// That ends when it starts a script or a program of the stage's. `times` finds a time in its output.
+    Ages,
+    /// Under ninja, a replay does not wait for the clock's next tick. Ninja takes an output as old as its
+    /// input for up to date, just like a newer one.
+    TiedTimes,
+    /// It may read [`MACHINE_SIZE`], to choose how many threads to start. Its code depends on the processor
+    /// only under a flag that `processor` knows.
+    MachineSize,
+    /// The size of a file that CMake itself only passes to `stat` does not count, so an edit does not configure
+    /// again. CMake compares two sizes only before it reads or copies the files, unless both are empty, so an
+    /// empty file's size counts. All sizes count if its code may call `file(SIZE)`.
+    Sizes,
+    /// It may list processes. CMake does that only to end a child that could not start.
+    ProcessList,
+    /// Its outputs may hold the times of its other outputs. Those are in logs that nothing reads back, and in
+    /// ninja's, where a time that does not match makes ninja do more.
+    OwnTimes,
+    /// `-j` and the jobserver are taken from [`JOB_FLAGS`], so it cannot depend on them.
+    JobFlags,
+    /// The job counts that engine sets are not compared. They are in no stage's key either.
+    JobCounts,
+    /// It may read [`KERNEL_FILES`] and its own files in `/proc`. Libraries do so when they start, and learn
+    /// what system calls would tell them too.
+    KernelFiles,
+}
+
+const ALL: &[Kind] = &[Compiler, Steered, Configure, Other];
+
+const TABLE: [(Exception, &[Kind]); 11] = [
+    (Exception::Out, &[Compiler]),
+    (Exception::SpareDescriptors, &[Compiler]),
+    (Exception::Ages, &[Compiler, Steered]),
+    (Exception::TiedTimes, &[Compiler]),
+    (Exception::MachineSize, &[Compiler, Steered]),
+    (Exception::Sizes, &[Configure]),
+    (Exception::ProcessList, &[Configure]),
+    (Exception::OwnTimes, &[Configure]),
+    (Exception::JobFlags, ALL),
+    (Exception::JobCounts, ALL),
+    (Exception::KernelFiles, ALL),
+];
+
+/// The variables in which build tools pass their job limit on.
+pub(super) const JOB_FLAGS: &[&[u8]] = &[b"MAKEFLAGS", b"MFLAGS", b"CARGO_MAKEFLAGS"];
+
+/// In `/proc`.
+pub(super) const MACHINE_SIZE: &[&[u8]] = &[b"cpuinfo", b"meminfo"];
+
+/// In `/proc`.
+pub(super) const KERNEL_FILES: &[&[u8]] = &[
+    b"filesystems",
+    b"mounts",
+    b"stat",
+    b"sys/crypto/fips_enabled",
+    b"sys/kernel/cap_last_cap",
+    b"sys/kernel/ngroups_max",
+    b"sys/vm/mmap_min_addr",
+    b"sys/vm/overcommit_memory",
+];
+
+impl Kind {
+    pub fn has(self, exception: Exception) -> bool {
+        TABLE.iter().any(|(row, kinds)| *row == exception && kinds.contains(&self))
+    }
+
+    /// Of a real compiler with these arguments.
+    pub fn of_compiler(arguments: &[Vec<u8>]) -> Self {
+        let has_flag = |flags: &[&str]| {
+            let mut words = arguments.iter().flat_map(|argument| argument.split(|byte| *byte == b' '));
+            words.any(|word| flags.iter().any(|flag| word.starts_with(flag.as_bytes())))
+        };
+        if has_flag(&["-wrapper", "-fplugin", "-fpass-plugin", "-load"]) {
+            Other
+        } else if has_flag(&["-B", "-specs", "--specs"]) {
+            Steered
+        } else {
+            Compiler
+        }
+    }
+}
