@@ -91,3 +91,20 @@ fn a_long_chain_of_stages_is_no_problem() {
     );
     assert_eq!(project.engine(&["graph", "--format", "dot"]).expect(0).stdout.matches("->").count(), 20000);
 }
+
+#[test]
+fn a_limit_on_addresses_gives_a_build_or_an_error_that_names_it() {
+    let project = Project::defined(
+        "default = derivation('a', src = source('s'), env = {'V': option('v', '')}, tools = host_tools('cc', 'make'),
+            script = 'make -j$JOBS $(seq -f %g.o 24); cp *.o $out')",
+    );
+    project.sh("mkdir s; for n in $(seq 24); do echo \"int f$n;\" > s/$n.c; done");
+    project.realize(&[]);
+    for limit in [2_000_000, 400_000, 200_000, 130_000] {
+        let script = format!(r#"ulimit -v {limit}; exec "$0" realize -j12 --set v={limit}"#);
+        let done = Done::of(project.command("bash").args(["-c", &script]).arg(binary()).spawn().unwrap());
+        let is_clear =
+            limit < 2_000_000 && matches!(done.status, Some(1 | 2)) && done.stderr.contains("ulimit -v");
+        assert!(done.status == Some(0) || is_clear, "{limit}: {:?} {}", done.status, done.stderr);
+    }
+}

@@ -5,9 +5,11 @@ use std::ops::Deref;
 
 use crate::support::{Project, Report};
 
+mod accidents;
 mod cmake;
 mod compilers;
 mod differential;
+mod exceptions;
 mod scripts;
 mod sharing;
 mod tracing;
@@ -87,6 +89,28 @@ impl Trial {
         let report = self.checked();
         assert_eq!(report.steps("app"), (run, reused), "{}{}", report.stderr, self.read("engine.star"));
         report
+    }
+
+    /// The stage's one step is run twice in a row, for this reason.
+    #[track_caller]
+    fn never_kept(&self, reason: &str) {
+        let reference = self.reference();
+        for _ in 0..2 {
+            let report = self.build(&[]);
+            self.assert_same(&report, &reference);
+            assert_eq!(report.steps("app"), (1, 0), "{reason}: {}", report.stderr);
+            let says_why = |line: &str| line.contains("is not kept") && line.contains(reason);
+            assert!(report.stderr.lines().any(says_why), "{reason:?} is not in:\n{}", report.stderr);
+        }
+    }
+
+    /// A CMake project with no language, whose configure run is its only step.
+    fn lists(&self, body: &str) {
+        self.write(
+            "s/CMakeLists.txt",
+            &format!("cmake_minimum_required(VERSION 3.18)\nproject(app NONE)\n{body}\n"),
+        );
+        self.script(&["cmake", "ninja"], "cmake -GNinja -S . -B /tmp/b; cp /tmp/b/o $out");
     }
 
     #[track_caller]

@@ -127,6 +127,5 @@ fn a_replay_keeps_files_in_their_order_of_age() {
         ("cp -p a c", "echo $v > a; sleep 0.02; ./gen; [ ! c -nt a ]; [ ! a -nt c ] || exit 1"),
         ("cp version a; sleep 0.02; touch b", "./gen; [ b -nt a ]"),
         ("sleep 0.02; cp version a", "touch b; ./gen; [ a -nt b ]"),
-        ("sleep 9 & kill $!; wait; cp version a", "./gen"),
     ]);
 }

@@ -2,20 +2,6 @@
 
 use super::Trial;
 
-/// The stage's one step is run twice in a row, for this reason.
-#[track_caller]
-fn never_kept(trial: &Trial, reason: &str) {
-    println!("{}", trial.read("s/gen"));
-    let reference = trial.reference();
-    for _ in 0..2 {
-        let report = trial.build(&[]);
-        trial.assert_same(&report, &reference);
-        assert_eq!(report.steps("app"), (1, 0), "{}", report.stderr);
-        let says_why = |line: &str| line.contains("is not kept") && line.contains(reason);
-        assert!(report.stderr.lines().any(says_why), "{reason:?} is not in:\n{}", report.stderr);
-    }
-}
-
 #[test]
 fn scripts_that_reach_beyond_files() {
     let trial = Trial::new();
@@ -43,7 +29,7 @@ fn scripts_that_reach_beyond_files() {
     for (body, script, reason) in cases {
         trial.generator(body);
         trial.script(&[], script);
-        never_kept(&trial, reason);
+        trial.never_kept(reason);
     }
 }
 
@@ -52,7 +38,7 @@ fn an_input_that_changes_while_the_step_runs() {
     let trial = Trial::new();
     trial.generator("cat f > $out/o; echo read; until [ \"$(< f)\" = new ]; do sleep 0.01; done");
     trial.script(&[], "echo old > f; ./gen | { read -r; echo new > f; }");
-    never_kept(&trial, "/build/f changed while it ran");
+    trial.never_kept("/build/f changed while it ran");
 }
 
 #[test]
@@ -97,23 +83,11 @@ fn programs_that_make_their_own_system_calls() {
     assert_eq!(trial.expect(1, 0).text("o"), "2");
 
     trial.generator("./tool socket");
-    never_kept(&trial, "uses a socket");
+    trial.never_kept("uses a socket");
     trial.generator("./tool unknown");
-    never_kept(&trial, "system call 1000");
+    trial.never_kept("system call 1000");
 
     // What passes through a ring cannot be seen, so a step gets none.
     trial.generator("./tool ring");
     assert_eq!(trial.build(&[]).text("o"), "0");
-}
-
-#[test]
-fn a_compiler_may_inherit_descriptors_that_it_does_not_use() {
-    let trial = Trial::new();
-    trial.write("s/a.c", "int a;\n");
-    trial.script(&["cc"], "exec 5>> log 6>&1 7< a.c; cc -c a.c -o $out/a.o");
-    trial.expect(1, 0);
-    trial.expect(0, 1);
-    trial.write("s/gen", "");
-    trial.script(&["cc"], "cc -c -xc /dev/fd/7 -o $out/a.o 7< a.c");
-    never_kept(&trial, "inherited descriptor 7");
 }

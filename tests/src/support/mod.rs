@@ -266,3 +266,12 @@ pub fn is_sleeping(argument: &str) -> bool {
         .flatten()
         .any(|entry| fs::read(entry.path().join("cmdline")).is_ok_and(|it| it == wanted))
 }
+
+/// Each comes before its own descendants.
+pub fn descendants(id: i32) -> Vec<i32> {
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    let lists: String =
+        threads.filter_map(|it| fs::read_to_string(it.path().join("children")).ok()).collect();
+    let children = lists.split_whitespace().map(|child| child.parse().unwrap());
+    children.flat_map(|child| [vec![child], descendants(child)].concat()).collect()
+}

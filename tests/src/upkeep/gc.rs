@@ -151,3 +151,21 @@ fn builds_beside_a_stream_of_collections_are_right() {
     assert_eq!(said, "6 base 1 6 base 2 6 base 3");
     project.engine(&["store", "check"]).expect(0);
 }
+
+#[test]
+fn nothing_is_removed_after_a_read_that_failed() {
+    let project =
+        Project::defined("default = derivation('a', script = 'mkdir $out/d; echo kept > $out/d/f')");
+    project.realize(&[]);
+    let files = || project.sh(r#"find "$ENGINE_STORE" -type f ! -path '*/tmp/*' ! -path '*/locks/*' | sort"#);
+    project.engine(&["gc"]).expect(0);
+    let before = files();
+    let mut refusals = 0;
+    for path in before.lines() {
+        let script = r#"strace -fo /dev/null -P "$FILE" -e inject=read:error=EIO "$ENGINE" gc 2>&1 || true"#;
+        refusals +=
+            usize::from(project.with_variable("FILE", path).sh(script).contains("Input/output error"));
+        assert_eq!(files(), before, "{path}");
+    }
+    assert!(refusals > 0);
+}

@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.18)
+file(STRINGS compiler CMAKE_C_COMPILER)
+project(app C)
+
+include(CheckIncludeFile)
+check_include_file(stddef.h HAS_STDDEF)
+file(STRINGS flags flags)
+separate_arguments(flags)
+add_compile_options(-fPIC -frandom-seed=1 -DHAS_STDDEF=${HAS_STDDEF} ${flags})
+add_link_options(${flags})
+include_directories(first second)
+
+file(GLOB specs specs/*)
+add_executable(gen gen.c)
+add_custom_command(OUTPUT ${CMAKE_SOURCE_DIR}/made.h COMMAND gen > made.h DEPENDS ${specs}
+                   WORKING_DIRECTORY ${CMAKE_SOURCE_DIR})
+add_custom_target(made DEPENDS ${CMAKE_SOURCE_DIR}/made.h)
+add_dependencies(made gen)
+
+file(GLOB parts parts/*.c)
+file(GLOB extra extra/*.c)
+file(GLOB sources src/*.c)
+add_library(parts STATIC ${parts})
+add_library(extra SHARED ${extra})
+add_executable(app main.c ${sources})
+add_dependencies(app made)
+target_precompile_headers(app PRIVATE common.h)
+target_link_libraries(app -Wl,--whole-archive parts -Wl,--no-whole-archive extra)
+
+configure_file(notes notes.out COPYONLY)
+install(TARGETS app parts extra DESTINATION .)
+install(FILES made.h ${CMAKE_BINARY_DIR}/notes.out DESTINATION .)

@@ -1,0 +1,2 @@
+libextra.so: $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+	$(CC) $(CFLAGS) -shared $^ -o $@

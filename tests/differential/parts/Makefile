@@ -1,0 +1,2 @@
+libparts.a: $(patsubst %.c,%.o,$(sort $(wildcard *.c)))
+	ar rcs $@ $^
