@@ -1,7 +1,7 @@
 //! Errors that tell the user what to do.
 
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, io};
 
 /// A line of a definition.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -82,6 +82,13 @@ impl Problem {
         problem.message = format!("{error:#}");
         problem.is_damage |=
             error.chain().any(|cause| matches!(cause.downcast_ref(), Some(engine_store::Error::Damaged(_))));
+        let is_full = |cause: &(dyn std::error::Error + 'static)| {
+            let kind = cause.downcast_ref().map(io::Error::kind);
+            matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
+        };
+        if problem.hints.is_empty() && error.chain().any(is_full) {
+            return problem.hint("make room on that disk; `engine gc` makes the store smaller");
+        }
         problem
     }
 }

@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.18)
 file(STRINGS compiler CMAKE_C_COMPILER)
+set(CMAKE_AR ar)
+set(CMAKE_RANLIB ranlib)
 project(app C)
 
 include(CheckIncludeFile)

@@ -156,6 +156,6 @@ fn a_setup_py_that_compares_times_gets_a_warning() {
             .stderr
             .contains("line 2 of the setup.py of `app` looks at a file's time")
     };
-    let code = "import os\nif os.path.getmtime('a.in') > os.path.getmtime('a.c'): pass\n";
+    let code = "import os\nif os.path.getmtime('setup.py') > os.path.getmtime('pyproject.toml'): pass\n";
     assert!(warns(code, "") && !warns(code, "without = ['times']") && !warns("import os\n", ""));
 }

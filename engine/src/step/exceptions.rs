@@ -4,6 +4,7 @@
 //! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
 
 use self::Kind::{Compiler, Configure, Other, Steered};
+use super::kernel::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -20,10 +21,11 @@ pub(super) enum Kind {
 pub(super) enum Exception {
     /// The variable `out` is not in the key. It is taken from the step, which so cannot depend on it.
     Out,
-    /// It may inherit further descriptors. It reaches one only by a path in `/proc`, and then it is not kept.
+    /// It may inherit further descriptors. It reaches one only by a path in `/proc`, or by starting a script
+    /// or a program of the stage's, and then it is not kept.
     SpareDescriptors,
-    /// The order of age of the stage's own files does not count, since it never asks which of two is newer.
-    /// That ends when it starts a script or a program of the stage's. `times` finds a time in its output.
+    /// The order of age of the stage's own files does not count. That ends when it starts a script or a program
+    /// of the stage's. `times` finds a time in its output, and the pragmas under which it compares two.
     Ages,
     /// Under ninja, a replay does not wait for the clock's next tick. Ninja takes an output as old as its
     /// input for up to date, just like a newer one.
@@ -35,7 +37,7 @@ pub(super) enum Exception {
     /// again. CMake compares two sizes only before it reads or copies the files, unless both are empty, so an
     /// empty file's size counts. All sizes count if its code may call `file(SIZE)`.
     Sizes,
-    /// It may list processes. CMake does that only to end a child that could not start.
+    /// CMake itself may list processes once it has sent a signal. That is how it ends a child that could not start.
     ProcessList,
     /// Its outputs may hold the times of its other outputs. Those are in logs that nothing reads back, and in
     /// ninja's, where a time that does not match makes ninja do more.
@@ -88,15 +90,19 @@ impl Kind {
         TABLE.iter().any(|(row, kinds)| *row == exception && kinds.contains(&self))
     }
 
-    /// Of a real compiler with these arguments.
-    pub fn of_compiler(arguments: &[Vec<u8>]) -> Self {
+    /// Of a real compiler that is started so.
+    pub fn of_compiler(Image { arguments, variables, .. }: &Image) -> Self {
         let has_flag = |flags: &[&str]| {
             let mut words = arguments.iter().flat_map(|argument| argument.split(|byte| *byte == b' '));
             words.any(|word| flags.iter().any(|flag| word.starts_with(flag.as_bytes())))
         };
         if has_flag(&["-wrapper", "-fplugin", "-fpass-plugin", "-load"]) {
             Other
-        } else if has_flag(&["-B", "-specs", "--specs"]) {
+        } else if has_flag(&["-B", "-specs", "--specs", "--ld-path", "-fuse-ld=/"])
+            || variables
+                .iter()
+                .any(|it| it.starts_with(b"COMPILER_PATH=") || it.starts_with(b"GCC_EXEC_PREFIX="))
+        {
             Steered
         } else {
             Compiler

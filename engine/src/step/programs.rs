@@ -109,7 +109,7 @@ impl Program {
             && flag == b"-c"
             && let Some(path) = only_program(line).filter(|path| is_compiler(&show(base_name(path))))
         {
-            let kind = kind_of(world, path, arguments)?.filter(|kind| kind.has(Exception::Ages));
+            let kind = kind_of(world, path, image)?.filter(|kind| kind.has(Exception::Ages));
             return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
         }
         let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
@@ -119,7 +119,7 @@ impl Program {
             } else {
                 [&process.link("cwd")?, &file[..]].join(&b'/')
             };
-            if let Some(kind) = kind_of(world, &path, arguments)? {
+            if let Some(kind) = kind_of(world, &path, image)? {
                 return Ok(Some(step(kind, file, None)));
             }
         }
@@ -164,17 +164,15 @@ impl Program {
 }
 
 /// For a program that has the name of a compiler or of CMake.
-fn kind_of(world: &World, path: &[u8], arguments: &[Vec<u8>]) -> Result<Option<Kind>, Uncached> {
+fn kind_of(world: &World, path: &[u8], image: &Image) -> Result<Option<Kind>, Uncached> {
     let name = show(base_name(path));
     let Some(binary) = genuine::binary(world, path)? else {
         let is_wrapper = is_compiler(&name) && genuine::is_wrapper(world, path)?;
-        return Ok(is_wrapper.then(|| Kind::of_compiler(arguments)));
+        return Ok(is_wrapper.then(|| Kind::of_compiler(image)));
     };
     let real_name = show(base_name(&binary.path));
     Ok(match real_name.trim_end_matches(".real") {
-        real if binary.is_marked && is_compiler(real) && is_compiler(&name) => {
-            Some(Kind::of_compiler(arguments))
-        }
+        real if binary.is_marked && is_compiler(real) && is_compiler(&name) => Some(Kind::of_compiler(image)),
         real if binary.is_marked && is_cmake(real) && is_cmake(&name) => Some(Kind::Configure),
         // Such as ccache under a compiler's name, or a vendor's own compiler.
         _ => is_plain_name(&name).then_some(Kind::Other),

@@ -59,9 +59,13 @@ fn out() {
         "tool/bin/my-cc",
         "#!/bin/sh\n# engine: compiler\necho \"[$out]\" > seen\nexec cc \"$@\"\n",
     );
-    for (command, sees_out) in
-        [("cc", false), ("my-cc", false), ("cc -wrapper ./wrap", true), ("cc -Bown/", true)]
-    {
+    for (command, sees_out) in [
+        ("cc", false),
+        ("my-cc", false),
+        ("cc -wrapper ./wrap", true),
+        ("cc -Bown/", true),
+        ("COMPILER_PATH=own cc", true),
+    ] {
         let reports = ["a", "b"].map(|name| {
             with_tools(&trial, name, &format!("echo [] > seen; {command} -c a.c; cp seen $out"));
             trial.realize(&[])
@@ -81,12 +85,9 @@ fn spare_descriptors() {
     trial.script(&["cc"], "cc -c -xc /dev/fd/7 -o $out/a.o 7< a.c");
     trial.never_kept("inherited descriptor 7");
     trial.write_program("s/own/as", "#!/bin/sh\ncat <&7 > seen\nexec as \"$@\"\n");
-    for command in ["cc -Bown/", "COMPILER_PATH=own cc", "PATH=own:$PATH cc"] {
-        trial.script(
-            &["cc"],
-            &format!("{command} -c a.c 7< word; cp seen $out").replace("PATH=own:", "PATH=/build/last:"),
-        );
-        trial.write_program("s/last/as", "#!/bin/sh\ncat <&7 > seen\n");
+    trial.write_program("s/last/as", "#!/bin/sh\ncat <&7 > seen\n");
+    for command in ["cc -Bown/", "COMPILER_PATH=own cc", "PATH=/build/last:$PATH cc"] {
+        trial.script(&["cc"], &format!("{command} -c a.c 7< word; cp seen $out"));
         for word in ["one", "two"] {
             trial.write("s/word", word);
             assert_eq!(trial.build(&[]).text("seen"), word, "{command}");
@@ -127,7 +128,6 @@ fn tied_times() {
         build a.o: cc a.c
         ",
     );
-    trial.project.with_path("/usr/bin").sh("test -x /usr/bin/cc");
     let script = "ninja; ninja > $out/again; echo 'int b;' > b.c; cc -c b.c; [ b.o -nt b.c ]";
     trial.script(&["/usr/bin/cc", "ninja"], script);
     trial.expect(2, 0);

@@ -157,7 +157,7 @@ fn nothing_is_removed_after_a_read_that_failed() {
     let project =
         Project::defined("default = derivation('a', script = 'mkdir $out/d; echo kept > $out/d/f')");
     project.realize(&[]);
-    let files = || project.sh(r#"find "$ENGINE_STORE" -type f ! -path '*/tmp/*' ! -path '*/locks/*' | sort"#);
+    let files = || project.sh(r#"find "$ENGINE_STORE"/{blobs,records} -type f | sort"#);
     project.engine(&["gc"]).expect(0);
     let before = files();
     let mut refusals = 0;

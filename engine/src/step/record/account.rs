@@ -61,14 +61,20 @@ impl Recording<'_> {
             Call::Rename { from, to } => (find(from.clone(), false)?, find(to.clone(), false)?),
             Call::Link { from, follow, to } => (find(to.clone(), false)?, find(from.clone(), *follow)?),
             Call::Run(at) => {
-                if paths::program(&mut account.ledger, thread, at.clone())?
-                    && account.ledger.kind.has(Exception::Ages)
-                {
-                    account.ledger.kind = Kind::Other;
+                let ledger = &mut account.ledger;
+                if paths::program(ledger, thread, at.clone())? && ledger.kind.has(Exception::Ages) {
+                    ledger.kind = Kind::Other;
+                    if let Some(number) = ledger.spare.first() {
+                        return Err(uncached!("it inherits descriptor {number}"));
+                    }
                 }
                 return Ok(());
             }
-            Call::Signal(id) => return self.note_signal(thread, *id),
+            Call::Signal(id) => {
+                account.ledger.signaller =
+                    account.ledger.signaller.or(Some(thread).filter(|it| *it == self.root));
+                return self.note_signal(thread, *id);
+            }
             Call::Print(number, print) => return self.note_print(account, thread, *number, print),
             Call::Exit(_) | Call::Harmless => return Ok(()),
         };

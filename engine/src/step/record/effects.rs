@@ -20,6 +20,7 @@ pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recor
     let world = ledger.world;
     let (removed, made) = changes(ledger)?;
     times::refuse_copies(ledger, &made, printed)?;
+    times::refuse_comparisons(ledger)?;
     let blob = |bytes: &Vec<u8>| Ok(Blob { digest: world.store.put_bytes(bytes)?, size: bytes.len() as u64 });
     let printed = printed.iter().map(blob).collect::<Result<_, Uncached>>()?;
     let in_order = |is_loose: bool| {

@@ -9,6 +9,7 @@ use engine_store::{FIXED_TIME, Stamp};
 use super::paths::End;
 use crate::step::exceptions::Kind;
 use crate::step::fact::{Depth, Fact, digest_of};
+use crate::step::kernel::Process;
 use crate::step::world::{Found, World, parent, show};
 use crate::step::{Uncached, uncached};
 
@@ -27,6 +28,8 @@ pub(super) struct Ledger<'a> {
     pub settled: [HashMap<Vec<u8>, End>; 2],
     pub has_left_trees: bool,
     pub sets_times: bool,
+    /// The step's first process, once it has sent a signal.
+    pub signaller: Option<Process>,
     /// It becomes `Other` when a compiler starts a program of the user's.
     pub kind: Kind,
     /// The device and inode of each file to which it prints.
@@ -69,6 +72,7 @@ impl<'a> Ledger<'a> {
             settled: Default::default(),
             has_left_trees: false,
             sets_times: false,
+            signaller: None,
             kind,
             outlets: Vec::new(),
             spare: Vec::new(),

@@ -136,7 +136,11 @@ fn in_proc(
         _ => matches!(owner, b"self" | b"thread-self"),
     };
     let link = match (owner, name) {
-        (b"", _) | ([b'0'..=b'9', ..], b"stat") if kind.has(Exception::ProcessList) => return allow_if(true),
+        (b"", _) | ([b'0'..=b'9', ..], b"stat")
+            if kind.has(Exception::ProcessList) && ledger.signaller == Some(thread) =>
+        {
+            return allow_if(true);
+        }
         (b"" | b".", b"") => return allow_if(!follow),
         _ if !is_own => {
             return allow_if(

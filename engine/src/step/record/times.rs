@@ -60,6 +60,18 @@ pub(super) fn refuse_copies(ledger: &Ledger, made: &[Made], printed: &[Vec<u8>])
     }
 }
 
+/// Fails if a compiler may have compared the times of two files that the stage wrote.
+pub(super) fn refuse_comparisons(ledger: &Ledger) -> Result<(), Uncached> {
+    let asks = |line: &[u8]| has(line, b"ragma") && has(line, b"dependency");
+    for path in ledger.aged.keys().filter(|_| ledger.aged.len() > 1 && ledger.kind.has(Exception::Ages)) {
+        let is_text = !ledger.touched.contains_key(path) && !ledger.world.read(path, 256)?.contains(&0);
+        if is_text && ledger.world.read(path, MOST_SEARCHED)?.split(|byte| *byte == b'\n').any(asks) {
+            return Err(uncached!("{} compares times with `#pragma GCC dependency`", show(path)));
+        }
+    }
+    Ok(())
+}
+
 /// GCC takes two `#pragma once` headers for one if they have the same bytes and the same time. This gives
 /// such a pair among the inputs, which all have one date, and fails if the stage wrote one of a pair.
 pub(super) fn twin_headers(ledger: &Ledger) -> Result<Option<Sought>, Uncached> {

@@ -233,6 +233,14 @@ impl Compiler<'_> {
         for tool in ["llvm-ar", "llvm-ranlib", "clang-scan-deps"] {
             self.closure.add_whole(&real.with_file_name(tool));
         }
+        // Without its plugin, plain `ar` leaves the objects of `-flto` out of an archive's index, and says nothing.
+        for plugin in self.closure.list("/usr/lib/bfd-plugins".as_ref()) {
+            if plugin.canonicalize().is_ok_and(|it| {
+                it.starts_with(folder_of(folder_of(real))) && name_of(&it).starts_with("LLVMgold")
+            }) {
+                self.closure.add_whole(&plugin);
+            }
+        }
         for file in DISTRIBUTION {
             self.closure.add(file.as_ref());
         }

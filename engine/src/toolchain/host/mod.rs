@@ -53,7 +53,7 @@ pub struct HostTools {
 }
 
 /// The version changes with the type, and also whenever discovery learns to find other files.
-const DISCOVERIES: Table<Discovery> = Table::new("host-tools-4");
+const DISCOVERIES: Table<Discovery> = Table::new("host-tools-5");
 
 /// How often discovery starts over because files changed under it.
 const ATTEMPTS: usize = 3;

@@ -36,7 +36,7 @@ impl Site {
         self.project.sh("rm -rf ../got");
         let mut command = self.project.command("nsenter");
         command
-            .args(["-t", &self.keeper.id().to_string(), "-Um", "-w", "--preserve-credentials"])
+            .args(["-t", &self.keeper.id().to_string(), "-U", "-m", "-w", "--preserve-credentials"])
             .arg(binary());
         command.args(["realize", "--json", "--no-link", "--out", "../got"]).spawn().unwrap()
     }
