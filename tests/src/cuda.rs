@@ -336,16 +336,18 @@ fn a_tool_brings_its_variables_and_may_vouch_for_its_wrapper() {
     let project = Project::defined(
         r#"
         tools = [[source("tool"), host_tools("gcc")]]
-        script = 'wrap-cc -c a.c; echo "$A|$B" > $out/seen'
+        script = 'wrap-cc -c a.c; echo "$A|$B" > $out/seen; cp told $out'
         one, two = [derivation(name, script, src = source("a.c"), tools = tools, env = {"B": "own"}) for name in ["one", "two"]]
         "#,
     );
     project.write("a.c", "int a;\n");
     project.write("tool/etc/engine/variables", "A=x = $y\r\n\r\nB=tool\r\n");
-    for (second_line, steps) in [("# engine: compiler", (0, 1)), ("# may read $out", (1, 0))] {
-        project.write_program("tool/bin/wrap-cc", &format!("#!/bin/sh\n{second_line}\nexec gcc \"$@\"\n"));
+    for (second_line, out) in [("# engine: compiler", ""), ("# may read $out", "/engine/two")] {
+        let wrapper = format!("#!/bin/sh\n{second_line}\necho $out > told\nexec gcc \"$@\"\n");
+        project.write_program("tool/bin/wrap-cc", &wrapper);
         assert_eq!(project.realize(&["one"]).text("seen"), "x = $y|own");
-        assert_eq!(project.realize(&["two"]).steps("two"), steps);
+        let report = project.realize(&["two"]);
+        assert_eq!((report.steps("two"), report.text("told")), ((0, 1), out.into()));
     }
     project.write("tool/etc/engine/variables", "export A=1\n");
     project.engine(&["realize", "one"]).expect(2).saying(&["export A=1", "NAME=value"]);

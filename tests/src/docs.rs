@@ -106,7 +106,9 @@ fn each_command_that_is_named_exists_with_its_flags() {
     }
     while let Some((page, text)) = texts.pop() {
         // A format is named as in `engine store 1`.
-        let is_format = |name: &str| name.ends_with(" 1") || name.ends_with(" 2") || ["engine store", "engine key"].contains(&name);
+        let is_format = |name: &str| {
+            name.ends_with(" 1") || name.ends_with(" 2") || ["engine store", "engine key"].contains(&name)
+        };
         for found in mention
             .captures_iter(&text)
             .filter(|it| !it[1].starts_with('-') && !is_format(&it[0]) && &it[1] != "help")

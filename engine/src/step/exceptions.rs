@@ -39,6 +39,10 @@ pub(super) enum Exception {
     Sizes,
     /// CMake itself may list processes once it has sent a signal. That is how it ends a child that could not start.
     ProcessList,
+    /// CMake itself may open `/proc/cpuinfo` and `/proc/meminfo`, once each. `cmake_host_system_information` does
+    /// so whatever it is asked, and a newer CMake calls that in every run. It holds only if no call in the code
+    /// that CMake read could ask for something from those files.
+    HostInformation,
     /// Its outputs may hold the times of its other outputs. Those are in logs that nothing reads back, and in
     /// ninja's, where a time that does not match makes ninja do more.
     OwnTimes,
@@ -53,7 +57,7 @@ pub(super) enum Exception {
 
 const ALL: &[Kind] = &[Compiler, Steered, Configure, Other];
 
-const TABLE: [(Exception, &[Kind]); 11] = [
+const TABLE: [(Exception, &[Kind]); 12] = [
     (Exception::Out, &[Compiler]),
     (Exception::SpareDescriptors, &[Compiler]),
     (Exception::Ages, &[Compiler, Steered]),
@@ -61,6 +65,7 @@ const TABLE: [(Exception, &[Kind]); 11] = [
     (Exception::MachineSize, &[Compiler, Steered]),
     (Exception::Sizes, &[Configure]),
     (Exception::ProcessList, &[Configure]),
+    (Exception::HostInformation, &[Configure]),
     (Exception::OwnTimes, &[Configure]),
     (Exception::JobFlags, ALL),
     (Exception::JobCounts, ALL),

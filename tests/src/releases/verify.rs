@@ -73,6 +73,7 @@ fn only_the_stage_at_fault_is_blamed_and_its_result_stays() {
       version.py: "BUILT = 'CLOCK'", then "BUILT = 'CLOCK'"
         likely cause: a time stamp
     hint: take the time from $SOURCE_DATE_EPOCH, or leave it out; `gzip -n` and `tar --mtime` do
+    hint: if the stored result is wrong, `engine realize --rebuild stamp` replaces it
     1 of 2 stages gave the same bytes again
     "#);
     assert_eq!(project.realize(&[]).field("digest"), first.field("digest"));

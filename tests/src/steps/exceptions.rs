@@ -142,10 +142,6 @@ fn machine_size() {
     trial.generator("grep -c ^processor /proc/cpuinfo > $out/o");
     trial.script(&[], "./gen");
     trial.never_kept("/proc/cpuinfo");
-    trial.lists(
-        "cmake_host_system_information(RESULT n QUERY TOTAL_PHYSICAL_MEMORY)\nfile(WRITE /tmp/b/o ${n})",
-    );
-    trial.never_kept("/proc/");
 
     trial.write("s/a.c", "int a;\n");
     trial.write_program("s/own/as", "#!/bin/sh\ngrep MemTotal /proc/meminfo > $out/o\n");
@@ -186,6 +182,28 @@ fn process_list() {
     trial.generator("ls /proc > /dev/null; touch $out/o");
     trial.script(&[], "./gen");
     trial.never_kept("/proc");
+}
+
+#[test]
+fn host_information() {
+    let trial = Trial::new();
+    let harmless = "cmake_host_system_information(RESULT n QUERY OS_RELEASE)\nfile(WRITE /tmp/b/o 1)";
+    trial.lists(harmless);
+    trial.expect(1, 0);
+    assert!(!trial.expect(0, 1).stderr.contains("another CPU"));
+    for (body, is_tied) in [
+        ("cmake_host_system_information(RESULT n QUERY NUMBER_OF_LOGICAL_CORES)", false),
+        ("cmake_host_system_information(RESULT n QUERY HAS_SSE2)", true),
+        ("set(key HAS_SSE2)\ncmake_host_system_information(RESULT n QUERY ${key})", true),
+        ("file(READ /proc/cpuinfo n)", true),
+        ("execute_process(COMMAND cat /proc/cpuinfo OUTPUT_QUIET)", true),
+    ] {
+        for first in [harmless, "file(WRITE /tmp/b/o 1)"] {
+            trial.lists(&format!("{first}\n{body}"));
+            trial.never_kept("/proc/cpuinfo");
+            assert_eq!(trial.build(&[]).stderr.contains("another CPU"), is_tied, "{first}\n{body}");
+        }
+    }
 }
 
 #[test]

@@ -11,6 +11,7 @@ use engine_store::Costless;
 
 use self::account::Account;
 use self::calls::{Call, FILTER, PRINTING_FILTER, Place};
+use self::inquiry::{Asked, Inquiry};
 use self::ledger::Ledger;
 pub(super) use self::ledger::Writers;
 use self::paths::End;
@@ -31,6 +32,7 @@ mod account;
 mod calls;
 mod cmake;
 mod effects;
+mod inquiry;
 mod ledger;
 mod paths;
 mod times;
@@ -51,6 +53,7 @@ pub(super) struct Recording<'a> {
     /// Processes that have asked for a new program, whose arguments are yet to be read.
     starting: Vec<Process>,
     is_native: bool,
+    inquiry: Inquiry,
     lookups: Lookups,
     twins: Option<Sought>,
 }
@@ -111,6 +114,7 @@ impl<'a> Recording<'a> {
             state,
             starting,
             is_native: false,
+            inquiry: Inquiry::default(),
             lookups,
             twins: None,
         })
@@ -159,6 +163,12 @@ impl<'a> Recording<'a> {
             }
         }
         self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
+        if self.kind.has(Exception::HostInformation)
+            && notice.thread == self.root
+            && matches!(&call, Ok(Call::Open { at, .. }) if self.inquiry.defers(&at.0))
+        {
+            call = Ok(Call::Harmless);
+        }
         self.is_native |= !self.kind.has(Exception::MachineSize)
             && matches!(&call, Ok(Call::Open { at, .. }) if at.0 == b"/proc/cpuinfo");
         let is_end = matches!(call, Ok(Call::Exit(_))) && self.root.has_thread(notice.thread)?;
@@ -177,6 +187,9 @@ impl<'a> Recording<'a> {
             (state, _) => Ok(state),
         };
         self.state = next.unwrap_or_else(State::Spoilt);
+        if is_end && let Err(why) = self.judge_inquiry() {
+            self.state = State::Spoilt(why);
+        }
         self.family.pass(notice);
         let is_made = self.watch.serve(&self.listener, notice)?;
         if let State::Running(account) = &mut self.state
@@ -186,6 +199,15 @@ impl<'a> Recording<'a> {
             self.state = State::Spoilt(why);
         }
         Ok(())
+    }
+
+    fn judge_inquiry(&mut self) -> Result<(), Uncached> {
+        let asked = self.inquiry.conclude(self.world, self.root);
+        self.is_native |= !matches!(asked, Ok(Asked::Nothing | Asked::Amounts));
+        match asked? {
+            Asked::Nothing => Ok(()),
+            _ => Err(uncached!("it asks what /proc/cpuinfo or /proc/meminfo say")),
+        }
     }
 
     /// It serves hints alone.
