@@ -39,9 +39,9 @@ pub(super) enum Exception {
     Sizes,
     /// CMake itself may list processes once it has sent a signal. That is how it ends a child that could not start.
     ProcessList,
-    /// CMake itself may open `/proc/cpuinfo` and `/proc/meminfo`, once each. `cmake_host_system_information` does
-    /// so whatever it is asked, and a newer CMake calls that in every run. It holds only if no call in the code
-    /// that CMake read could ask for something from those files.
+    /// CMake itself may survey `/proc/cpuinfo` and `/proc/meminfo`, as a newer one does in every run. A project
+    /// learns the result only from `cmake_host_system_information`, so this holds only if no call in the code
+    /// that CMake read could ask for it.
     HostInformation,
     /// Its outputs may hold the times of its other outputs. Those are in logs that nothing reads back, and in
     /// ninja's, where a time that does not match makes ninja do more.
@@ -88,6 +88,7 @@ pub(super) const KERNEL_FILES: &[&[u8]] = &[
     b"sys/kernel/ngroups_max",
     b"sys/vm/mmap_min_addr",
     b"sys/vm/overcommit_memory",
+    b"version_signature",
 ];
 
 impl Kind {

@@ -196,6 +196,8 @@ fn host_information() {
         ("cmake_host_system_information(RESULT n QUERY HAS_SSE2)", true),
         ("set(key HAS_SSE2)\ncmake_host_system_information(RESULT n QUERY ${key})", true),
         ("file(READ /proc/cpuinfo n)", true),
+        ("file(READ /proc/cpuinfo n)\nfile(READ /proc/meminfo n)", true),
+        ("file(READ /proc/meminfo n)", false),
         ("execute_process(COMMAND cat /proc/cpuinfo OUTPUT_QUIET)", true),
     ] {
         for first in [harmless, "file(WRITE /tmp/b/o 1)"] {

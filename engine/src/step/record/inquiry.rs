@@ -10,61 +10,78 @@ use crate::step::Uncached;
 use crate::step::exceptions::Kind;
 use crate::step::fact::Fact;
 use crate::step::kernel::Process;
-use crate::step::world::World;
+use crate::step::world::{World, below};
 
 const COMMAND: &[u8] = b"cmake_host_system_information";
-/// The command opens each once, when it is first called.
-const FILES: [&[u8]; 2] = [b"/proc/cpuinfo", b"/proc/meminfo"];
+const PROCESSOR: &[u8] = b"/proc/cpuinfo";
+const MEMORY: &[u8] = b"/proc/meminfo";
 
 /// The starts of the command's keys whose answers do not come from those files, and of those that give amounts.
 const OTHER_KEYS: &[&str] =
     &["OS_", "DISTRIB_", "HOSTNAME", "FQDN", "IS_64BIT", "VS_", "MSYSTEM_", "WINDOWS_"];
 const AMOUNT_KEYS: &[&str] = &["NUMBER_OF_", "TOTAL_", "AVAILABLE_"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Asked {
+    #[default]
     Nothing,
     /// How many processors, or how much memory.
     Amounts,
     Processor,
 }
 
-/// The paths that CMake itself has opened.
+/// What CMake itself has opened. Its survey of the machine opens [`PROCESSOR`] and then [`MEMORY`].
 #[derive(Default)]
-pub(super) struct Inquiry(HashSet<Vec<u8>>);
+pub(super) struct Inquiry {
+    files: HashSet<Vec<u8>>,
+    has_looked: bool,
+    /// One of those two, if no file has been opened since.
+    last: Option<&'static [u8]>,
+    /// By opens that were no part of a survey.
+    asked: Asked,
+}
 
 impl Inquiry {
-    /// Notes a path. Gives whether the command may be what opens it, which [`Self::conclude`] then judges.
+    /// Notes a path. Gives whether it is one of the two, which [`Self::conclude`] then judges.
     pub fn defers(&mut self, path: &[u8]) -> bool {
-        self.0.insert(path.to_vec()) && FILES.contains(&path)
+        let now = [PROCESSOR, MEMORY].into_iter().find(|it| *it == path);
+        let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|top| below(path, top.as_ref()).is_some());
+        if now.is_none() && is_kernels && !path.starts_with(b"/proc/self/cwd/") {
+            return false;
+        }
+        self.asked = self.asked.max(match (std::mem::replace(&mut self.last, now), now) {
+            (Some(PROCESSOR), None | Some(PROCESSOR)) => Asked::Processor,
+            (None, Some(MEMORY)) => Asked::Amounts,
+            _ => Asked::Nothing,
+        });
+        self.files.extend(now.is_none().then(|| path.to_vec()));
+        self.has_looked |= now.is_some();
+        now.is_some()
     }
 
     pub fn conclude(&self, world: &World, root: Process) -> Result<Asked, Uncached> {
-        let mut asked = match FILES.map(|path| self.0.contains(path)) {
-            [false, false] => return Ok(Asked::Nothing),
-            [false, true] => return Ok(Asked::Amounts),
-            [true, false] => return Ok(Asked::Processor),
-            [true, true] => None,
-        };
+        let mut asked = if self.last == Some(PROCESSOR) { Asked::Processor } else { self.asked };
         let mut ledger = Ledger::new(world, Kind::Other);
-        let is_code = |path: &&Vec<u8>| {
-            !path.starts_with(b"/dev/")
-                && (!path.starts_with(b"/proc/") || path.starts_with(b"/proc/self/cwd/"))
-        };
-        for path in self.0.iter().filter(is_code) {
+        for path in self.files.iter().filter(|_| self.has_looked) {
             if let End::At(path, Fact::File { .. }) = paths::resolve(&mut ledger, root, path, true)?
                 && world.read(&path, 4)? != b"\x7fELF"
             {
-                asked = asked.max(asked_in(&world.read(&path, 64 << 20)?));
+                let code = world.read(&path, 64 << 20)?;
+                // Code that reads the files itself could pass for a survey.
+                let by_hand = match [PROCESSOR, MEMORY].map(|name| memmem::find(&code, name).is_some()) {
+                    [true, true] => Asked::Processor,
+                    [false, true] => Asked::Amounts,
+                    _ => Asked::Nothing,
+                };
+                asked = asked.max(by_hand).max(asked_in(&code));
             }
         }
-        // With no call, the code has read the files itself.
-        Ok(asked.unwrap_or(Asked::Processor))
+        Ok(asked)
     }
 }
 
 /// The most that a call of the command in this code asks for. A key that is no plain word could be any.
-fn asked_in(code: &[u8]) -> Option<Asked> {
+fn asked_in(code: &[u8]) -> Asked {
     let of_key = |key: &[u8]| {
         let is_among = |starts: &[&str]| starts.iter().any(|start| key.starts_with(start.as_bytes()));
         match key {
@@ -87,7 +104,7 @@ fn asked_in(code: &[u8]) -> Option<Asked> {
             _ => keys.map(of_key).max().unwrap_or(Asked::Processor),
         }
     };
-    calls.map(of_call).max()
+    calls.map(of_call).max().unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -97,13 +114,13 @@ mod tests {
     #[test]
     fn a_call_asks_for_the_most_that_any_of_its_keys_could() {
         for (rest, asked) in [
-            ("` is a command", None),
-            ("(RESULT a QUERY OS_RELEASE)", Some(Nothing)),
-            ("(RESULT a\n QUERY WINDOWS_REGISTRY \"${key}\" VALUE v)", Some(Nothing)),
-            (" (RESULT a QUERY OS_NAME NUMBER_OF_LOGICAL_CORES)", Some(Amounts)),
-            ("(RESULT a QUERY HOSTNAME HAS_SSE2)", Some(Processor)),
-            ("(RESULT a QUERY OS_${more})", Some(Processor)),
-            ("(${ARGN})", Some(Processor)),
+            ("` is a command", Nothing),
+            ("(RESULT a QUERY OS_RELEASE)", Nothing),
+            ("(RESULT a\n QUERY WINDOWS_REGISTRY \"${key}\" VALUE v)", Nothing),
+            (" (RESULT a QUERY OS_NAME NUMBER_OF_LOGICAL_CORES)", Amounts),
+            ("(RESULT a QUERY HOSTNAME HAS_SSE2)", Processor),
+            ("(RESULT a QUERY OS_${more})", Processor),
+            ("(${ARGN})", Processor),
         ] {
             assert_eq!(
                 super::asked_in(format!("CMAKE_host_system_information{rest}").as_bytes()),
