@@ -9,7 +9,7 @@ from .base import Workload
 from .graphs import Chain, Many, Tree
 from .libraries import C_ARES, C_BLOSC, LibraryWorkload
 from .projects import Cmarkgfm
-from .scale import Files, Huge, Stages, Steps
+from .scale import Files, Huge, Outputs, Sources, Stages, Steps
 from .sharing import Cache
 from .toolchains import Cuda, Sdk
 
@@ -18,7 +18,8 @@ def workloads(stages: int, files: int, cached: int) -> list[Workload[Any]]:
     # `cuda` is judged by `chain`, and follows it so that the machine's speed has no time to drift.
     libraries = [LibraryWorkload(C_ARES), LibraryWorkload(C_BLOSC)]
     scale: list[Workload[Any]] = [Huge(max(files // 10, 1))]
-    for kind, tenth in ((Files, files), (Stages, stages), (Steps, max(files // 100, 1))):
+    tenths = ((Files, files), (Stages, stages), (Steps, max(files // 100, 1)), (Outputs, 6000), (Sources, 20))
+    for kind, tenth in tenths:
         scale += [kind(tenth, is_tenth=True), kind(10 * tenth, is_tenth=False)]
     graphs: list[Workload[Any]] = [Chain(), Cuda(), Many(stages), Tree(files)]
     return [*graphs, Sdk(files), *libraries, Cmarkgfm(), Cache(cached), *scale]

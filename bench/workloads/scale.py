@@ -115,3 +115,47 @@ class Steps(Workload[Peer]):
         expect(printed, self.count)
         if (steps := json.loads(printed)["stages"][0]["steps"])["run"] != self.count:
             raise WrongResult(f"the steps were {steps}")
+
+
+class Outputs(Workload[Peer]):
+    """One step that writes many files."""
+
+    name = "growth"
+    peers = (Engine,)
+
+    def __init__(self, count: int, is_tenth: bool) -> None:
+        self.count, self.scenarios = count, [first_build(count, "outputs of a step", is_tenth)]
+
+    def prepare(self, peer: Peer) -> None:
+        peer.write("src/gen.sh", f"mkdir made; for n in $(seq {self.count}); do echo $n > made/$n; done\n")
+        script = "bash gen.sh; ls made | wc -l > $out/file"
+        stage = f'src = source("src"), steps = ["gen.sh"], script = "{script}"'
+        peer.write("engine.star", f'default = derivation("made", {stage})\n')
+
+    def check(self, peer: Peer, printed: str) -> None:
+        expect(printed, self.count)
+        if (steps := json.loads(printed)["stages"][0]["steps"])["run"] != 1:
+            raise WrongResult(f"the steps were {steps}")
+
+
+class Sources(Workload[Peer]):
+    """Many sources, each of which takes its own folder of 100 files from one git repository."""
+
+    name = "growth"
+    peers = (Engine,)
+
+    def __init__(self, count: int, is_tenth: bool) -> None:
+        targets = {} if is_tenth else {f"{count // 10} sources, no-op": 12.0}
+        self.count, self.scenarios = count, [Scenario(f"{count} sources, no-op", 5, under_times_row=targets)]
+
+    def prepare(self, peer: Peer) -> None:
+        for n in range(self.count * 100):
+            peer.write(f"src/{n // 100}/{n}", "")
+        sources = f'{{"IN%d" % n: source("src", include = "%d/*" % n) for n in range({self.count})}}'
+        stage = f'inputs = {sources}, script = "find /inputs -type f ! -name .\\\\* | wc -l > $out/file"'
+        peer.write("engine.star", f'default = derivation("count", {stage})\n')
+        peer.run("git", "init", "-q")
+        peer.run("git", "add", "src")
+
+    def check(self, peer: Peer, printed: str) -> None:
+        expect(printed, self.count * 100)
