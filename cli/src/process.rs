@@ -1,6 +1,7 @@
 //! Settles what this process has inherited, before it does any work.
 
 use nix::sys::personality::{self, Persona};
+use nix::sys::signal::{SigHandler, Signal, signal};
 
 use crate::report;
 
@@ -12,6 +13,10 @@ pub fn prepare() {
     // Under `linux32` or `setarch`, stages would see another machine than their keys say.
     // A container may refuse the call, but then it has refused that one too.
     let _ = personality::set(Persona::empty());
+
+    // If the caller ignores it, no child can be waited for.
+    // SAFETY: the default action runs no code of this process.
+    let _ = unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) };
 
     #[cfg(target_env = "gnu")]
     {

@@ -227,3 +227,9 @@ fn a_terminal_gets_live_progress_and_colour_unless_no_color_is_set() {
     assert!(plain.contains("working") && !plain.contains("\x1b[0m"), "{plain:?}");
     assert!(!project.with_store("c").engine(&["realize"]).stderr.contains(['\x1b', '\r']));
 }
+
+#[test]
+fn the_binary_is_position_independent() {
+    let header = Project::new().sh(r#"readelf -h "$ENGINE""#);
+    assert!(header.contains(" DYN "), "{header}");
+}

@@ -25,6 +25,8 @@ pub(super) fn rules() -> BTreeMap<c_long, Rule> {
         (SYS_clone, Rule::HoldIf(&[HasBit(0, CLONE_UNTRACED | CLONE_NEWPID)])),
         (SYS_unshare, Rule::HoldIf(&[HasBit(0, CLONE_NEWPID)])),
         (SYS_prctl, Rule::HoldIf(&[Is(0, PR_SET_PDEATHSIG)])),
+        (SYS_setrlimit, Rule::HoldIf(&[Is(0, RLIMIT_CPU as _)])),
+        (SYS_prlimit64, Rule::HoldIf(&[Is(1, RLIMIT_CPU as _)])),
         (SYS_tgkill, Rule::HoldIf(&[Is(2, SIGKILL)])),
     ]);
     rules.extend(kills.map(|call| (call, Rule::HoldIf(&[Is(1, SIGKILL)]))));
@@ -40,7 +42,7 @@ pub(super) enum Concern {
     Trace(i32),
     /// It starts a thread that no tracer follows, as a leak sanitizer does.
     StartUntraced,
-    /// It arranges for these to get `SIGKILL`, now or when another process ends.
+    /// It arranges for these to get `SIGKILL`, now, when another process ends, or when their time is up.
     Kill(Victims),
 }
 
@@ -56,13 +58,17 @@ impl Concern {
     #[expect(non_upper_case_globals, reason = "the names of system calls are the C library's")]
     pub fn of(number: c_long, arguments: [u64; 6]) -> Option<Self> {
         let first = arguments[0] as i32;
-        FOR_TRACER.holds(number, arguments).then(|| match number {
+        let only_asks = number == SYS_prlimit64 && arguments[2] == 0;
+        (FOR_TRACER.holds(number, arguments) && !only_asks).then(|| match number {
             _ if LISTING_CALLS.contains(&number) => Self::Listing(number),
             SYS_ptrace if first == PTRACE_TRACEME as i32 => Self::BeTraced,
             SYS_ptrace => Self::Trace(arguments[1] as i32),
             SYS_clone if first & CLONE_UNTRACED != 0 => Self::StartUntraced,
-            SYS_clone | SYS_unshare | SYS_prctl => Self::Kill(Victims::Caller),
-            SYS_kill | SYS_tgkill | SYS_rt_sigqueueinfo if first > 0 => Self::Kill(Victims::Process(first)),
+            SYS_clone | SYS_unshare | SYS_prctl | SYS_setrlimit => Self::Kill(Victims::Caller),
+            SYS_prlimit64 if first == 0 => Self::Kill(Victims::Caller),
+            SYS_kill | SYS_tgkill | SYS_rt_sigqueueinfo | SYS_prlimit64 if first > 0 => {
+                Self::Kill(Victims::Process(first))
+            }
             SYS_kill if first != -1 => Self::Kill(Victims::Group(first.wrapping_neg())),
             _ => Self::Kill(Victims::Any),
         })

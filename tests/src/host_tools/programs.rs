@@ -167,3 +167,22 @@ fn what_is_missing_is_named_with_the_nearest_name() {
         assert_ne!(done.status, Some(0));
     }
 }
+
+#[test]
+fn a_compiler_that_is_killed_while_it_is_asked_leaves_no_half_toolchain() {
+    let project = Project::defined(
+        "default = derivation('a', tools = host_tools('gcc'), script = 'echo \"int a;\" | gcc -xc -c - -o $out/a.o')",
+    );
+    let wrapper = format!(
+        "#!/bin/sh\n[ ! -e {}/now ] || kill -INT $$\nexec /usr/bin/gcc \"$@\"\n",
+        project.root().display()
+    );
+    project.write_program("bin/gcc", &wrapper);
+    let project = project.with_path("bin");
+    project.sh("touch ../now; sleep 0.1");
+    project.refused(2, &["was killed while it was asked"]);
+    project.sh("rm ../now");
+    // A caller may leave `SIGCHLD` ignored, too.
+    project.sh(r#"trap '' CHLD; exec "$ENGINE" realize"#);
+    assert!(project.path("result/a.o").is_file());
+}

@@ -35,7 +35,8 @@ fn a_stage_fails_if_a_process_is_killed_from_outside_though_its_script_goes_on()
 
     trial.script(
         &[],
-        "sleep 60 & kill -9 $!; wait || true; timeout -s KILL 0.1 sleep 60 || true; sleep 60 & touch $out/o",
+        "sleep 60 & kill -9 $!; wait || true; timeout -s KILL 0.1 sleep 60 || true
+        sh -c 'ulimit -t 1; while :; do :; done' || true; sleep 60 & touch $out/o",
     );
     trial.checked();
 }

@@ -290,7 +290,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
             return Err(uncached!("it sends a signal"));
         }
-        SYS_prctl | SYS_close_range => Call::Harmless,
+        SYS_prctl | SYS_close_range | SYS_setrlimit | SYS_prlimit64 => Call::Harmless,
         SYS_exit_group => Call::Exit(int(0) & 0xff),
         #[cfg(target_arch = "x86_64")]
         number => match number {

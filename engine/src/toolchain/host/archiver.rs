@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use engine_store::{Digest, Node, Store};
 
+use super::closure::overhear;
 use crate::{Host, text};
 
 /// Layers that move each such program aside, and put a script that adds `-D` in its place.
@@ -16,17 +17,8 @@ pub(super) fn wrappers(store: &Store, host: &Host, imported: Digest) -> Result<V
         let tool = path.file_name().and_then(|name| name.to_str()?.rsplit('-').next());
         let (Some("ar" | "ranlib"), Node::File { executable: true, .. }) = (tool, &node) else { continue };
         let real = Path::new("/").join(&path);
-        let help = host
-            .command(&real)
-            .arg("--help")
-            .env("LC_ALL", "C")
-            .output()
-            .map(|it| it.stdout)
-            .unwrap_or_default();
-        if String::from_utf8_lossy(&help)
-            .lines()
-            .any(|line| line.contains("actual") && line.contains("(default)"))
-        {
+        let [help, _] = overhear(host.command(&real).arg("--help").env("LC_ALL", "C"))?;
+        if help.lines().any(|line| line.contains("actual") && line.contains("(default)")) {
             let moved = format!("{}.real", real.display());
             let script = format!("#!/bin/sh\nexec {} \"$@\" -D\n", text::quote(&moved));
             layers.push(store.nest(&real, store.put_file(script.as_bytes(), true)?)?);

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Component, Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
@@ -28,6 +29,8 @@ pub(super) struct Closure<'a> {
     /// Where tools run when they are asked, in case one leaves a file behind.
     scratch: Scratch,
     found: Mutex<Found>,
+    /// What kept a tool from answering.
+    accident: OnceLock<anyhow::Error>,
 }
 
 pub(super) struct Found {
@@ -75,15 +78,22 @@ impl<'a> Closure<'a> {
             interpreters: BTreeSet::new(),
             used_shim: false,
         };
-        Ok(Self { store, host, variables, scratch: store.scratch()?, found: Mutex::new(found) })
+        Ok(Self {
+            store,
+            host,
+            variables,
+            scratch: store.scratch()?,
+            found: Mutex::new(found),
+            accident: OnceLock::new(),
+        })
     }
 
     pub fn found(&self) -> MutexGuard<'_, Found> {
         self.found.lock().unwrap()
     }
 
-    pub fn finish(self) -> Found {
-        self.found.into_inner().unwrap()
+    pub fn finish(self) -> Result<Found> {
+        self.accident.into_inner().map_or(Ok(self.found.into_inner().unwrap()), Err)
     }
 
     /// True once for each job and subject. It ends cycles, and saves repeated work.
@@ -230,6 +240,31 @@ impl<'a> Closure<'a> {
         }
         command
     }
+
+    /// As [`overhear`]. After an accident it gives nothing, and [`Self::finish`] fails.
+    pub fn overhear(&self, command: &mut Command) -> [String; 2] {
+        overhear(command).map_err(|error| self.accident.set(error)).unwrap_or_default()
+    }
+}
+
+/// What a tool prints to each stream, whatever its status. One that no attempt could start prints nothing.
+pub(super) fn overhear(command: &mut Command) -> Result<[String; 2]> {
+    let program = Path::new(command.get_program()).display().to_string();
+    let output = match command.output() {
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) => {
+            return Ok(Default::default());
+        }
+        output => output.with_context(|| format!("cannot run `{program}`"))?,
+    };
+    if matches!(
+        output.status.signal(),
+        Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT)
+    ) {
+        let problem =
+            problem!("`{program}` was killed while it was asked about its files ({})", output.status);
+        return Err(problem.hint("run engine again").into());
+    }
+    Ok([output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// Runs a tool to learn something of it, and gives what it printed.

@@ -136,9 +136,7 @@ pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
 impl Compiler<'_> {
     /// All that it prints, even if it fails: it may lack a language or an option.
     fn ask(&self, question: &[&str]) -> String {
-        let output = self.closure.command(self.path).args(question).output();
-        let bytes = output.map(|output| [output.stdout, output.stderr].concat()).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+        self.closure.overhear(self.closure.command(self.path).args(question)).concat()
     }
 
     /// Takes the programs and files in the commands that `-###` shows. Gives the libraries in them.

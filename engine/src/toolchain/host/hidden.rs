@@ -60,7 +60,8 @@ pub(crate) fn find_hidden(store: &Store, host: &Host, wants: &Wants) -> Vec<Hidd
         (!is_python).then(|| Hidden { sought: sought.clone(), file: file.display().to_string(), remedy })
     });
     let hidden = hidden.collect();
-    let answer = (closure.finish().watch, hidden);
+    let Ok(found) = closure.finish() else { return hidden };
+    let answer = (found.watch, hidden);
     let _ = store.set(&ANSWERS, key, &answer);
     answer.1
 }

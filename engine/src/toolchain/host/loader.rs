@@ -41,7 +41,7 @@ pub(super) fn add_needs_of_program(closure: &Closure, real: &Path, elf: &Elf) ->
 /// The folder of the system's C library.
 pub(super) fn system_folder(closure: &Closure) -> Option<PathBuf> {
     let loader = SHELL.loader.as_ref()?;
-    let listed = list(closure.command(loader).env_remove("LD_LIBRARY_PATH"), "/bin/sh".as_ref()).0;
+    let listed = list(closure, closure.command(loader).env_remove("LD_LIBRARY_PATH"), "/bin/sh".as_ref()).0;
     let libc = listed.into_iter().find(|(name, _)| name.starts_with("libc."))?.1?;
     Some(folder_of(&libc).to_owned())
 }
@@ -62,7 +62,7 @@ fn add(closure: &Closure, real: &Path, elf: &Elf, job: &'static str) -> Vec<Stri
         closure.add(&Path::new("/etc").join(name_of(loader).replace(".so.1", ".path")));
     }
     closure.watch("/etc/ld.so.cache".as_ref());
-    let (listed, log) = list(closure.command(loader).env("LD_DEBUG", "libs"), real);
+    let (listed, log) = list(closure, closure.command(loader).env("LD_DEBUG", "libs"), real);
     for (_, tried) in log.lines().filter_map(|line| line.split_once("trying file=")) {
         if !listed.values().flatten().any(|path| path == Path::new(tried)) {
             closure.watch(tried.as_ref());
@@ -72,7 +72,7 @@ fn add(closure: &Closure, real: &Path, elf: &Elf, job: &'static str) -> Vec<Stri
     // A sandbox has no ld.so.cache and not the caller's variables. What would it find?
     let mut bare = closure.command(loader);
     bare.env_remove("LD_LIBRARY_PATH").args((!is_musl(loader)).then_some("--inhibit-cache"));
-    let unaided = list(&mut bare, real).0;
+    let unaided = list(closure, &mut bare, real).0;
 
     let mut missing = Vec::new();
     for (name, path) in listed {
@@ -101,14 +101,14 @@ fn is_musl(loader: &Path) -> bool {
 }
 
 /// Each library's name and place, and the loader's log. The file is mapped, and not run.
-fn list(loader: &mut Command, file: &Path) -> (BTreeMap<String, Option<PathBuf>>, String) {
+fn list(closure: &Closure, loader: &mut Command, file: &Path) -> (BTreeMap<String, Option<PathBuf>>, String) {
     // glibc's `--list` stops at the first missing library.
     match is_musl(loader.get_program().as_ref()) {
         true => loader.arg("--list"),
         false => loader.env("LD_TRACE_LOADED_OBJECTS", "1"),
     };
-    let Ok(output) = loader.arg(file).output() else { return Default::default() };
-    (parse(&String::from_utf8_lossy(&output.stdout)), String::from_utf8_lossy(&output.stderr).into_owned())
+    let [listing, log] = closure.overhear(loader.arg(file));
+    (parse(&listing), log)
 }
 
 fn parse(listing: &str) -> BTreeMap<String, Option<PathBuf>> {

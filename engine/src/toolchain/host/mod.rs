@@ -152,7 +152,7 @@ fn remembered(
         let programs = discover(&closure)?;
         let programs: Vec<_> =
             programs.into_iter().map(|(name, path)| Ok((name, text_of(&path)?))).collect::<Result<_>>()?;
-        let found = closure.finish();
+        let found = closure.finish()?;
         let selection = found.selection();
         let paths = programs.iter().map(|(_, path)| path.as_bytes());
         let stat_cache = Digest::of_fields("host files", paths.chain([request.as_ref()]));
