@@ -22,7 +22,7 @@ const HARMLESS: &[c_long] = &[
     SYS_pwritev2, SYS_sendfile, SYS_copy_file_range, SYS_splice, SYS_tee, SYS_vmsplice, SYS_close, SYS_dup, SYS_dup3,
     SYS_pipe2, SYS_fstat, SYS_fstatfs, SYS_ioctl, SYS_ftruncate, SYS_fallocate, SYS_fadvise64, SYS_readahead,
     SYS_fsync, SYS_fdatasync, SYS_sync, SYS_syncfs, SYS_sync_file_range, SYS_fchdir, SYS_getcwd, SYS_umask,
-    SYS_flistxattr, SYS_memfd_create, SYS_eventfd2, SYS_signalfd4, SYS_inotify_init1, SYS_pidfd_open,
+    SYS_lseek, SYS_flistxattr, SYS_memfd_create, SYS_eventfd2, SYS_signalfd4, SYS_inotify_init1, SYS_pidfd_open,
     SYS_ppoll, SYS_pselect6, SYS_epoll_create1, SYS_epoll_ctl, SYS_epoll_pwait, SYS_epoll_pwait2,
     SYS_sendto, SYS_sendmsg, SYS_sendmmsg, SYS_recvfrom, SYS_recvmsg, SYS_recvmmsg, SYS_shutdown,
     SYS_getsockopt, SYS_setsockopt, SYS_getsockname, SYS_getpeername,
