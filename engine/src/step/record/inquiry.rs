@@ -42,12 +42,13 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
-    /// Notes a path. Gives whether it is one of the two, which [`Self::conclude`] then judges.
+    /// Notes a path. Gives whether it may belong to a survey, which [`Self::conclude`] then judges.
     pub fn defers(&mut self, path: &[u8]) -> bool {
         let now = [PROCESSOR, MEMORY].into_iter().find(|it| *it == path);
         let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|top| below(path, top.as_ref()).is_some());
         if now.is_none() && is_kernels && !path.starts_with(b"/proc/self/cwd/") {
-            return false;
+            // A survey ends with `getloadavg`, which an older C library answers from this file.
+            return path == b"/proc/loadavg" && self.last == Some(MEMORY);
         }
         self.asked = self.asked.max(match (std::mem::replace(&mut self.last, now), now) {
             (Some(PROCESSOR), None | Some(PROCESSOR)) => Asked::Processor,
