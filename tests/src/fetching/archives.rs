@@ -72,3 +72,19 @@ fn what_cannot_be_unpacked_says_why() {
     define(&project, 1);
     project.refused(1, &["strip = 1 leaves nothing", "`file`"]);
 }
+
+#[test]
+fn a_sparse_file_is_read_in_each_form() {
+    let project = project();
+    project.sh(
+        "mkdir pkg; truncate -s 1M pkg/empty pkg/ends; printf end >> pkg/ends; echo after > pkg/plain
+         for at in $(seq 0 99); do echo $at | dd of=pkg/$(printf 'long%.0s' {1..40}) bs=64K seek=$at conv=notrunc status=none; done",
+    );
+    for form in ["gnu", "pax --sparse-version=0.0", "pax --sparse-version=0.1", "pax --sparse-version=1.0"] {
+        project.sh(&format!(
+            "tar -cf archive --sparse --format={form} pkg; test $(stat -c %s archive) -lt 1000000"
+        ));
+        define(&project, 1);
+        project.with_variable("OUT", project.realize(&[]).path()).sh(r#"diff -r pkg "$OUT/""#);
+    }
+}

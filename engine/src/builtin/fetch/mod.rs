@@ -6,6 +6,7 @@ mod git;
 mod git_process;
 pub(crate) mod index;
 pub(crate) mod remote;
+mod sparse;
 pub(crate) mod unpack;
 
 use std::fs;

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tar::EntryType;
 
 use super::folder::{Entry, Folder, MOST_ENTRIES, printable};
+use super::sparse::Sparse;
 use crate::{Cancel, problem};
 
 const BLOCK: usize = 512;
@@ -136,16 +137,18 @@ fn untar(mut stream: impl Read, add: &mut Add) -> Result<()> {
             EntryType::Symlink => add(&name, Entry::Symlink(&mut link.as_slice()))?,
             EntryType::Link => add(&name, Entry::HardLink(&link))?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                // The library would give such a file's map of holes as its content.
-                let mut attributes = entry.pax_extensions()?.into_iter().flatten().flatten();
-                if attributes.any(|attribute| attribute.key_bytes().starts_with(b"GNU.sparse.")) {
-                    bail!(
-                        problem!("entry `{}` is a sparse file in pax form", printable(&name))
-                            .hint("leave out `unpack`, and run tar in a derivation")
-                    );
-                }
                 let (size, executable) = (entry.size(), entry.header().mode()? & 0o100 != 0);
-                add(&name, Entry::File { content: &mut entry, size, executable })?;
+                let about = || format!("entry `{}`", printable(&name));
+                match entry.pax_extensions()?.map(Sparse::of).transpose().with_context(about)?.flatten() {
+                    Some(sparse) => {
+                        let content = &mut sparse.filled(&mut entry).with_context(about)?;
+                        add(
+                            sparse.name.as_ref().unwrap_or(&name),
+                            Entry::File { content, size: sparse.size, executable },
+                        )?;
+                    }
+                    None => add(&name, Entry::File { content: &mut entry, size, executable })?,
+                }
                 // What `strip` left out is still unread.
                 io::copy(&mut entry, &mut io::sink())?;
             }

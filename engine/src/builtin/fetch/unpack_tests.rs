@@ -102,7 +102,7 @@ fn unsafe_entries_are_named() {
         (&[("d/f", Regular, "x"), ("d", Symlink, "..")], "`d`: it is both"),
         (&[("f", Regular, "x"), ("f/g", Regular, "x")], "`f` is both"),
         (&[("null", Char, "")], "`null`: it is a device"),
-        (&[("x", XHeader, "22 GNU.sparse.major=1\n"), ("holes", Regular, "x")], "`holes` is a sparse"),
+        (&[("x", XHeader, "22 GNU.sparse.major=1\n"), ("holes", Regular, "x")], "`holes`: its map of holes"),
     ];
     for (entries, expected) in cases {
         let error = listing(&tar(entries), 0).unwrap_err();
