@@ -9,17 +9,48 @@ def _with(numbers, suffixes):
 
 # The first version of each row, what its nvcc has, and the default: data-centre and desktop cards from Volta on.
 _VERSIONS = [
+    ((13, 4), _UP_TO_HOPPER + ["88"] + _with(["100", "103", "107", "110", "120", "121"], ["", "a", "f"]), "7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((13, 0), _UP_TO_HOPPER + ["88"] + _with(["100", "103", "110", "120", "121"], ["", "a", "f"]), "7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((12, 9), _BEFORE_TURING + _UP_TO_HOPPER + _with(["100", "101", "103", "120", "121"], ["", "a", "f"]), "7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((12, 8), _BEFORE_TURING + _UP_TO_HOPPER + _with(["100", "101", "120"], ["", "a"]), "7.0 7.5 8.0 8.6 9.0 10.0 12.0+PTX"),
     ((12, 0), _BEFORE_TURING + _UP_TO_HOPPER, "7.0 7.5 8.0 8.6 9.0+PTX"),
     ((11, 8), _UP_TO_A100 + ["86", "87", "89", "90"], "7.0 7.5 8.0 8.6 9.0+PTX"),
-    ((11, 5), _UP_TO_A100 + ["86", "87"], "7.0 7.5 8.0 8.6+PTX"),
+    ((11, 4), _UP_TO_A100 + ["86", "87"], "7.0 7.5 8.0 8.6+PTX"),
     ((11, 1), _UP_TO_A100 + ["86"], "7.0 7.5 8.0 8.6+PTX"),
     ((11, 0), _UP_TO_A100, "7.0 7.5 8.0+PTX"),
 ]
 
-_EXAMPLES = "write them as in \"8.0;8.6+PTX\", \"sm_90\", \"80 86\" or \"compute_80\""
+# PyTorch's names for generations.
+_GENERATIONS = {
+    "kepler": "3.5+PTX",
+    "kepler+tesla": "3.7",
+    "maxwell": "5.0 5.2+PTX",
+    "maxwell+tegra": "5.3",
+    "pascal": "6.0 6.1+PTX",
+    "volta": "7.0+PTX",
+    "volta+tegra": "7.2",
+    "turing": "7.5+PTX",
+    "ampere": "8.0 8.6+PTX",
+    "ampere+tegra": "8.7",
+    "ada": "8.9+PTX",
+    "hopper": "9.0+PTX",
+    "blackwell": "10.0 10.3 12.0 12.1+PTX",
+    "blackwell+tegra": "11.0",
+}
+
+# What PyTorch's list refuses, and the items that it takes whose code runs on the same GPUs.
+_FOR_TORCH = {
+    "88": ["86"],
+    "107": ["103"],
+    "100f": ["100a", "103a"],
+    "101f": ["101a"],
+    "103f": ["103a"],
+    "110f": ["110a"],
+    "120f": ["120a", "121a"],
+    "121f": ["121a"],
+}
+
+_EXAMPLES = "write them as in \"8.0;8.6+PTX\", \"sm_90\", \"80 86\", \"compute_80\" or \"Ampere\""
 
 def _release(version):
     parts = version.split(".") if type(version) == "string" else []
@@ -65,6 +96,19 @@ def _parse(word):
         fail("%r is not a GPU architecture; %s" % (word, _EXAMPLES))
     return plain, code, ptx
 
+def _generation(word, known):
+    """The items that a word stands for. Of a generation, they are those that this CUDA has, if it has any."""
+    items = _GENERATIONS.get(word.lower(), word).split()
+    had = [item.removesuffix("+PTX") for item in items if _parse(item)[0] in known]
+    return had[:-1] + [had[-1] + "+PTX"] if len(items) > 1 and had else items
+
+def _for_torch(names, ptx):
+    items = {}
+    for name in names:
+        for other in _FOR_TORCH.get(name, [name]):
+            items[other] = items.get(other) or ptx[name]
+    return ";".join([_dotted(name) + ("+PTX" if items[name] else "") for name in sorted(items, key = _order)])
+
 def cuda_architectures(architectures = None, version = "12.9"):
     """An architecture list in the notations of nvcc (`.flags`), CMake (`.cmake`) and PyTorch (`.torch`)."""
     release = _release(version)
@@ -74,17 +118,19 @@ def cuda_architectures(architectures = None, version = "12.9"):
 
     # What a later major version has is for its nvcc to say.
     is_listed = release[0] <= _VERSIONS[0][0][0]
-    if words in (["all"], ["all-major"]):
+    is_all = words in (["all"], ["all-major"])
+    if is_all:
         if not is_listed:
             fail("engine does not know what `%s` means for CUDA %s; name the architectures that `nvcc --list-gpu-code` prints" % (words[0], version))
         plain = [name for name in known if name.isdigit()]
         names = [name for name in plain if words == ["all"] or name.endswith("0") or name == plain[0]]
         words = ["sm_" + name for name in names] + ["compute_" + [name for name in names if name.endswith("0")][-1]]
     code, ptx = {}, {}
-    for word in words:
+    for word in [item for it in words for item in _generation(it, known)]:
         name, has_code, has_ptx = _parse(word)
         if is_listed and name not in known:
-            others = ["%d.%d" % row[0] for row in _VERSIONS if name in row[1]]
+            # conda-forge may not have the very latest version yet, so that is named last.
+            others = ["%d.%d" % row[0] for row in _VERSIONS[1:] + _VERSIONS[:1] if name in row[1]]
             remedy = "set `version = \"%s\"`, or " % others[0] if others else ""
             fail("CUDA %s has no architecture %r; %schoose among %s" % (version, word, remedy, ", ".join([_dotted(it) for it in known])))
         code[name] = code.get(name) or has_code
@@ -97,5 +143,7 @@ def cuda_architectures(architectures = None, version = "12.9"):
     return struct(
         flags = flags,
         cmake = ";".join([name + ("-virtual" if not code[name] else "" if ptx[name] else "-real") for name in names]),
-        torch = ";".join([_dotted(name) + ("+PTX" if ptx[name] else "") for name in names]),
+
+        # PyTorch dropped 10.1, a Tegra that CUDA 13 calls 11.0.
+        torch = _for_torch([name for name in names if not (is_all and name == "101")], ptx),
     )

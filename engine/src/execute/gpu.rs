@@ -10,13 +10,19 @@ use engine_store::{Costless, Digest};
 use crate::{Host, problem};
 
 /// How the names of the driver's libraries start. They must be of the kernel module's version.
-const LIBRARIES: [&str; 5] = [
+const LIBRARIES: [&str; 7] = [
     "libcuda.so",
-    "libnvidia-ml.so",
-    "libnvidia-ptxjitcompiler.so",
-    "libnvidia-nvvm.so",
-    "libnvidia-gpucomp.so",
+    "libcudadebugger.so",
+    "libnvidia-",
+    "libnvcuvid.so",
+    "libnvoptix.so",
+    "libdxcore.so",
+    "libnvdxgdmal.so",
 ];
+/// Under WSL, `libcuda` only loads the real driver, from the folders of Windows' drivers here.
+const WSL_DRIVERS: &str = "/usr/lib/wsl/drivers";
+/// CUDA cannot start without it.
+const UVM: &str = "/dev/nvidia-uvm";
 /// Where distributions, NVIDIA's container toolkit, Kubernetes and WSL put them.
 const FOLDERS: [&str; 7] = [
     "/usr/lib/x86_64-linux-gnu",
@@ -45,8 +51,28 @@ fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
     all.filter_map(|entry| Some((entry.file_name().into_string().or_miss()?, entry.path())))
 }
 
+/// After a boot, the first CUDA program has this device made by a set-user-id helper, which a sandbox cannot run.
+fn load_uvm(host: &Host) -> Result<()> {
+    let ran = host.command("nvidia-modprobe").args(["-u", "-c=0"]).output();
+    if Path::new(UVM).exists() {
+        return Ok(());
+    }
+    let cause = match ran {
+        Ok(output) => format!("did not make it ({})", output.status),
+        Err(error) => format!("cannot be run: {error}"),
+    };
+    bail!(
+        problem!("a GPU is asked for, but {UVM} is missing, and `nvidia-modprobe -u -c=0` {cause}")
+            .hint("run that as root; in Docker, give the container the `compute` capability")
+            .misuse()
+    )
+}
+
 impl Gpu {
     pub fn find(host: &Host) -> Result<Self> {
+        if Path::new("/dev/nvidiactl").exists() && !Path::new(UVM).exists() {
+            load_uvm(host)?;
+        }
         let is_device = |(name, _): &(String, PathBuf)| name.starts_with("nvidia") || name == "dxg";
         let mut devices: Vec<_> = entries("/dev".as_ref()).filter(is_device).map(|(_, path)| path).collect();
         if devices.is_empty() {
@@ -57,7 +83,7 @@ impl Gpu {
             );
         }
         devices.sort();
-        devices.extend(Some(PathBuf::from("/sys")).filter(|it| it.is_dir()));
+        devices.extend(["/sys", WSL_DRIVERS].map(PathBuf::from).into_iter().filter(|it| it.is_dir()));
 
         let named = host.variable("LD_LIBRARY_PATH").into_iter().flat_map(std::env::split_paths);
         let mut folders = named.chain(FOLDERS.map(PathBuf::from)).filter(|it| !it.ends_with("stubs"));
@@ -82,6 +108,11 @@ impl Gpu {
         let files = libraries
             .values()
             .map(|it| format!("{:?} {:?}", it.file_name(), it.metadata().map(|it| it.len()).or_miss()));
+        // Each version of a Windows driver has a folder of its own.
+        let mut in_windows: Vec<_> =
+            entries(WSL_DRIVERS.as_ref()).map(|(name, _)| name).filter(|it| it.starts_with("nv")).collect();
+        in_windows.sort();
+        let files = files.chain(in_windows);
         let variable = |name: &str| Some((name.to_owned(), host.variable(name)?.to_str()?.to_owned()));
         let variables: BTreeMap<_, _> = VARIABLES.into_iter().filter_map(variable).collect();
         let identity = format!("{models:?} {variables:?} driver {:.16}", Digest::of_fields("driver", files));

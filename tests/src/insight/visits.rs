@@ -110,7 +110,7 @@ fn a_gpu_is_shown_only_where_it_is_asked_for_and_its_driver_is_in_the_key() {
     let on = |device: &str, command: &str| {
         project.sh(&format!(r#"LD_LIBRARY_PATH=$PWD/driver bwrap --bind / / --dev /dev {device} "$ENGINE" {command} 2>&1 || echo $?"#))
     };
-    let gpu = "--dev-bind /dev/zero /dev/nvidiactl";
+    let gpu = "--dev-bind /dev/zero /dev/nvidiactl --dev-bind /dev/zero /dev/nvidia-uvm";
     for version in ["570", "580"] {
         install(version);
         let said = on(gpu, "realize default without");
@@ -118,5 +118,23 @@ fn a_gpu_is_shown_only_where_it_is_asked_for_and_its_driver_is_in_the_key() {
         assert_eq!(project.read("result-with/f"), format!("1\n{version}\n"));
     }
     assert!(on(gpu, "shell without --gpu -- ls /dev/nvidiactl").ends_with("\n/dev/nvidiactl"));
+    project.sh("touch driver/{libnvidia-tileiras.so.580,libdxcore.so,libother.so}");
+    let listed = on(gpu, "shell without --gpu -- ls -m /inputs/.gpu");
+    assert!(
+        listed.contains("libdxcore.so") && listed.contains("tileiras") && !listed.contains("libother"),
+        "{listed}"
+    );
+
+    // After a boot, the helper makes the device.
+    let booted = "--dev-bind /dev/zero /dev/nvidiactl";
+    project.write_program("helper/nvidia-modprobe", "#!/bin/sh\nexit 1\n");
+    let with_helper = format!(r#"{booted} --setenv PATH "$PWD/helper:$PATH""#);
+    assert!(on(&with_helper, "realize").contains("/dev/nvidia-uvm is missing"));
+    project.write_program("helper/nvidia-modprobe", "#!/bin/sh\ntouch /dev/nvidia-uvm\n");
+    assert!(on(&with_helper, "shell without --gpu -- ls /dev/nvidia-uvm").ends_with("\n/dev/nvidia-uvm"));
+
+    project.sh("mkdir -p ../wsl/drivers/nv_1; touch ../wsl/drivers/nv_1/libcuda.so.1.1");
+    let wsl = r#"--dev-bind /dev/zero /dev/dxg --tmpfs /usr/lib $(printf -- '--ro-bind %s %s ' $(ls -d /usr/lib/* | sed p)) --bind ../wsl /usr/lib/wsl"#;
+    assert!(on(wsl, "shell without --gpu -- ls /usr/lib/wsl/drivers/nv_1").ends_with("\nlibcuda.so.1.1"));
     assert!(on("", "realize").ends_with("in Docker, add `--gpus all`\n2"));
 }
