@@ -34,6 +34,8 @@ pub struct Problem {
     pub is_misuse: bool,
     /// Whether the store lost something that doing the work again can put back.
     pub(crate) is_damage: bool,
+    /// The status with which a server refused, if one did.
+    pub(crate) status: Option<u16>,
 }
 
 impl Problem {

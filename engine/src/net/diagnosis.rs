@@ -8,7 +8,7 @@ use reqwest::StatusCode;
 
 use super::address;
 use super::retry::Fault;
-use crate::problem;
+use crate::{Problem, problem};
 
 pub(super) fn diagnose(error: &(dyn Error + 'static), timeout: Duration) -> Fault {
     let causes: Vec<_> = std::iter::successors(Some(error), |cause| {
@@ -45,7 +45,7 @@ pub(super) fn diagnose(error: &(dyn Error + 'static), timeout: Duration) -> Faul
 }
 
 pub(super) fn refusal(status: StatusCode, retry_after: Option<u64>) -> Fault {
-    let problem = problem!("the server answered {status}");
+    let problem = Problem { status: Some(status.as_u16()), ..problem!("the server answered {status}") };
     match status.as_u16() {
         401 | 403 => Fault::Lasting(problem.hint("if the server needs a login, put it in ~/.netrc")),
         407 => Fault::Lasting(problem.hint("give the proxy's login as http://USER:PASSWORD@HOST:PORT")),

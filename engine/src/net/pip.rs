@@ -10,14 +10,16 @@ use std::time::Duration;
 use anyhow::Result;
 use url::Url;
 
+use super::uv::{Uv, UvIndex};
 use super::{CERTIFICATES, Settings};
 use crate::{Host, problem, text};
 
 /// Values by section and name.
 type Values = BTreeMap<(String, String), String>;
 
-/// The settings that `pip install` would run with.
+/// The settings that `pip install` would run with, behind the indexes of the user's uv.
 pub(crate) struct Pip<'a> {
+    pub(crate) uv: Uv,
     pub(crate) host: &'a Host,
     files: Values,
     /// The main index, where the user has set none. The host's pip is asked if this is `None`.
@@ -30,12 +32,12 @@ impl<'a> Pip<'a> {
         for path in config_files(host).iter().filter(|path| path.is_file()) {
             files.extend(parse(&text::read(path)?, path)?);
         }
-        Ok(Self { host, files, default: None })
+        Ok(Self { uv: Uv::load(host)?, host, files, default: None })
     }
 
     /// Where the user has set no index, takes the default of this pip, since the host may have none.
     pub(crate) fn defaulting_to(mut self, pip: Command) -> Self {
-        let is_set = self.is_without_index() || self.main_index().is_some();
+        let is_set = self.is_without_index() || self.main_index().is_some() || self.uv.has_default;
         self.default = if is_set { None } else { default_of(pip) };
         self
     }
@@ -44,14 +46,18 @@ impl<'a> Pip<'a> {
     /// packages or install them are left out: what is pinned must follow from the definition.
     pub(crate) fn variables(&self) -> Result<Vec<(String, OsString)>> {
         let joined = |urls: Vec<Url>| urls.iter().map(Url::as_str).collect::<Vec<_>>().join(" ").into();
-        let mut all: Vec<(&str, OsString)> = vec![
-            ("config-file", "/dev/null".into()),
-            ("find-links", joined(self.find_links()?)),
-            ("extra-index-url", joined(self.addresses("extra-index-url")?)),
-        ];
-        if let Some(address) = self.main_index() {
-            all.push(("index-url", self.address("index-url", &address)?.as_str().into()));
+        let mut all: Vec<(&str, OsString)> =
+            vec![("config-file", "/dev/null".into()), ("find-links", joined(self.find_links()?))];
+        let of_uv =
+            self.uv_indexes().iter().filter(|it| !it.is_explicit && !it.is_flat).map(|it| it.url.clone());
+        let mut others: Vec<_> = of_uv.chain(self.addresses("extra-index-url")?).collect();
+        let main = self.main_index().map(|address| self.address("index-url", &address)).transpose()?;
+        match main.or_else(|| self.uv.has_default.then(|| others.pop())?) {
+            Some(main) => all.push(("index-url", main.as_str().into())),
+            None => all.extend(self.uv.has_default.then(|| ("no-index", "1".into()))),
         }
+        all.push(("extra-index-url", joined(others)));
+        all.extend(self.uv.is_without_index.then(|| ("no-index", "1".into())));
         let plain =
             ["no-index", "proxy", "trusted-host", "timeout", "default-timeout", "retries", "no-cache-dir"];
         all.extend(plain.into_iter().filter_map(|name| Some((name, self.get(name)?.into()))));
@@ -71,20 +77,26 @@ impl<'a> Pip<'a> {
 
     /// Folders and pages that list files of any project.
     pub(crate) fn find_links(&self) -> Result<Vec<Url>> {
-        self.addresses("find-links")
+        let flat = self.uv_indexes().iter().filter(|it| it.is_flat).map(|it| &it.url);
+        Ok(flat.chain(&self.uv.find_links).cloned().chain(self.addresses("find-links")?).collect())
     }
 
-    /// The main index, then the extra ones.
+    pub(crate) fn uv_indexes(&self) -> &[UvIndex] {
+        if self.is_without_index() { &[] } else { &self.uv.indexes }
+    }
+
+    /// pip's own: the main index, then the extra ones.
     pub(crate) fn indexes(&self) -> Result<Vec<Url>> {
         if self.is_without_index() {
             return Ok(Vec::new());
         }
         let main = match self.main_index() {
             Some(address) => Some(self.address("index-url", &address)?),
+            None if self.uv.has_default => None,
             None => self.default.clone().or_else(|| default_index(self.host)),
         };
         let indexes: Vec<_> = main.into_iter().chain(self.addresses("extra-index-url")?).collect();
-        if indexes.is_empty() && self.get("find-links").is_none() {
+        if indexes.is_empty() && self.find_links()?.is_empty() && self.uv.indexes.is_empty() {
             return Err(problem!(
                 "no Python package index is set, and there is no pip to ask for its default"
             )
@@ -114,7 +126,7 @@ impl<'a> Pip<'a> {
 
     fn is_without_index(&self) -> bool {
         let is_yes = |value: String| ["1", "y", "yes", "t", "true", "on"].contains(&&*value.to_lowercase());
-        self.get("no-index").is_some_and(is_yes)
+        self.get("no-index").is_some_and(is_yes) || self.uv.is_without_index
     }
 
     fn main_index(&self) -> Option<String> {
@@ -139,11 +151,7 @@ impl<'a> Pip<'a> {
     }
 
     fn address(&self, name: &str, address: &str) -> Result<Url> {
-        let url = match address.contains("://") || address.starts_with("file:") {
-            true => address.parse().ok(),
-            false => Url::from_file_path(self.path(address)).ok(),
-        };
-        url.filter(|url| matches!(url.scheme(), "http" | "https" | "file")).ok_or_else(|| {
+        self::address(self.host, &self.host.folder, address).ok_or_else(|| {
             problem!("pip's setting `{name}` holds something that is not an http(s) address or a path")
                 .hint("`pip config debug` shows where it is set")
                 .misuse()
@@ -152,11 +160,17 @@ impl<'a> Pip<'a> {
     }
 
     fn path(&self, path: &str) -> PathBuf {
-        match (path.strip_prefix("~/"), self.host.variable("HOME")) {
-            (Some(rest), Some(home)) => Path::new(home).join(rest),
-            _ => self.host.folder.join(path),
-        }
+        self.host.path(&self.host.folder, path)
     }
+}
+
+/// An index as a setting names it. A path starts at `base`.
+pub(super) fn address(host: &Host, base: &Path, text: &str) -> Option<Url> {
+    let url = match text.contains("://") || text.starts_with("file:") {
+        true => text.parse().ok(),
+        false => Url::from_file_path(host.path(base, text)).ok(),
+    };
+    url.filter(|url| matches!(url.scheme(), "http" | "https" | "file"))
 }
 
 fn variable_for(setting: &str) -> String {
@@ -260,7 +274,12 @@ mod tests {
                     extra-index-url =\n    https://example.org/c\n    # off\n    ~/d\n  proxy = one\n  timeout = 1.5\n";
         let variables = [("PIP_PROXY", "two"), ("HOME", "/home/me"), ("PIP_FIND_LINKS", "wheels")];
         let host = Host::new(variables.map(|(name, value)| (name.into(), value.into())), "/project".into());
-        let pip = Pip { host: &host, files: parse(text, "pip.conf".as_ref()).unwrap(), default: None };
+        let pip = Pip {
+            uv: Uv::default(),
+            host: &host,
+            files: parse(text, "pip.conf".as_ref()).unwrap(),
+            default: None,
+        };
         let indexes: Vec<String> = pip.indexes().unwrap().into_iter().map(String::from).collect();
         assert_eq!(indexes, ["https://example.org/b", "https://example.org/c", "file:///home/me/d"]);
         assert_eq!(pip.find_links().unwrap()[0].as_str(), "file:///project/wheels");

@@ -8,8 +8,9 @@ use url::Url;
 use super::download::Wanted;
 use crate::net::pip::Pip;
 use crate::net::retry::{Fault, first_of};
+use crate::net::uv::{Uv, UvIndex};
 use crate::net::{Client, address};
-use crate::{Cancel, problem};
+use crate::{Cancel, Problem, problem};
 
 const ACCEPT: &str =
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
@@ -34,10 +35,11 @@ pub(crate) fn project_of(file: &str) -> Option<String> {
     Some(name.parse::<pep508_rs::PackageName>().ok().filter(|_| !name.is_empty())?.to_string())
 }
 
-/// All the places where the user's pip looks for packages.
+/// All the places where the user's uv and pip look for packages.
 pub(crate) struct Index<'a> {
     find_links: Vec<Url>,
     indexes: Vec<Url>,
+    uv: Uv,
     client: Client<'a>,
     cancel: &'a Cancel,
 }
@@ -45,12 +47,14 @@ pub(crate) struct Index<'a> {
 impl<'a> Index<'a> {
     pub(crate) fn new(pip: &Pip<'a>, cancel: &'a Cancel, offline: bool) -> Result<Self> {
         let (find_links, indexes) = (pip.find_links()?, pip.indexes()?);
-        if find_links.is_empty() && indexes.is_empty() {
+        let mut uv = pip.uv.clone();
+        uv.indexes = pip.uv_indexes().to_vec();
+        if find_links.is_empty() && indexes.is_empty() && uv.indexes.is_empty() {
             let hint = "unset `no-index`, or name a folder that holds the files in PIP_FIND_LINKS";
             bail!(problem!("pip is set to use no index").hint(hint).misuse());
         }
         let client = Client::new(pip.host, cancel, offline, pip.connection());
-        Ok(Self { find_links, indexes, client, cancel })
+        Ok(Self { find_links, indexes, uv, client, cancel })
     }
 
     /// Downloads a project's file, and gives its sha256.
@@ -70,14 +74,56 @@ impl<'a> Index<'a> {
         self.pages(project).into_iter().map(list).collect()
     }
 
-    fn pages(&self, project: &str) -> Vec<(String, Url)> {
-        let mut pages = self.find_links.clone();
-        for mut index in self.indexes.iter().cloned() {
-            index.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
-            pages.push(index);
+    /// The pages that a project must be chosen from, if uv would not look at the others. A fault is an error:
+    /// to go on would take a stranger's package of that name.
+    pub(crate) fn home(&self, project: &str) -> Result<Option<Vec<Url>>> {
+        if self.uv.indexes.is_empty() {
+            return Ok(None);
         }
-        pages.into_iter().map(|page| (address::shown(&page), page)).collect()
+        // A flat index is among `find_links`.
+        let only =
+            |index: &UvIndex| Ok(Some(Vec::from_iter((!index.is_flat).then(|| page(&index.url, project)))));
+        if let Some(index) = self.uv.source(project)? {
+            return only(index);
+        }
+        for index in self.uv.indexes.iter().filter(|it| !it.is_explicit) {
+            let page = if index.is_flat { index.url.clone() } else { page(&index.url, project) };
+            let is_absent = |fault: &Problem| {
+                fault.status.is_some_and(|it| it == 404 || index.passed_over.contains(&it))
+                    || (page.scheme() == "file"
+                        && !index.is_flat
+                        && index.url.to_file_path().is_ok_and(|it| it.is_dir() && !it.join(project).exists()))
+            };
+            let what = format!("the list of `{project}` from uv's index");
+            let has_it = first_of(&what, &[(address::shown(&page), ())], self.cancel, &|_| {}, |()| {
+                match links(&self.client, &page) {
+                    Err(Fault::Lasting(fault) | Fault::Passing(fault, _)) if is_absent(&fault) => Ok(false),
+                    links => Ok(links?.iter().any(|(name, _)| project_of(name).as_deref() == Some(project))),
+                }
+            });
+            if has_it
+                .map_err(|it| Problem::of(&it).hint("UV_NO_CONFIG=1 makes engine pass over uv's files"))?
+                && self.uv.takes_first
+            {
+                return only(index);
+            }
+        }
+        Ok(None)
     }
+
+    fn pages(&self, project: &str) -> Vec<(String, Url)> {
+        let own = self.uv.source(project).ok().flatten();
+        let of_uv = own.into_iter().chain(self.uv.indexes.iter().filter(|it| !it.is_explicit));
+        let indexes = of_uv.filter(|it| !it.is_flat).map(|it| &it.url).chain(&self.indexes);
+        let pages = self.find_links.iter().cloned().chain(indexes.map(|index| page(index, project)));
+        pages.map(|page| (address::shown(&page), page)).collect()
+    }
+}
+
+fn page(index: &Url, project: &str) -> Url {
+    let mut page = index.clone();
+    page.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
+    page
 }
 
 /// A file's name, and its address.

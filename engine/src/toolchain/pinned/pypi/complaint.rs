@@ -17,6 +17,16 @@ pub(super) fn blamed(said: &str) -> Vec<String> {
     said.lines().filter_map(name).collect()
 }
 
+/// The projects that pip has looked for.
+pub(super) fn collected(said: &str) -> Vec<String> {
+    let name = |line: &str| {
+        let (_, rest) =
+            line.split_once("Collecting ").or(line.split_once("No matching distribution found for "))?;
+        normalise(rest.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next()?)
+    };
+    said.lines().filter_map(name).collect()
+}
+
 pub(super) fn explain(
     session: &Session,
     python: &Python,

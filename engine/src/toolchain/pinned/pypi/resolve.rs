@@ -1,6 +1,7 @@
 //! Choosing wheels, by the pip of the Python that they are for, so that markers and tags are that Python's.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -45,6 +46,8 @@ struct Resolver<'a> {
     work: &'a Path,
     /// Whether this pip is older than 22.2, and so writes no report.
     is_old: bool,
+    /// For each project so far, the pages that it must come from, if uv's settings say so.
+    homes: BTreeMap<String, Option<Vec<String>>>,
 }
 
 /// The wheels that meet the requirements, sorted. Those in `keep` stay wherever they still fit.
@@ -62,7 +65,17 @@ pub(in super::super) fn resolve(
     }
     let scratch = session.store.scratch()?;
     let pip = wheels::settings(session, python)?;
-    let mut resolver = Resolver { session, python, pip, requirements, work: scratch.path(), is_old: false };
+    let mut resolver = Resolver {
+        session,
+        python,
+        pip,
+        requirements,
+        work: scratch.path(),
+        is_old: false,
+        homes: BTreeMap::new(),
+    };
+    resolver
+        .find_homes(requirements.iter().filter_map(|text| Some(super::parse(text).ok()?.name.to_string())))?;
     let installed = python.installed(session)?;
     let is_installed = |name: &str| installed.iter().any(|(known, _)| known == name);
     // What another toolchain provides is preferred, and is shadowed where it does not fit.
@@ -71,7 +84,14 @@ pub(in super::super) fn resolve(
     loop {
         let fixed = installed.iter().map(|(name, version)| (name, version));
         let said = resolver.run(fixed.chain(pins.clone()))?;
-        if said.is_success {
+        // Only pip's answer, or its complaint, names the packages that the requirements bring along.
+        let met = match said.is_success {
+            true => resolver.chosen()?.iter().filter_map(|(file, _)| project_of(file)).collect(),
+            false => complaint::collected(&said.text),
+        };
+        if resolver.find_homes(met)? {
+            engine_store::remove_all(&resolver.work.join("wheels.d"))?;
+        } else if said.is_success {
             break;
         } else if !resolver.is_old && said.text.contains("no such option: --") {
             resolver.is_old = true;
@@ -96,6 +116,12 @@ pub(in super::super) fn resolve(
         if is_installed(&name) || python.provided.get(&name) == Some(&version) {
             continue;
         }
+        if resolver.pip.uv.takes_from_elsewhere(&name) {
+            session.emit(Event::Warning(&format!(
+                "`tool.uv.sources` takes `{name}` from a repository, a file or a folder, but engine pins {file} from an index\n\
+                 hint: if that is another package, put the wheel of yours in a folder that PIP_FIND_LINKS names"
+            )));
+        }
         // A pin keeps its hash, so that a file which changed on the index is noticed.
         packages.push(match keep.iter().find(|pin| pin.file == file) {
             Some(pin) => pin.clone(),
@@ -107,6 +133,22 @@ pub(in super::super) fn resolve(
 }
 
 impl Resolver<'_> {
+    /// Gives whether pip must now look elsewhere for one of them.
+    fn find_homes(&mut self, projects: impl IntoIterator<Item = String>) -> Result<bool> {
+        let mut is_changed = false;
+        if !self.pip.uv_indexes().is_empty() {
+            let index = Index::new(&self.pip, &self.session.cancel, false)?;
+            for project in projects {
+                if let Entry::Vacant(entry) = self.homes.entry(project) {
+                    let pages = index.home(entry.key())?;
+                    is_changed |=
+                        entry.insert(pages.map(|it| it.into_iter().map(String::from).collect())).is_some();
+                }
+            }
+        }
+        Ok(is_changed)
+    }
+
     fn run<'p>(&self, constraints: impl Iterator<Item = (&'p String, &'p String)>) -> Result<Said> {
         let constraints: String = constraints.map(|(name, version)| format!("{name}=={version}\n")).collect();
         fs::write(self.work.join("constraints"), constraints).context("cannot write pip's constraints")?;
@@ -120,6 +162,7 @@ impl Resolver<'_> {
     fn command(&self) -> Result<Command> {
         let mut pip = pip_command(self.session, self.python)?;
         pip.envs(self.pip.variables()?).env("TMPDIR", self.work).env("NO_COLOR", "1").current_dir(self.work);
+        pip.env("ENGINE_HOMES", serde_json::to_string(&self.homes)?);
         if let Some(netrc) = self.session.host.variable("NETRC") {
             pip.env("NETRC", self.session.host.folder.join(netrc));
         }

@@ -5,12 +5,26 @@ The first argument is the minor version of the glibc that stages run on, which n
 
 import glob
 import importlib.util
+import json
 import os
+import re
 import runpy
 import shutil
 import sys
 import sysconfig
 import types
+
+
+def keep_to(homes: "dict[str, list[str] | None]") -> None:
+    """pip has no setting that ties a project to an index. It would take the highest version of any."""
+    scope = importlib.import_module("pip._internal.models.search_scope").SearchScope
+    everywhere = scope.get_index_urls_locations
+
+    def pages(self: object, project: str) -> object:
+        home = homes.get(re.sub(r"[-_.]+", "-", project).lower())
+        return everywhere(self, project) if home is None else home
+
+    scope.get_index_urls_locations = pages
 
 
 def main() -> None:
@@ -26,6 +40,9 @@ def main() -> None:
         if not wheels:
             sys.exit("engine: no pip")
         sys.path.insert(0, wheels[0])
+    homes = json.loads(os.environ.get("ENGINE_HOMES", "{}"))
+    if any(home is not None for home in homes.values()):
+        keep_to(homes)
     # The wheels that pip has to read then stay in its temporary folder, and are not downloaded again.
     vars(shutil)["rmtree"] = lambda *arguments, **named: None
     runpy.run_module("pip", run_name="__main__", alter_sys=True)
