@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 import sys
-import sysconfig
 import zipfile
 from pathlib import Path
 
@@ -47,16 +46,37 @@ def make_venv() -> None:
     (VENV / "pyvenv.cfg").write_text(f"home = {real.parent}\ninclude-system-site-packages = false\n")
     (VENV / "lib64").symlink_to("lib")
     SITE.mkdir(parents=True)
-    others = "".join(f"import site; site.addsitedir({str(folder)!r})\n" for folder in OTHER_SITES)
-    (SITE / "zz-tools.pth").write_text(others)
 
 
-def link_packages(own: str) -> None:
+def sites() -> "list[Path]":
+    """Those of the stage's toolchains for this Python, and conda's own, in the order of importing."""
+    inner = THEIR_SITE.relative_to(PACKAGES)
+    conda = [Path(sys.base_prefix) / inner] if sys.base_prefix.startswith("/engine/") else []
+    found = [it for it in dict.fromkeys([THEIR_SITE, *OTHER_SITES, *conda]) if it.is_dir()]
+    return [it for it in found if it.parts[-len(inner.parts) :] == inner.parts]
+
+
+def link(theirs: Path, ours: Path) -> None:
+    """Several packages may share a folder that has no `__init__.py`, as NVIDIA's do."""
+    if not os.path.lexists(ours):
+        make_room(ours).symlink_to(theirs)
+    elif (
+        theirs.is_dir() and ours.is_dir() and not any((it / "__init__.py").exists() for it in (theirs, ours))
+    ):
+        for entry in theirs.iterdir():
+            link(entry, ours / entry.name)
+
+
+def link_packages(their_site: Path, own: str) -> None:
     """A dependency may have brought another version of the project itself, which is left out."""
-    for entry in THEIR_SITE.iterdir():
-        if entry.name not in ("_engine_sites.py", "zz-engine.pth"):
-            (SITE / entry.name).symlink_to(entry)
-    for record in sorted(THEIR_SITE.glob("*.dist-info/RECORD")):
+    earlier = {project_of(it.name) for it in SITE.glob("*-info")}
+    for entry in their_site.iterdir():
+        is_shadowed = entry.name.endswith("-info") and project_of(entry.name) in earlier
+        if entry.name not in ("_engine_sites.py", "zz-engine.pth", "__pycache__") and not is_shadowed:
+            link(entry, SITE / entry.name)
+    for record in sorted(their_site.glob("*.dist-info/RECORD")):
+        if project_of(record.parent.name) in earlier:
+            continue
         with record.open(encoding="utf-8", newline="") as file:
             names = [row[0] for row in csv.reader(file) if row]
         if project_of(record.parent.name) == own:
@@ -66,38 +86,18 @@ def link_packages(own: str) -> None:
                     make_room(SITE / name)
             continue
         for name in (name for name in names if name.startswith("../")):
-            theirs, ours = (Path(os.path.normpath(site / name)) for site in (THEIR_SITE, SITE))
-            if VENV not in ours.parents or not theirs.is_file():
+            theirs, ours = (Path(os.path.normpath(site / name)) for site in (their_site, SITE))
+            if VENV not in ours.parents or not theirs.is_file() or os.path.lexists(ours):
                 continue
-            start = b"#!" + os.fsencode(PACKAGES / "bin/python3")
             with theirs.open("rb") as program:
-                if program.read(len(start)) == start:
-                    write_program(ours, SHEBANG + program.read())
+                if re.fullmatch(rb"#!/engine/[^/]+/bin/python[0-9.t]*\n", program.readline(200)):
+                    write_program(ours, SHEBANG + b"\n" + program.read())
                 else:
                     make_room(ours).symlink_to(theirs)
 
 
 def project_of(name: str) -> str:
     return re.sub(r"[_.]+", "_", name.split("-")[0]).lower()
-
-
-def check_tag(wheel: Path) -> None:
-    pythons, abis = wheel.name.split("-")[-3:-1]
-    abi = (sysconfig.get_config_var("SOABI") or "").replace("cpython-", "cp").split("-")[0]
-    oldest = re.fullmatch(r"cp3(\d+)", pythons)
-    is_too_old = abis == "abi3" and oldest is not None and sys.version_info[1] < int(oldest.group(1))
-    if is_too_old or (abis.startswith("cp") and abi not in abis.split(".")):
-        sys.exit(f"{wheel.name} cannot be installed on {abi}; give check_wheel another `python`")
-    needed = [int(minor) for minor in re.findall(r"manylinux_2_(\d+)", wheel.name.split("-")[-1])]
-    glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "glibc 2.999").split()[1]
-    # A pinned Python brings a glibc of its own, which is no user's.
-    is_pinned = os.path.realpath(sys.executable).startswith("/engine/")
-    if needed and not is_pinned and min(needed) > int(glibc.split(".")[1]):
-        sys.exit(
-            f"pip would refuse {wheel.name} on this machine, whose glibc is {glibc}.\n"
-            "The log of the wheel's stage names the file that set its tag. Build with an older compiler or "
-            "sysroot, or link with -static-libstdc++."
-        )
 
 
 def install(wheel: Path) -> None:
@@ -135,13 +135,11 @@ def write_commands(path: Path) -> None:
 
 
 def main() -> None:
-    wheels = list(WHEELS.glob("*.whl"))
-    if len(wheels) != 1:
-        sys.exit(f"check_wheel takes a stage with one wheel, and this one has {len(wheels)}")
-    check_tag(wheels[0])
+    (wheel,) = WHEELS.glob("*.whl")
     make_venv()
-    link_packages(project_of(wheels[0].name))
-    install(wheels[0])
+    for site in sites():
+        link_packages(site, project_of(wheel.name))
+    install(wheel)
 
 
 main()

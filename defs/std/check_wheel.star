@@ -3,6 +3,7 @@
 # The user's script has a shell of its own, so that its `exit 0` or `trap` cannot keep the wheel from $out.
 _CHECK = """\
 mv {folder} /tmp/engine.wheel
+python3 -I -c {refusals} /tmp/engine.wheel
 python3 -I -c {installer} /tmp/engine.wheel /tmp/engine.venv {packages}
 VIRTUAL_ENV=/tmp/engine.venv PATH=/tmp/engine.venv/bin:$PATH bash -euo pipefail -c {script} check
 chmod -R u+rwX "$out"
@@ -30,6 +31,7 @@ def check_wheel(name, wheel, script: str, requires: list[str] = [], python = Non
         tools = tools,
         script = _CHECK.format(
             folder = needs.folder,
+            refusals = shell_quote(needs.refusals),
             installer = shell_quote(needs.installer),
             packages = shell_quote("/engine/" + packages),
             script = shell_quote(script),

@@ -13,6 +13,15 @@ _ASK = """\
 python3 {home}/driver.py requires --quick || {{ status=$?; [ $status = 75 ] && python3 {home}/driver.py requires; }}
 """
 
+# Works out the metadata, and leaves a mark if that starts git. So does a compiler or a build tool, to keep the trial short.
+_TRY_GIT = """\
+mkdir -p {home}/bin /build/.git
+printf '#!/bin/sh\\n: > %s/asks-git\\nexit 1\\n' "$out" > {home}/bin/git
+chmod +x {home}/bin/git
+for name in cc c++ gcc g++ clang clang++ nvcc make cmake ninja meson; do ln -s git {home}/bin/$name; done
+PATH={home}/bin:$PATH python3 {home}/driver.py metadata
+"""
+
 _BUILD = "python3 {home}/driver.py wheel\n"
 
 # All inputs have one date, so CMake would not install a file over another.
@@ -24,19 +33,14 @@ hint: keep what it generates out of `src`, with `exclude`
 hint: if it does no harm, pass `without = ["times"]`"""
 
 _GIT = """\
-mkdir -p {home}/bin /build/.git
+mkdir -p {home}/bin
 printf '#!/bin/sh\\nexec %s -I -S {home}/engine_git.py "$@"\\n' "$(command -v python3)" > {home}/bin/git
 chmod +x {home}/bin/git
 PATH={home}/bin:$PATH
+git --engine-start
 """
 
-_CHECK_GIT = """\
-if [ -e {home}/unanswered ]; then
-  echo "The version may be wrong: the stage has no repository, and engine has no answer to \\`$(head -n 1 {home}/unanswered)\\`." >&2
-  echo 'State the version instead, as in env = {{"SETUPTOOLS_SCM_PRETEND_VERSION": "1.2"}}; git_info() gives the tag.' >&2
-  exit 1
-fi
-"""
+_CHECK_GIT = "{home}/bin/git --engine-end\n"
 
 def _setting(name, value):
     if type(value) in ("list", "tuple"):
@@ -50,6 +54,7 @@ def _setting(name, value):
 def _script(command, project, job, git):
     files = _python_driver() | {"job.json": json.encode(job)}
     if git:
+        files["top"] = ("/build/" + git.top).rstrip("/")
         files["git.json"] = git.facts
     script = "mkdir %s\n" % _HOME
     for name, text in files.items():
@@ -70,28 +75,29 @@ def python_project(
         directory: str = ".",
         strip: bool = False,
         sbom: bool = False,
+        manylinux: str | None = None,
         **derivation_args):
     """A stage with the repaired wheel of the project in `directory` of `src`."""
     if "script" in derivation_args:
         fail("`python_project` writes the script itself; use `derivation` for a script of your own")
     trees = src if type(src) == "dict" else {".": src}
-    system = _python_build_system(trees, directory, backend, requires)
+    tools = derivation_args.pop("tools", None)
+    if tools == None:
+        tools = [host_tools("cc", "c++", "python3")]
+    system = _python_build_system(trees, directory, backend, requires, tools)
     job = {
         "backend": system.backend,
         "backend_path": system.backend_path,
+        "has_static_version": system.has_static_version,
+        "has_version_tool": system.has_version_tool,
         "config_settings": {key: _setting(key, value) for key, value in config_settings.items()},
     }
     without = derivation_args.get("without") or []
     if system.compares_times and "times" not in ([without] if type(without) == "string" else without):
         warn(_TIMES % (system.compares_times, name))
-    tools = derivation_args.pop("tools", None)
-    if tools == None:
-        tools = [host_tools("cc", "c++", "python3")]
     steps = derivation_args.pop("steps", None)
 
-    def stage(suffix, command, scripts, requirements, python, arguments):
-        git = _python_git(trees, directory, requirements)
-
+    def stage(suffix, command, scripts, git, python, arguments):
         # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
         top = git.prefix + "/" if git and git.prefix else ""
         own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
@@ -107,7 +113,8 @@ def python_project(
     requirements = system.requires
     python = pinned_tools(name + "-python", pypi = requirements, python = tools)
     offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
-    asked = stage("-requires", _ASK, ["driver.py"], requirements, python, offline)
+    git = _python_git(trees, directory) if system.asks_git else None
+    asked = stage("-requires", _ASK + (_TRY_GIT if system.may_ask_git else ""), ["driver.py"], git, python, offline)
 
     # Back ends look for packages beside themselves, so all must be in one toolchain.
     more = _python_unmet(read(asked, "requires.json"), requires)
@@ -115,6 +122,10 @@ def python_project(
         requirements = requirements + more
         python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
 
+    # The trial cannot tell what a requirement that it lacked would have done.
+    if system.may_ask_git and (more or "asks-git" in files(asked)):
+        git = _python_git(trees, directory)
+
     # Some setup.py files start Cython by the path of its module.
-    built = stage("-build", (_CMAKE if system.has_cmake else "") + _BUILD, ["engine_cython.py", "cython.py"], requirements, python, derivation_args)
-    return repair_wheel(name = name, wheel = built, external = external, strip = strip, sbom = sbom)
+    built = stage("-build", (_CMAKE if system.has_cmake else "") + _BUILD, ["engine_cython.py", "cython.py"], git, python, derivation_args)
+    return repair_wheel(name = name, wheel = built, external = external, strip = strip, sbom = sbom, manylinux = manylinux)

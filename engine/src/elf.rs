@@ -18,13 +18,15 @@ pub(crate) struct Elf {
     pub soname: Option<String>,
     /// The entries that steer the search for libraries, each with its tag.
     pub needs: Vec<(u32, String)>,
-    /// The offset and size of the names that the loader uses.
-    pub strings: (u64, u64),
+    /// The offset of the names that the loader uses.
+    pub strings: u64,
     /// The tag and value of each dynamic entry.
     pub entries: Vec<(u32, u64)>,
     /// Where in the file they lie.
     entries_at: u64,
     loads: Vec<Load>,
+    /// The permissions that it asks for the stack, and where in the file they lie.
+    stack: Option<(u32, u64)>,
     endian: Endianness,
 }
 
@@ -35,6 +37,9 @@ struct Load {
     offset: u64,
     size: u64,
     alignment: u64,
+    /// With the zeros that follow what the file holds.
+    size_in_memory: u64,
+    permissions: u32,
 }
 
 impl Elf {
@@ -79,6 +84,40 @@ impl Elf {
         find(elf::DT_RUNPATH).or(find(elf::DT_RPATH)).into_iter().flat_map(|(_, text)| text.split(':'))
     }
 
+    /// Whether its run path is a RUNPATH: one that is not passed on, and shuts out those of the files above it.
+    pub fn has_private_run_path(&self) -> bool {
+        self.entry(elf::DT_RUNPATH).is_some()
+    }
+
+    /// Whether loading it makes the stack executable. On x86, that is so for a file that does not say.
+    pub fn wants_executable_stack(&self) -> bool {
+        let is_x86 = matches!(self.machine.0, elf::EM_X86_64 | elf::EM_386);
+        self.stack.map_or(is_x86 && !self.loads.is_empty(), |(flags, _)| flags & elf::PF_X != 0)
+    }
+
+    /// Gives `false` if the file has no header for its stack.
+    pub fn clear_executable_stack(&self, file: &File) -> io::Result<bool> {
+        let Some((flags, at)) = self.stack else { return Ok(false) };
+        file.write_all_at(&self.endian.write_u32_bytes(flags & !elf::PF_X), at).map(|()| true)
+    }
+
+    /// The offset of what the loader maps at these addresses, and its permissions there.
+    pub fn mapping(&self, address: u64, size: u64) -> Option<(u64, u32)> {
+        // A later segment is mapped over an earlier one.
+        self.loads.iter().rev().find_map(|load| {
+            let inside = address.checked_sub(load.address)?;
+            (inside.checked_add(size)? <= load.size)
+                .then_some((load.offset.checked_add(inside)?, load.permissions))
+        })
+    }
+
+    /// Whether its segments are in order, and no two share a page.
+    pub fn has_segments_apart(&self) -> bool {
+        const PAGE: u64 = 4096;
+        let end = |load: &Load| load.address.saturating_add(load.size_in_memory).div_ceil(PAGE);
+        self.loads.windows(2).all(|pair| end(&pair[0]) <= pair[1].address / PAGE)
+    }
+
     /// Whether the loader can map each segment.
     pub fn is_aligned(&self) -> bool {
         self.loads.iter().all(|load| load.address.wrapping_sub(load.offset) % load.alignment.max(1) == 0)
@@ -97,7 +136,7 @@ impl Elf {
         file.write_all_at(&bytes, self.entries_at)
     }
 
-    fn entry(&self, wanted: u32) -> Option<u64> {
+    pub fn entry(&self, wanted: u32) -> Option<u64> {
         self.entries.iter().find(|(tag, _)| *tag == wanted).map(|(_, value)| *value)
     }
 
@@ -108,7 +147,7 @@ impl Elf {
     }
 
     fn string(&self, data: &ReadCache<File>, at: u64) -> Option<String> {
-        let bytes = data.read_bytes_at_until(self.strings.0.checked_add(at)?..data.len().ok()?, 0).ok()?;
+        let bytes = data.read_bytes_at_until(self.strings.checked_add(at)?..data.len().ok()?, 0).ok()?;
         Some(String::from_utf8_lossy(bytes).into_owned())
     }
 
@@ -126,7 +165,12 @@ impl Elf {
         for segment in segments.iter().filter(|segment| segment.p_type(endian) == elf::PT_LOAD) {
             let (offset, size) = segment.file_range(endian);
             let (address, alignment) = (segment.p_vaddr(endian).into(), segment.p_align(endian).into());
-            found.loads.push(Load { address, offset, size, alignment });
+            let (size_in_memory, permissions) = (segment.p_memsz(endian).into(), segment.p_flags(endian));
+            found.loads.push(Load { address, offset, size, alignment, size_in_memory, permissions });
+        }
+        if let Some(at) = segments.iter().rposition(|segment| segment.p_type(endian) == elf::PT_GNU_STACK) {
+            let field = at * size_of::<Header::ProgramHeader>() + if header.is_type_64() { 4 } else { 24 };
+            found.stack = Some((segments[at].p_flags(endian), header.e_phoff(endian).into() + field as u64));
         }
         let dynamic = |segment: &Header::ProgramHeader| {
             Some((segment.p_offset(endian).into(), segment.dynamic(endian, data).ok()??))
@@ -137,7 +181,7 @@ impl Elf {
         found.entries = entries.take_while(|(tag, _)| *tag != elf::DT_NULL).collect();
         found.entries_at = entries_at;
         let Some(address) = found.entry(elf::DT_STRTAB) else { return Some(found) };
-        found.strings = (found.offset_of(address)?, found.entry(elf::DT_STRSZ).unwrap_or(0));
+        found.strings = found.offset_of(address)?;
         for &(tag, at) in &found.entries {
             if matches!(tag, elf::DT_NEEDED | elf::DT_RPATH | elf::DT_RUNPATH | elf::DT_SONAME) {
                 let text = found.string(data, at)?;
@@ -160,6 +204,7 @@ pub(crate) fn fuzz() -> crate::fuzz::Target {
         let Some(found) = Elf::read(file.path()) else { return };
         assert!(found.needed().chain(found.run_path()).all(|name| !name.contains('\0')));
         found.is_aligned();
+        found.has_segments_apart();
         Elf::versions(file.path());
     })
 }

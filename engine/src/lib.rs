@@ -59,7 +59,7 @@ pub mod upkeep;
 mod verify;
 
 pub use builtin::fetch::Fetch;
-pub use builtin::wheel::{Wheel, WheelArguments, read_requirements};
+pub use builtin::wheel::{RepairArguments, Wheel, WheelArguments, read_requirements};
 pub use cache::{Endpoint, PublicKey, Push, SecretKey, Sharing};
 pub use cancel::Cancel;
 pub use derivation::{Action, Script, Stage, Tool};

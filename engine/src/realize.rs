@@ -14,7 +14,9 @@ use crate::key::Ingredients;
 use crate::request::{Request, Resolver};
 use crate::results::Made;
 use crate::step::Mode;
-use crate::{Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, results, sought};
+use crate::{
+    Action, Event, Key, Outcome, Problem, Script, Session, Stage, Status, explain, packaging, results, sought,
+};
 
 /// A stage whose dependencies are all realised.
 pub(crate) struct Task<'a> {
@@ -161,6 +163,11 @@ impl<'a> Task<'a> {
         let Made { output, is_native, ref wants, .. } = *made;
         for warning in sought::warnings(self.session, self.stage, &self.request, wants) {
             self.session.emit(Event::Warning(&warning));
+        }
+        if let Action::Wheel { .. } = self.stage.action
+            && let Some(fault) = packaging::misfit(self.session, output)
+        {
+            self.session.emit(Event::Warning(&format!("stage `{}`: {fault}", self.stage.name)));
         }
         // A stage that only checks something has no use for `$out`.
         let means_to_fill = |script: &Script| {

@@ -32,3 +32,10 @@ pub fn read(path: &Path) -> Result<String> {
 pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
+
+/// The first few, and how many more there are.
+pub(crate) fn some_of(names: &[String]) -> String {
+    const MOST: usize = 5;
+    let more = names.len().checked_sub(MOST + 1).map(|more| format!(" and {} more", more + 1));
+    names[..names.len().min(MOST)].join(", ") + &more.unwrap_or_default()
+}

@@ -137,6 +137,7 @@ fn another_user_takes_it_from_a_cache(project: &Project, first: &Report) {
 fn the_wheel_holds_the_runtime_and_is_imported(project: &Project) {
     let wheel = project.sh("ls result-wheel/cuda_kernels-1.0.0-py3-none-manylinux_*.whl");
     agrees_with_auditwheel(project, wheel.as_ref());
+    assert!(wheel.split('_').nth(3).unwrap().parse::<u32>().unwrap() <= 28, "{wheel}");
     project.sh(&format!("python3 -m zipfile -e {wheel} ../site; ls ../site/cuda_kernels.libs/libcudart-*"));
     let count = project.sh("cd ../site; python3 -c 'import cuda_kernels as k; print(k.device_count())'");
     assert_eq!(count != "0", has_gpu());
@@ -299,6 +300,11 @@ fn architectures_are_read_as_people_write_them() {
         ("None, '12.4'", "torch", "7.0;7.5;8.0;8.6;9.0+PTX"),
         ("None, '11.0.221'", "torch", "7.0;7.5;8.0+PTX"),
         ("'3.5 9.0', '11.8.89'", "cmake", "35-real;90-real"),
+        ("'8.7', '11.4'", "cmake", "87-real"),
+        ("'10.7 10.7f', '13.4'", "cmake", "107-real;107f-real"),
+        ("'Ampere;Hopper'", "torch", "8.0;8.6+PTX;9.0+PTX"),
+        ("'Volta+Tegra Blackwell', '12.8'", "cmake", "72-real;100-real;120"),
+        ("'8.8 10.0f 12.0f+PTX', '13.0'", "torch", "8.6;10.0a;10.3a;12.0a+PTX;12.1a+PTX"),
         ("'13.0', '14.0'", "cmake", "130-real"),
         ("'', '13.1'", "torch", "7.5;8.0;8.6;9.0;10.0;12.0+PTX"),
     ] {
@@ -311,7 +317,7 @@ fn architectures_are_read_as_people_write_them() {
 fn nonsense_is_refused_before_any_download() {
     let project = Project::new();
     for (arguments, words) in [
-        ("architectures = 'Ampere'", ["\"Ampere\" is not", "8.0;8.6+PTX"]),
+        ("architectures = 'Amper'", ["\"Amper\" is not", "8.0;8.6+PTX"]),
         ("architectures = '8'", ["\"8\" is not", "sm_90"]),
         ("architectures = '1.00'", ["\"1.00\" is not", "sm_90"]),
         ("architectures = '80;$(true)'", ["is not a GPU architecture", "$(true)"]),
@@ -319,6 +325,7 @@ fn nonsense_is_refused_before_any_download() {
         ("architectures = '8.5'", ["CUDA 12.9 has no", "8.6, 8.7"]),
         ("architectures = '7.0', version = '13.0'", ["CUDA 13.0 has no", "version = \"12.9\""]),
         ("architectures = 'sm_120', version = '12.4'", ["CUDA 12.4 has no", "set `version"]),
+        ("architectures = '10.7', version = '13.3'", ["CUDA 13.3 has no", "version = \"13.4\""]),
         ("version = 12.9", ["not a CUDA version", "\"12.9\""]),
         ("version = '11.8'", ["cannot be pinned", "`find_cuda`"]),
         ("version = '10.2'", ["not supported", "`sdk`"]),

@@ -30,6 +30,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             ("conda", heap.alloc(conda)),
             ("requires", heap.alloc(requires)),
             ("folder", heap.alloc(CHECKED_WHEEL)),
+            ("refusals", heap.alloc(include_str!("../../std/check_wheel_refusals.py"))),
             ("installer", heap.alloc(include_str!("../../std/check_wheel.py"))),
         ])))
     }

@@ -1,7 +1,7 @@
 //! What `std/python_project.star` cannot do in Starlark. These names are not for users.
 
 use anyhow::{Result, bail};
-use engine_core::python_project::{self, BuildSystem, Project};
+use engine_core::python_project::{self, Asks, Git, Project};
 use engine_core::{inner_path, problem};
 use starlark::collections::SmallMap;
 use starlark::environment::GlobalsBuilder;
@@ -11,14 +11,15 @@ use starlark::values::Value;
 use starlark::values::none::NoneOr;
 use starlark::values::structs::AllocStruct;
 
-use super::stages::sources;
+use super::stages::{sources, toolset};
 use crate::context::Context;
 use crate::values::{list, string};
 
-const DRIVER: [(&str, &str); 6] = [
+const DRIVER: [(&str, &str); 7] = [
     ("driver.py", include_str!("../../std/python_project/driver.py")),
     ("engine_cython.py", include_str!("../../std/python_project/engine_cython.py")),
     ("engine_git.py", include_str!("../../std/python_project/engine_git.py")),
+    ("engine_history.py", include_str!("../../std/python_project/engine_history.py")),
     ("engine_leftovers.py", include_str!("../../std/python_project/engine_leftovers.py")),
     ("engine_libraries.py", include_str!("../../std/python_project/engine_libraries.py")),
     ("sitecustomize.py", include_str!("../../std/python_project/sitecustomize.py")),
@@ -53,18 +54,26 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         directory: &str,
         backend: NoneOr<&str>,
         requires: Value<'v>,
+        tools: Value<'v>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let own = list("requires", Some(requires), string)?;
-        let BuildSystem { requires, backend, backend_path, has_cmake, compares_times } =
-            with_project(eval, src, directory, |project| project.build_system(backend.into_option(), &own))?;
+        let (own, tools) = (list("requires", Some(requires), string)?, toolset("tools", Some(tools))?);
+        let (asks, system) = with_project(eval, src, directory, |project| {
+            let system = project.build_system(backend.into_option(), &own)?;
+            project.check_python(&tools)?;
+            Ok((project.asks_git(&system)?, system))
+        })?;
         let heap = eval.heap();
         Ok(heap.alloc(AllocStruct([
-            ("requires", heap.alloc(requires)),
-            ("backend", heap.alloc(backend)),
-            ("backend_path", heap.alloc(backend_path)),
-            ("has_cmake", Value::new_bool(has_cmake)),
-            ("compares_times", heap.alloc(compares_times.unwrap_or(0))),
+            ("requires", heap.alloc(system.requires)),
+            ("backend", heap.alloc(system.backend)),
+            ("backend_path", heap.alloc(system.backend_path)),
+            ("has_cmake", Value::new_bool(system.has_cmake)),
+            ("has_static_version", Value::new_bool(system.has_static_version)),
+            ("has_version_tool", Value::new_bool(system.has_version_tool)),
+            ("asks_git", Value::new_bool(asks == Asks::Yes)),
+            ("may_ask_git", Value::new_bool(asks == Asks::Perhaps)),
+            ("compares_times", heap.alloc(system.compares_times.unwrap_or(0))),
         ])))
     }
 
@@ -75,14 +84,12 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
     fn _python_git<'v>(
         src: Value<'v>,
         directory: &str,
-        requires: Value<'v>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let requires = list("requires", Some(requires), string)?;
-        let Some((prefix, facts)) = with_project(eval, src, directory, |project| project.git(&requires))?
+        let Some(Git { prefix, top, facts }) = with_project(eval, src, directory, |project| project.git())?
         else {
             return Ok(Value::new_none());
         };
-        Ok(eval.heap().alloc(AllocStruct([("prefix", prefix), ("facts", facts)])))
+        Ok(eval.heap().alloc(AllocStruct([("prefix", prefix), ("top", top), ("facts", facts)])))
     }
 }

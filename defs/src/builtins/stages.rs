@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use engine_core::{
-    Action, Fetch, Script, Stage, Tool, Tree, Wheel, WheelArguments, inner_path, parse_size, problem,
-    read_requirements,
+    Action, Fetch, RepairArguments, Script, Stage, Tool, Tree, Wheel, WheelArguments, inner_path, parse_size,
+    problem, read_requirements,
 };
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
@@ -103,6 +103,16 @@ fn depth(strip: i32) -> Result<usize> {
     Ok(strip.try_into().map_err(|_| problem!("`strip` must be 0 or more, not {strip}"))?)
 }
 
+fn repair(
+    external: Option<Value>,
+    strip: bool,
+    sbom: bool,
+    manylinux: NoneOr<String>,
+) -> Result<RepairArguments> {
+    let external = list("external", external, string)?;
+    Ok(RepairArguments { external, strip, sbom, manylinux: manylinux.into_option() })
+}
+
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
     fn derivation<'v>(
@@ -194,6 +204,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = false)] strip: bool,
         #[starlark(default = NoneOr::None)] abi3: NoneOr<String>,
         #[starlark(default = false)] sbom: bool,
+        #[starlark(default = NoneOr::None)] manylinux: NoneOr<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let entries = dict("contents", Some(contents), |place, trees| list(place, Some(trees), tree))?;
@@ -208,10 +219,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             has_python: !tools.is_empty(),
             version: version.into_option(),
             requires: list("requires", requires, string)?,
-            external: list("external", external, string)?,
-            strip,
-            sbom,
             abi3: abi3.into_option(),
+            repair: repair(external, strip, sbom, manylinux)?,
         })?;
         define(eval, name, Action::Wheel { wheel: Box::new(wheel), contents, tools })
     }
@@ -222,10 +231,11 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         external: Option<Value<'v>>,
         #[starlark(default = false)] strip: bool,
         #[starlark(default = false)] sbom: bool,
+        #[starlark(default = NoneOr::None)] manylinux: NoneOr<String>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let contents = vec![tree("`wheel`", wheel)?];
-        let wheel = Box::new(Wheel::repaired(list("external", external, string)?, strip, sbom)?);
+        let wheel = Box::new(Wheel::repaired(repair(external, strip, sbom, manylinux)?)?);
         define(eval, name, Action::Wheel { wheel, contents, tools: Vec::new() })
     }
 

@@ -1,7 +1,7 @@
 """Calls a project's PEP 517 back end, in the project's folder. It runs on Python 3.6 and later.
 
-`requires` writes the build's dynamic requirements to `$out`, and `wheel` the wheel. `job.json`, beside
-this file, names the back end and holds its settings.
+`requires` writes the build's dynamic requirements to `$out`, and `wheel` the wheel. `metadata` is a trial
+of whether the project asks git. `job.json`, beside this file, names the back end and holds its settings.
 """
 
 import importlib
@@ -10,6 +10,7 @@ import os
 import shlex
 import shutil
 import sys
+import zipfile
 from typing import Any
 
 HERE = os.path.dirname(os.path.abspath(__file__))
@@ -99,6 +100,34 @@ def write_requirements(job: "dict[str, Any]", is_quick: bool) -> None:
         json.dump({"requires": sorted(set(requires)), "installed": packages}, file)
 
 
+def try_metadata(job: "dict[str, Any]") -> None:
+    """A project that cannot tell its metadata apart from a build may well ask git there."""
+    import engine_cython
+
+    engine_cython.is_skipped = True
+    os.mkdir("/tmp/engine.metadata")
+    # Its complaints are of no use, since it is given no git and no compiler.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(1, 2)
+    try:
+        load_backend(job).prepare_metadata_for_build_wheel("/tmp/engine.metadata", settings_of(job))
+    except BaseException:
+        open(os.path.join(os.environ["out"], "asks-git"), "w").close()  # noqa: SIM112
+
+
+def report_missing_modules(wheel: str) -> None:
+    """`sitecustomize` has noted each extension module that failed. A later try may have built it."""
+    if not os.path.exists(os.path.join(HERE, "failed")):
+        return
+    with zipfile.ZipFile(wheel) as archive:
+        built = {os.path.basename(name).split(".")[0] for name in archive.namelist() if name.endswith(".so")}
+    with open(os.path.join(HERE, "failed"), encoding="utf-8") as file:
+        failed = sorted(set(file.read().split()))
+    print("\nengine: a module failed to build:", *failed)
+    for name in (name for name in failed if name.split(".")[-1] not in built):
+        print(f"engine: gap: {name}: the module `{name}` failed to build, and the wheel was made without it")
+
+
 def write_wheel(job: "dict[str, Any]") -> None:
     import engine_libraries
 
@@ -109,6 +138,7 @@ def write_wheel(job: "dict[str, Any]") -> None:
         "/tmp/engine.dist", load_backend(job).build_wheel("/tmp/engine.dist", settings_of(job))
     )
     engine_libraries.keep(wheel, os.path.join(out, "libraries"))
+    report_missing_modules(wheel)
     shutil.move(wheel, out)
 
 
@@ -119,6 +149,8 @@ def main() -> None:
     del sys.argv[1:]
     if arguments[0] == "requires":
         write_requirements(job, "--quick" in arguments)
+    elif arguments[0] == "metadata":
+        try_metadata(job)
     else:
         write_wheel(job)
 

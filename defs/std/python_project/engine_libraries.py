@@ -2,7 +2,6 @@
 bundled. It runs on Python 3.6 and later.
 """
 
-import filecmp
 import os
 import re
 import shutil
@@ -20,34 +19,40 @@ def candidates() -> "dict[str, list[str]]":
     return found
 
 
-def choose(paths: "list[str]", needer: bytes) -> "str | None":
-    """The one in a folder that the needing file names, else the one just built, else the only one."""
+def choose(paths: "list[str]", needer: bytes, is_packed: bool) -> "list[str]":
+    """Those in a folder that the needing file names, and those just built, or else all."""
     named = [
         it for it in paths if re.search(re.escape(os.fsencode(os.path.dirname(it))) + b"/?[:\0]", needer)
     ]
     built = [it for it in paths if os.stat(it).st_mtime > os.stat(os.__file__).st_mtime]
-    first, *others = named or built or paths
-    return first if all(filecmp.cmp(first, other, shallow=False) for other in others) else None
+    return named if is_packed else named + (built or paths)
 
 
 def keep(wheel: str, folder: str) -> None:
-    """It may keep too many, as a name anywhere in a file counts. Repair takes those that are needed."""
-    found = candidates()
+    """It may keep too many, as a name anywhere in a file counts. Repair takes those that are needed.
 
-    def follow(needer: bytes) -> None:
+    Each keeps its path from /build, or from /tmp under `.tmp`, so that run paths still lead to it.
+    """
+    found = candidates()
+    kept = set()  # type: set[str]
+
+    def follow(needer: bytes, packed: "set[str]") -> None:
         for name in [name for name in found if b"\0" + os.fsencode(name) + b"\0" in needer]:
-            path = choose(found.pop(name), needer) if name in found else None
-            if path:
-                os.makedirs(folder, exist_ok=True)
-                shutil.copy(path, os.path.join(folder, name))
-                with open(path, "rb") as library:
-                    follow(library.read())
+            for path in choose(found[name], needer, name in packed):
+                if path not in kept:
+                    kept.add(path)
+                    copy = os.path.join(
+                        folder, re.sub("^/build/", "", re.sub("^/tmp/", ".tmp/", path)).lstrip("/")
+                    )
+                    os.makedirs(os.path.dirname(copy), exist_ok=True)
+                    shutil.copy(path, copy)
+                    with open(path, "rb") as library:
+                        follow(library.read(), packed)
 
     with zipfile.ZipFile(wheel) as archive:
-        for member in archive.namelist():
-            found.pop(os.path.basename(member), None)
+        packed = {os.path.basename(member) for member in archive.namelist()}
         for member in archive.namelist() if found else []:
             with archive.open(member) as file:
                 if file.read(4) == b"\x7fELF":
                     # The linker puts these names first, and a file may be larger than memory.
-                    follow(file.read(256 << 20))
+                    follow(file.read(256 << 20), packed)

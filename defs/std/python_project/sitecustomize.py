@@ -71,6 +71,21 @@ def keep_the_compilers_sysroot(settings: "Any") -> None:
             settings.build_time_vars[name] = (value + " ").replace(" -Wl,--sysroot=/ ", " ")[:-1]
 
 
+def note_failed_modules(module: "Any") -> None:
+    """Many a setup.py passes over a module that fails, as setuptools does with an optional one."""
+    build = module.build_ext.build_extension
+
+    def build_extension(self: object, extension: "Any") -> object:
+        try:
+            return build(self, extension)
+        except Exception:
+            with open(os.path.join(os.path.dirname(__file__), "failed"), "a", encoding="utf-8") as notes:
+                print(extension.name, file=notes)
+            raise
+
+    module.build_ext.build_extension = build_extension
+
+
 def beside(name: str) -> "Any":
     """Imports a module of this folder, whatever the build has done to `sys.path`."""
     sys.path.insert(0, os.path.dirname(__file__))
@@ -83,7 +98,12 @@ def beside(name: str) -> "Any":
 class AfterImport:
     """A finder that changes modules once they are loaded, so that other programs pay nothing."""
 
-    changes = {"tempfile": count_temporary_names, "Cython.Compiler.Main": run_cython_as_steps}
+    changes = {
+        "tempfile": count_temporary_names,
+        "Cython.Compiler.Main": run_cython_as_steps,
+        "distutils.command.build_ext": note_failed_modules,
+        "setuptools._distutils.command.build_ext": note_failed_modules,
+    }
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         change = keep_the_compilers_sysroot if name.startswith("_sysconfigdata") else self.changes.get(name)

@@ -19,8 +19,9 @@ use crate::builtin::wheel::Workshop;
 use crate::places::Places;
 use crate::request::Request;
 use crate::sandbox::layout::INPUTS;
-use crate::sought::Wants;
+use crate::sought::{Sought, Wants};
 use crate::step::{Mode, StepName, WrongStep};
+use crate::toolchain::pinned;
 use crate::{Action, Event, Key, Problem, Script, Session, Stage, StepCounts, processor};
 
 mod diagnose;
@@ -182,10 +183,18 @@ pub(crate) fn execute(run: &Run) -> Result<Digest> {
             let (session, budget) = (run.session, run.session.budget()?);
             let warn = |text: &str| {
                 (job.log)(text);
-                session.emit(Event::Warning(&format!("stage `{}`: {text}", run.stage.name)));
+                run.note_wants([Sought::Caveat(text.to_owned())].into());
             };
+            let licence = |package: &_| pinned::licence(session, package);
             let (store, libraries) = (&session.store, &run.request.libraries);
-            wheel.run(&Workshop { job, store, libraries, spare_slot: &|| budget.try_take(), warn: &warn })
+            wheel.run(&Workshop {
+                job,
+                store,
+                libraries,
+                spare_slot: &|| budget.try_take(),
+                warn: &warn,
+                licence: &licence,
+            })
         }),
     }
 }

@@ -27,6 +27,7 @@ pub(super) fn run(run: &Run, script: &Script) -> Result<Digest> {
         None => run_here(run, script)?,
     };
     let output = ended.map_err(|exit| diagnose::failure(run, exit))?;
+    run.note_wants(sought::hollowness(session, script, request, output, &run.log.bytes())?);
     match &script.output_hash {
         Some(expected) if !expected.eq_ignore_ascii_case(&output.to_string()) => {
             let mut problem = problem!(

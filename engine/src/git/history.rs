@@ -4,13 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{ask, entries, run, selection, work_tree};
 use crate::Host;
 
 /// The fields of `git log --format` that a stage can ask for.
-const FIELDS: [&str; 8] = ["%H", "%h", "%cI", "%ci", "%ct", "%aI", "%ai", "%at"];
+const FIELDS: [&str; 14] =
+    ["%H", "%h", "%cI", "%ci", "%ct", "%cs", "%cd", "%aI", "%ai", "%at", "%as", "%ad", "%T", "%P"];
+
+/// Those of `git for-each-ref --format`, for each tag that HEAD descends from.
+const TAG_FIELDS: [&str; 8] = [
+    "refname",
+    "objectname",
+    "*objectname",
+    "creatordate:iso-strict",
+    "creatordate:unix",
+    "committerdate:iso-strict",
+    "*committerdate:iso-strict",
+    "taggerdate:iso-strict",
+];
+/// For so many of the nearest tags, the commits since are counted.
+const COUNTED_TAGS: usize = 4;
 
 /// The place of `folder` in its work tree, and the facts that `engine_git.py` reads. `patterns` are those
 /// of `git describe --match`. It is `None` where git has no say, and before the first commit.
@@ -40,13 +55,12 @@ pub(crate) fn history(
     if first_parent {
         modes.extend([vec!["--tags", "--first-parent"], vec!["--first-parent"]]);
     }
-    let (mut descriptions, mut lacks_tag) = (Vec::new(), false);
+    let mut descriptions = Vec::new();
     for flags in modes {
         for pattern in [None].into_iter().chain(patterns.iter().map(Some)) {
             let option = pattern.map(|pattern| format!("--match={pattern}"));
             let options = ["describe", "--long", "--abbrev=40"].into_iter().chain(flags.clone());
             let answer = attempt(&options.chain(option.as_deref()).collect::<Vec<_>>())?;
-            lacks_tag |= answer.is_none();
             descriptions.push(json!({"flags": flags, "pattern": pattern, "answer": answer}));
             if pattern.is_none() && answer.is_none() {
                 break;
@@ -64,14 +78,46 @@ pub(crate) fn history(
         "fields": fields,
         "branch": attempt(&["rev-parse", "--abbrev-ref", "HEAD"])?,
         "shallow": attempt(&["rev-parse", "--is-shallow-repository"])?.as_deref() == Some("true"),
-        // Tools count the commits only where they find no tag.
-        "count": if lacks_tag { attempt(&["rev-list", "--count", "HEAD", "--"])? } else { None },
+        "count": attempt(&["rev-list", "--count", "HEAD", "--"])?,
+        "tags": tags(host, top)?,
+        "submodules": submodules(host, top)?,
         "descriptions": descriptions,
         "dirty": !changed.is_empty(),
         "changed": changed,
         "files": exported(host, top, &prefix)?,
     });
     Ok(Some((prefix, facts.to_string())))
+}
+
+fn lines(host: &Host, top: &Path, arguments: &[&str]) -> Result<Vec<String>> {
+    Ok(String::from_utf8_lossy(&ask(host, top, arguments)?).lines().map(str::to_owned).collect())
+}
+
+/// The tags that HEAD descends from, and the commits that bear them, the nearest first.
+fn tags(host: &Host, top: &Path) -> Result<Value> {
+    let format = format!("--format={}", TAG_FIELDS.map(|field| format!("%({field})")).join("%09"));
+    let listed = lines(host, top, &["for-each-ref", "--merged=HEAD", &format, "refs/tags"])?;
+    let merged: Vec<BTreeMap<_, _>> =
+        listed.iter().map(|line| TAG_FIELDS.into_iter().zip(line.split('\t')).collect()).collect();
+    let order = ["rev-list", "--simplify-by-decoration", "--topo-order", "HEAD", "--"];
+    let is_tagged = |commit: &String| {
+        merged.iter().any(|tag| [tag["objectname"], tag["*objectname"]].contains(&&**commit))
+    };
+    let mut commits = if merged.is_empty() { Vec::new() } else { lines(host, top, &order)? };
+    commits.retain(is_tagged);
+    let count = |commit| {
+        Ok((commit, lines(host, top, &["rev-list", "--count", &format!("{commit}..HEAD"), "--"])?.concat()))
+    };
+    let since = commits.iter().take(COUNTED_TAGS).map(count).collect::<Result<BTreeMap<_, _>>>()?;
+    Ok(json!({"merged": merged, "commits": commits, "since": since}))
+}
+
+/// The lines of `git submodule status --recursive`.
+fn submodules(host: &Host, top: &Path) -> Result<Vec<String>> {
+    match top.join(".gitmodules").exists() {
+        true => lines(host, top, &["submodule", "status", "--recursive"]),
+        false => Ok(Vec::new()),
+    }
 }
 
 /// The tracked files under `prefix`, without those that `export-ignore` keeps out of an archive.

@@ -12,10 +12,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use engine_store::{Costless, Digest};
 
 pub use self::needs::WheelPython;
 pub use self::sdist::Sdist;
-use crate::{Stage, problem};
+use crate::{Host, Session, Stage, problem};
 
 /// The sub-folder of `src` in which `check_wheel` takes its wheel.
 pub const CHECKED_WHEEL: &str = ".engine-wheel";
@@ -52,7 +53,11 @@ impl WheelFile {
         abis.split('.').any(|wanted| {
             pythons.split('.').any(|python| match wanted {
                 "none" => python.starts_with("py3") || python == own,
-                "abi3" => minor(python).zip(minor(abi)).is_some_and(|(oldest, own)| oldest <= own),
+                // Each build of CPython takes only the tag of its own stable ABI.
+                "abi3" | "abi3t" => {
+                    wanted.ends_with('t') == abi.contains('t')
+                        && minor(python).zip(minor(&own)).is_some_and(|(oldest, own)| oldest <= own)
+                }
                 exact => exact == abi,
             })
         })
@@ -80,6 +85,24 @@ impl WheelFile {
         };
         read().with_context(|| format!("cannot read {}", self.name))
     }
+}
+
+/// Why pip on this machine would refuse the wheel in this output. The machine is no part of the wheel's key.
+pub(crate) fn misfit(Session { store, host, .. }: &Session, output: Digest) -> Option<String> {
+    let name = store.tree(output).or_miss()?.keys().next()?.to_str()?.to_owned();
+    let needed: u32 = name.rsplit_once("-manylinux_2_")?.1.split('_').next()?.parse().ok()?;
+    // No machine that runs engine has less, which spares most runs the question.
+    let own = (needed > 17).then(|| glibc(host))?.filter(|own| *own < needed)?;
+    Some(format!(
+        "pip on this machine would refuse {name}, since its glibc is 2.{own}\n\
+         hint: pass `manylinux = \"2_28\"`, and the error names the symbols that raise the tag"
+    ))
+}
+
+/// The minor version of this machine's, if it has one.
+fn glibc(host: &Host) -> Option<u32> {
+    let said = host.command("getconf").arg("GNU_LIBC_VERSION").output().or_miss()?;
+    String::from_utf8_lossy(&said.stdout).trim().strip_prefix("glibc 2.")?.split('.').next()?.parse().ok()
 }
 
 /// The stage that makes the wheel which this one checks, or else this one.
@@ -112,6 +135,7 @@ mod tests {
             ("cp313-cp313", ""),
             ("cp313-cp313t", "cp313t"),
             ("cp310-abi3", "cp311"),
+            ("cp310-abi3.abi3t", "cp311 cp313t"),
             ("cp313-none", "cp313t"),
             ("pp310-pypy310_pp73", "pypy310_pp73"),
         ] {

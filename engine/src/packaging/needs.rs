@@ -6,6 +6,7 @@ use anyhow::Result;
 use regex_lite::Regex;
 
 use super::{WheelFile, lineage, unchecked};
+use crate::builtin::wheel::Headers;
 use crate::request::Resolver;
 use crate::{Action, Filter, Session, Stage, Tool, ToolchainKind, ToolchainSpec, Tree, inner_path, text};
 
@@ -25,9 +26,13 @@ impl Session {
                 let Tool::Toolchain(spec) = tool else { continue };
                 let found = match &spec.kind {
                     ToolchainKind::Host(tools) => tools.python().map(|it| WheelPython::Host(it.to_owned())),
-                    ToolchainKind::Pinned(tools) => self
-                        .conda_python(spec, &tools.conda, stage.script().is_none())?
-                        .map(WheelPython::Conda),
+                    ToolchainKind::Pinned(tools) => {
+                        self.conda_python(spec, &tools.conda, stage.script().is_none())?.map(|python| {
+                            WheelPython::Conda(
+                                python.into_iter().chain(later_sysroot(&tools.conda)).collect(),
+                            )
+                        })
+                    }
                     ToolchainKind::Sdk(_) => None,
                 };
                 if let Some(python) = found {
@@ -108,9 +113,17 @@ impl Session {
     }
 }
 
+/// A wheel that was built for a later glibc than the usual one must be checked on that.
+fn later_sysroot(conda: &[String]) -> Option<String> {
+    let minor = |spec: &str| {
+        spec.split_once("2.")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()
+    };
+    conda.iter().find(|spec| spec.starts_with("sysroot_") && minor(spec) > Some(28)).cloned()
+}
+
 fn requirements(metadata: &str) -> Vec<String> {
-    let headers = metadata.lines().take_while(|line| !line.is_empty());
-    let all = headers.filter_map(|line| line.strip_prefix("Requires-Dist:")).map(str::trim);
+    let headers = Headers::read(metadata);
+    let all = headers.all("Requires-Dist");
     let is_extra = |marker: &str| marker.replace(' ', "").contains("extra==");
     all.filter(|it| !it.split_once(';').is_some_and(|(_, marker)| is_extra(marker)))
         .map(str::to_owned)

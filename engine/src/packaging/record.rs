@@ -76,6 +76,11 @@ pub(crate) fn git_of(folder: &Path) -> Result<Option<Option<GitInfo>>> {
         .map(|(mut record, inner)| inner.ancestors().find_map(|it| record.git.remove(it)).flatten()))
 }
 
+/// Whether the sdist that holds `folder` has its history. It is `None` outside an sdist.
+pub(crate) fn has_history(folder: &Path) -> Result<Option<bool>> {
+    Ok(above(folder)?.map(|(record, inner)| record.histories.get(inner).is_some_and(Option::is_some)))
+}
+
 /// The recorded history in an sdist, and elsewhere the one that `ask` gives.
 pub(crate) fn history_of(
     session: &Session,

@@ -1,5 +1,6 @@
 //! Source distributions: a project's files and its definition, packed to the same bytes every time.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -13,8 +14,16 @@ use tar::{Builder, EntryType, Header};
 
 use super::WheelFile;
 use super::record::{self, Record};
+use crate::builtin::wheel::Headers;
 use crate::request::Resolver;
-use crate::{Event, Session, Source, git_info, problem};
+use crate::{Event, Session, Source, git_info, problem, text};
+
+/// The keys of `[project]` that installers choose packages by, and their fields.
+const DYNAMIC: [(&str, &str); 3] = [
+    ("dependencies", "Requires-Dist"),
+    ("optional-dependencies", "Provides-Extra Requires-Dist"),
+    ("requires-python", "Requires-Python"),
+];
 
 /// An sdist of the session's current folder.
 pub struct Sdist<'a> {
@@ -45,7 +54,7 @@ impl<'a> Sdist<'a> {
                 .insert(self.inner(folder, "the source")?.components().collect(), history.clone());
         }
         let file = |name: &str, bytes: &[u8]| store.nest(name.as_ref(), store.put_file(bytes, false)?);
-        let files = store.overlay(&[file("PKG-INFO", &wheel.metadata()?)?, files])?;
+        let files = store.overlay(&[file("PKG-INFO", &self.about(wheel)?)?, files])?;
         self.record.added = [record::NAME.into()].into();
         self.note_added(usual, files, Path::new(""))?;
         let all = store.overlay(&[file(record::NAME, &serde_json::to_vec_pretty(&self.record)?)?, files])?;
@@ -61,6 +70,30 @@ impl<'a> Sdist<'a> {
             .inspect_err(|_| drop(std::fs::remove_file(&path)))
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
+    }
+
+    /// The wheel's metadata. An installer may trust a field of it without building, unless it is marked as dynamic.
+    fn about(&self, wheel: &WheelFile) -> Result<Vec<u8>> {
+        let (mut metadata, path) = (wheel.metadata()?, self.root.join("pyproject.toml"));
+        let document: toml::Table =
+            if path.is_file() { text::read(&path)?.parse()? } else { Default::default() };
+        let dynamic = document.get("project").map(|it| it.get("dynamic").and_then(toml::Value::as_array));
+        // With no [project] table, all is up to the build.
+        let is_dynamic =
+            |key: &str| dynamic.is_none_or(|all| all.is_some_and(|all| all.contains(&key.into())));
+        let headers = Headers::read(&String::from_utf8_lossy(&metadata));
+        // Before 2.2, no field can be trusted or marked.
+        let has_marks =
+            headers.first("Metadata-Version").is_some_and(|it| !matches!(it, "1.0" | "1.1" | "1.2" | "2.1"));
+        let fields =
+            DYNAMIC.iter().filter(|(key, _)| has_marks && is_dynamic(key)).flat_map(|(_, it)| it.split(' '));
+        let unmarked =
+            fields.filter(|field| !headers.all("Dynamic").any(|it| it.eq_ignore_ascii_case(field)));
+        let lines: String =
+            BTreeSet::from_iter(unmarked).iter().map(|field| format!("Dynamic: {field}\n")).collect();
+        let second_line = metadata.iter().position(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+        metadata.splice(second_line..second_line, lines.bytes());
+        Ok(metadata)
     }
 
     /// What `source(".")` would hold; and that with all else that the session has read, even if git ignores it.

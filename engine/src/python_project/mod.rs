@@ -7,10 +7,13 @@ mod versioning;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use pep440_rs::{Version, VersionSpecifiers};
+use regex_lite::Regex;
 use serde::Deserialize;
 
 pub use self::requirements::unmet;
-use crate::{Filter, Origin, Session, Tree, inner_path, problem, text};
+pub use self::versioning::{Asks, Git};
+use crate::{Filter, Origin, Session, Tool, Tree, inner_path, problem, text};
 
 /// What pip takes for a project that names no back end.
 const LEGACY: (&str, &str) = ("setuptools.build_meta:__legacy__", "setuptools>=40.8.0");
@@ -41,6 +44,9 @@ pub struct BuildSystem {
     pub backend: String,
     pub backend_path: Vec<String>,
     pub has_cmake: bool,
+    pub has_static_version: bool,
+    /// Whether it names a tool such as setuptools-scm.
+    pub has_version_tool: bool,
     /// The first line of `setup.py` that seems to compare the times of files.
     pub compares_times: Option<usize>,
 }
@@ -49,6 +55,8 @@ pub struct BuildSystem {
 #[serde(rename_all = "kebab-case")]
 struct Document {
     build_system: Option<Table>,
+    /// The back end checks it.
+    project: Option<toml::Value>,
 }
 
 #[derive(Deserialize)]
@@ -88,13 +96,8 @@ impl<'a> Project<'a> {
 
     /// `backend` replaces the project's own, and `own` adds to its requirements or overrides them.
     pub fn build_system(&self, backend: Option<&str>, own: &[String]) -> Result<BuildSystem> {
-        let text = text::decode(&self.read("pyproject.toml")?, "pyproject.toml".as_ref())?;
-        let document: Document = toml::from_str(&text).map_err(|error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
-            problem!("pyproject.toml:{line} in {}: {}", self.tree.describe(), error.message())
-                .hint("the file must be TOML, and [build-system] must have `requires`, a list of strings")
-        })?;
+        let document = self.document()?;
+        let has_static_version = document.project.is_some_and(|it| it.get("version").is_some());
         let Table { mut requires, build_backend, mut backend_path } = document
             .build_system
             .unwrap_or(Table { requires: Vec::new(), build_backend: None, backend_path: Vec::new() });
@@ -127,16 +130,63 @@ impl<'a> Project<'a> {
                 }
             }
         }
+        let requires = requirements::merge(requires, own)?;
         Ok(BuildSystem {
-            requires: requirements::merge(requires, own)?,
+            has_version_tool: self.names_version_tool(&requires)?,
+            requires,
             backend: chosen.into(),
             backend_path,
+            has_static_version,
             has_cmake: self.files.iter().any(|file| file.ends_with("CMakeLists.txt")),
             compares_times: String::from_utf8_lossy(&self.read("setup.py")?)
                 .lines()
                 .position(asks_for_time)
                 .map(|at| at + 1),
         })
+    }
+
+    /// Refuses, as pip does, the Python of these tools if the project rules it out.
+    pub fn check_python(&self, tools: &[Tool]) -> Result<()> {
+        let Some((file, text)) = self.requires_python()? else { return Ok(()) };
+        let Ok(range) = text.parse::<VersionSpecifiers>() else { return Ok(()) };
+        let version = Version::new(self.session.python_among(tools)?);
+        if !range.contains(&version) {
+            bail!(problem!("{file} requires Python {text}, but that of `tools` is {version}").hint(format!(
+                "put pinned_tools(\"python\", conda = [\"python{}\"]) first in `tools`",
+                text.replace([' ', '\t'], "")
+            )));
+        }
+        Ok(())
+    }
+
+    /// The file that states it, and the range. One that `setup.py` works out is checked in the wheel.
+    fn requires_python(&self) -> Result<Option<(&'static str, String)>> {
+        if let Some(text) =
+            self.document()?.project.as_ref().and_then(|it| it.get("requires-python")?.as_str())
+        {
+            return Ok(Some(("pyproject.toml", text.into())));
+        }
+        for (file, pattern) in [
+            ("setup.py", r#"(?m)^[^#\n]*\bpython_requires *= *["']([<>=!~][^"'\n]*)["'] *[,)\r\n]"#),
+            ("setup.cfg", r"(?m)^python_requires *= *([<>=!~].*)"),
+        ] {
+            let text = String::from_utf8_lossy(&self.read(file)?).into_owned();
+            // Of several, the code chooses one.
+            if let [only] = &Vec::from_iter(Regex::new(pattern)?.captures_iter(&text))[..] {
+                return Ok(Some((file, only[1].trim().into())));
+            }
+        }
+        Ok(None)
+    }
+
+    fn document(&self) -> Result<Document> {
+        let text = text::decode(&self.read("pyproject.toml")?, "pyproject.toml".as_ref())?;
+        Ok(toml::from_str(&text).map_err(|error| {
+            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
+            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            problem!("pyproject.toml:{line} in {}: {}", self.tree.describe(), error.message())
+                .hint("the file must be TOML, and [build-system] must have `requires`, a list of strings")
+        })?)
     }
 
     fn has(&self, name: &str) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! They are picked by name from folder listings, so that a wheel's key needs no file's content.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
@@ -37,8 +37,8 @@ pub(crate) struct View {
     pub tree: Digest,
     /// The folders of `LD_LIBRARY_PATH` and `LIBRARY_PATH`.
     pub search: Vec<PathBuf>,
-    /// Where pinned toolchains lie.
-    pub pinned: Vec<PathBuf>,
+    /// Where pinned toolchains lie, and their whole trees, which tell the package of each library.
+    pub pinned: BTreeMap<PathBuf, Digest>,
     /// Where SDKs lie. Their files are on the host, and not in the store.
     pub sdks: Vec<PathBuf>,
 }
@@ -108,6 +108,7 @@ impl Libraries {
         }
         for (rank, View { stage, tree, search, pinned, sdks }) in self.views.iter().enumerate() {
             all.add(Kind::Tree, format!("{LIBRARIES} of {stage}"), tree);
+            let pinned: Vec<_> = pinned.iter().map(|(at, tree)| format!("{} {tree}", at.display())).collect();
             let path = format!("{rank} {search:?} {pinned:?} {sdks:?}");
             all.add(Kind::Setting, format!("{LIBRARIES} searched in {stage}"), path);
         }
@@ -141,12 +142,12 @@ impl View {
         })?;
         let lists =
             ["LD_LIBRARY_PATH", "LIBRARY_PATH"].iter().filter_map(|name| request.variables.get(*name));
-        let pinned = stage.toolchains().filter_map(|spec| spec.pinned());
+        let pinned = stage.toolchains().filter_map(|spec| Some(Path::new(STAGES).join(&spec.pinned()?.name)));
         Ok(Self {
             stage: stage.name.clone(),
             tree,
             search: lists.flat_map(std::env::split_paths).filter(|folder| folder.is_absolute()).collect(),
-            pinned: pinned.map(|tools| Path::new(STAGES).join(&tools.name)).collect(),
+            pinned: pinned.filter_map(|at| Some((at.clone(), *request.mounts.get(&at)?))).collect(),
             sdks: request.sdks.iter().flat_map(|sdk| sdk.parts()).cloned().collect(),
         })
     }
@@ -168,7 +169,7 @@ fn remembered(store: &Store, key: Digest, make: impl FnOnce() -> Result<Digest>)
 }
 
 /// `libz.so`, `libz.so.1`, and Debian's `libblas.so.3-x86_64-linux-gnu`; not `a.source`.
-fn is_library(name: &OsStr) -> bool {
+pub(crate) fn is_library(name: &OsStr) -> bool {
     let name = name.as_encoded_bytes();
     memchr::memmem::find_iter(name, b".so").any(|at| matches!(name.get(at + 3), None | Some(b'.' | b'-')))
 }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, FIXED_TIME, Node, Store};
 
-pub(crate) use self::libraries::{LIBRARIES, Libraries, View};
+pub(crate) use self::libraries::{LIBRARIES, Libraries, View, is_library};
 use crate::derivation::{Identity, is_variable_name};
 use crate::execute::Gpu;
 use crate::key::{Ingredients, Kind};
 use crate::sandbox::layout::{BUILD, HOME, INPUTS, OVERRIDES, STAGES, SYSTEM_PATH, USER};
-use crate::toolchain::pinned::{Base, pypi};
+use crate::toolchain::pinned::{Base, FOR_HOST_COMPILERS, pypi};
 use crate::toolchain::sdk::{Sdk, SdkPlace};
 use crate::toolchain::{Toolchain, ToolchainKind, ToolchainSpec};
 use crate::tree::Content;
@@ -186,6 +186,7 @@ impl<R: Resolver> Builder<'_, R> {
             Some(base) => self.request.roots.push(base.libraries),
             None => self.add_toolchain(&*self.resolver.toolchain(None)?, true),
         }
+        self.show_pinned_libraries(stage)?;
 
         self.paths
             .entry("PATH".to_owned())
@@ -220,6 +221,25 @@ impl<R: Resolver> Builder<'_, R> {
         }
         for (path, parts) in std::mem::take(&mut self.parts) {
             self.request.mounts.insert(path, self.resolver.store().overlay(&parts)?);
+        }
+        Ok(())
+    }
+
+    /// A pinned compiler knows its own folder, but one of the host looks only in the system's.
+    fn show_pinned_libraries(&mut self, stage: &Stage) -> Result<()> {
+        if !stage
+            .toolchains()
+            .any(|spec| matches!(&spec.kind, ToolchainKind::Host(tools) if tools.has_compiler()))
+        {
+            return Ok(());
+        }
+        for spec in stage.toolchains().filter(|spec| spec.pinned().is_some()) {
+            let Some(prefix) = &self.resolver.toolchain(Some(spec))?.prefix else { continue };
+            if let Some(Node::Folder(links)) =
+                self.resolver.store().find(prefix.tree, FOR_HOST_COMPILERS.as_ref(), None)?
+            {
+                self.request.roots.push(links);
+            }
         }
         Ok(())
     }

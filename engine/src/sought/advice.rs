@@ -43,11 +43,20 @@ pub(crate) fn warnings(session: &Session, stage: &Stage, request: &Request, want
             [without, &[name]].concat()
         )
     };
-    advise(session, stage, request, wants)
-        .into_iter()
-        .filter(|advice| !is_meant(advice))
-        .map(warning)
-        .collect()
+    let (meant, others): (Vec<_>, Vec<_>) =
+        advise(session, stage, request, wants).into_iter().partition(is_meant);
+    // A compile that fails for want of something that is left out on purpose is no news.
+    let is_explained = |text: &str| meant.iter().flat_map(|it| &it.sought).any(|it| text.contains(it.name()));
+    let said = wants.iter().filter_map(|sought| match sought {
+        Sought::Caveat(text) => Some(format!("stage `{}`: {text}", stage.name)),
+        Sought::Gap(name, text) if !without.contains(name) && !is_explained(text) => Some(format!(
+            "stage `{}`: {text}\nhint: if that is meant, give the stage `without = {:?}`",
+            stage.name,
+            [without, std::slice::from_ref(name)].concat()
+        )),
+        _ => None,
+    });
+    others.into_iter().map(warning).chain(said).collect()
 }
 
 pub(crate) fn advise(session: &Session, stage: &Stage, request: &Request, wants: &Wants) -> Vec<Advice> {
@@ -116,9 +125,7 @@ fn remedy(stage: &Stage, remedy: &Remedy) -> Option<String> {
         _ => None,
     });
     let hosts: Vec<_> = hosts.collect();
-    let with_compiler = hosts.iter().find(|(tools, _)| {
-        tools.programs.iter().any(|it| it.rsplit('/').next().is_some_and(crate::step::is_compiler))
-    });
+    let with_compiler = hosts.iter().find(|(tools, _)| tools.has_compiler());
     let conda = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty());
     let place = with_compiler.or(hosts.first());
     let (argument, item, mut items) = match (remedy, conda) {

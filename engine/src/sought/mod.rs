@@ -2,6 +2,7 @@
 //!
 //! Three witnesses report: a step's failed `lookups`, the stage's `log`, and the counters of its
 //! `network`. They give names, which hold on any machine; `advice` asks this one about them.
+//! A stage that makes a wheel is also asked whether that is `hollow`.
 //! None of it reaches a key or an output.
 
 use std::collections::BTreeSet;
@@ -9,11 +10,13 @@ use std::collections::BTreeSet;
 use bincode::{Decode, Encode};
 
 pub(crate) use self::advice::{Advice, advise, warnings};
+pub(crate) use self::hollow::{hollowness, is_lfs_pointer};
 pub(crate) use self::log::in_log;
 pub(crate) use self::lookups::Lookups;
 pub(crate) use self::network::Counters;
 
 mod advice;
+mod hollow;
 mod log;
 mod lookups;
 mod network;
@@ -31,6 +34,10 @@ pub(crate) enum Sought {
     Network,
     /// The second of two headers, which gcc takes for the first.
     TwinHeaders(String, String),
+    /// What a stage has found amiss in its wheel, in words.
+    Caveat(String),
+    /// Something that a wheel may lack: its name in `without`, and what happened.
+    Gap(String, String),
 }
 
 pub(crate) type Wants = BTreeSet<Sought>;
@@ -48,6 +55,8 @@ impl Sought {
             Self::Header(name) | Self::Library(name) | Self::Package(name) | Self::Program(name) => name,
             Self::Network => "network",
             Self::TwinHeaders(..) => "times",
+            Self::Caveat(_) => "",
+            Self::Gap(name, _) => name,
         }
     }
 }

@@ -68,3 +68,25 @@ fn a_python_project_keeps_its_version_from_git() {
     assert_eq!(built(&front_end(&project, 0, "uv build -o ../out").saying(&["reused  wheel"])), NOTHING);
     project.sh("cmp result/*.whl ../out/ops-3.1-py3-none-any.whl");
 }
+
+#[test]
+fn dependencies_that_the_definition_chooses_are_marked_as_dynamic() {
+    let project = package();
+    for (fields, requires, expected) in [
+        ("dynamic = ['dependencies']", "requires = ['a']", "Dynamic: Requires-Dist"),
+        ("dependencies = ['a']", "", ""),
+    ] {
+        project.write(
+            "pyproject.toml",
+            &format!("{BUILD_SYSTEM}[project]\nname = 'ops'\nversion = '1'\n{fields}"),
+        );
+        project.define(&format!("default = wheel('wheel', {{'ops': source('ops')}}, {requires})"));
+        front_end(&project, 0, "uv build --sdist -o ../out");
+        assert_eq!(
+            project.sh("tar -xOf ../out/*.tar.gz ops-1/PKG-INFO | tee PKG-INFO | grep Dynamic || true"),
+            expected
+        );
+        project.python("from packaging.metadata import Metadata\nassert Metadata.from_email(open('PKG-INFO').read()).requires_dist");
+        project.sh("rm PKG-INFO");
+    }
+}

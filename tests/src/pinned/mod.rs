@@ -1,8 +1,11 @@
 //! `pinned_tools`, `engine.lock` and `engine lock`.
 
-mod channel;
+pub mod channel;
 mod conda_forge;
+mod cuda_builds;
 mod installing;
 mod locking;
+mod old_systems;
 pub mod python;
 mod settings;
+mod uv;

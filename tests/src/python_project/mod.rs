@@ -1,6 +1,7 @@
 //! `python_project`, with the real back ends from the Python index.
 
 mod back_ends;
+mod hollow;
 mod requirements;
 mod setuptools;
 mod versions;

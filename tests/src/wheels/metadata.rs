@@ -139,3 +139,47 @@ fn the_definition_fills_the_dynamic_fields() {
     assert_eq!(project.realize(&["--set", "v=3"]).names(), ["ops-3-py3-none-any.whl"]);
     assert_eq!(project.realize(&["--set", "needs=numpy"]).built(), ["wheel"]);
 }
+
+#[test]
+fn dependencies_may_be_both_written_and_dynamic() {
+    let project = package("dependencies = ['torch', 'packaging']\ndynamic = ['dependencies']");
+    define(&project, "requires = ['torch==2.4.*']");
+    assert_eq!(Wheel::of(&project).headers("Requires-Dist"), ["torch", "packaging", "torch==2.4.*"]);
+}
+
+#[test]
+fn what_pypi_would_refuse_or_is_only_a_pointer_is_reported() {
+    let project = package(&format!(
+        "urls = {{{} = 'https://example.org'}}\nscripts = {{'c++filter' = 'ops:main'}}",
+        "x".repeat(33)
+    ));
+    let pointer =
+        format!("version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 12345\n", "0".repeat(64));
+    project.write("ops/weights.bin", &pointer);
+    project.engine(&["realize"]).expect(0).saying(&[
+        "over 32 characters",
+        "\"c++filter\"",
+        "LFS pointers in the place of ops/weights.bin",
+    ]);
+    let plain = package(&format!(
+        "urls = {{{} = 'https://example.org'}}\nscripts = {{'é.x-y_1' = 'ops:main'}}",
+        "x".repeat(32)
+    ));
+    assert!(!plain.realize(&[]).stderr.contains("warning"));
+}
+
+#[test]
+fn a_back_ends_file_name_is_normalised() {
+    let project = package("");
+    project.sh(
+        r#"mkdir -p made w/My.Ops-1.0RC1.{dist-info,data/scripts}; cd w; echo '#!/bin/sh' > My.Ops-1.0RC1.data/scripts/run
+        chmod +x My.Ops-1.0RC1.data/scripts/run
+        printf 'Metadata-Version: 2.1\nName: My.Ops\nVersion: 1.0rc1\n' > My.Ops-1.0RC1.dist-info/METADATA
+        echo 'Wheel-Version: 1.0' > My.Ops-1.0RC1.dist-info/WHEEL; zip -qr ../made/My.Ops-1.0RC1-py3-none-any.whl *"#,
+    );
+    project.define("default = repair_wheel('wheel', source('made'))");
+    let wheel = Wheel::of(&project);
+    assert_eq!(wheel.name, "my_ops-1.0rc1-py3-none-any.whl");
+    assert!(wheel.names().iter().all(|name| name.starts_with("my_ops-1.0rc1.d")), "{:?}", wheel.names());
+    wheel.install(&project).sh("run");
+}

@@ -1,8 +1,11 @@
 //! `wheel`: what it writes, and that pip installs it.
 
 mod contents;
+mod graphs;
 mod large;
+mod loader;
 mod metadata;
+mod packages;
 mod refusals;
 mod repair;
 mod requirements;
@@ -84,7 +87,7 @@ impl Wheel {
     /// Installs it with pip, and gives a view from an empty folder with the new venv first on `PATH`.
     fn install(&self, project: &Project) -> Project {
         let script = r#"python3 -m venv ../venv; mkdir ../empty
-            ../venv/bin/pip --isolated install "$WHEEL" --no-index --disable-pip-version-check"#;
+            ../venv/bin/pip --isolated install "$WHEEL" --no-index --no-deps --disable-pip-version-check"#;
         project.with_variable("WHEEL", &self.path).sh(script);
         project.with_path("../venv/bin").within("../empty")
     }

@@ -18,25 +18,25 @@ def stage(name, script, tools = [], **more):
     """ + script, **more)
 "#;
 
-fn define(project: &Project, text: &str) {
+pub(super) fn define(project: &Project, text: &str) {
     let lines: String = text.lines().map(|line| format!("{}\n", line.trim_start())).collect();
     project.write_bytes("engine.star", format!("{HEAD}{lines}"));
 }
 
 /// The names of the bundled libraries, less their folder and their hash.
-fn bundled(wheel: &Wheel) -> Vec<String> {
+pub(super) fn bundled(wheel: &Wheel) -> Vec<String> {
     let names = wheel.names();
     let leaves = names.iter().filter_map(|name| name.strip_prefix("ops.libs/"));
     leaves.map(|leaf| leaf.split('-').next().unwrap().to_owned()).collect()
 }
 
 /// A file's needed libraries and run path.
-fn dynamic(project: &Project, wheel: &Wheel, name: &str) -> String {
+pub(super) fn dynamic(project: &Project, wheel: &Wheel, name: &str) -> String {
     let script = format!(r#"python3 -m zipfile -e "$WHEEL" ../unpacked; readelf -dW ../unpacked/{name}"#);
     project.with_variable("WHEEL", &wheel.path).sh(&script)
 }
 
-fn call(user: &Project, library: &str, function: &str) -> String {
+pub(super) fn call(user: &Project, library: &str, function: &str) -> String {
     user.sh(&format!(
         r#"python -c "import ctypes, ops; print(ctypes.CDLL(ops.__path__[0] + '/{library}').{function}())""#
     ))

@@ -7,10 +7,12 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 
 use super::contents::{self, Files};
+use super::headers::Headers;
 use super::native::{Binary, MACHINE};
 use super::tag::Tag;
 use crate::builtin::Job;
 use crate::builtin::fetch::unpack::extract;
+use crate::toolchain::pinned::pypi::normalise;
 use crate::{problem, text};
 
 pub(super) struct Built {
@@ -56,7 +58,7 @@ impl Built {
         extract(path, &unpacked, 0, job.cancel)?;
         let mut files = contents::collect(&[String::new()], &[unpacked], job.cancel)?;
         // Its files lay somewhere under `/build`, and not at these paths in the stage's output.
-        files.values_mut().for_each(|file| file.tree = Some((0, "libraries/file".into())));
+        files.values_mut().for_each(|file| file.tree = Some((0, None)));
 
         let folders: BTreeSet<_> = contents::dist_info_folders(&files).map(str::to_owned).collect();
         let Ok([dist_info]) = <[String; 1]>::try_from(Vec::from_iter(folders)) else {
@@ -73,7 +75,36 @@ impl Built {
         super::check_format(&about)?;
         let about = about.lines().filter(is_kept).map(|line| format!("{line}\n")).collect();
         let [python, abi, platform] = [python, abi, platform].map(|part| (*part).to_owned());
-        Ok(Self { stem: stem.join("-"), tag: Tag { python, abi, platform }, files, dist_info, about })
+        let wheel =
+            Self { stem: stem.join("-"), tag: Tag { python, abi, platform }, files, dist_info, about };
+        Ok(wheel.normalised())
+    }
+
+    /// PyPI takes only the normal spelling of a name, which older back ends do not write. The folders
+    /// `.dist-info` and `.data` must be spelt as the file is.
+    fn normalised(mut self) -> Self {
+        let mut parts: Vec<_> = self.stem.split('-').map(str::to_owned).collect();
+        let (Some(name), Ok(version)) = (normalise(&parts[0]), parts[1].parse::<pep440_rs::Version>()) else {
+            return self;
+        };
+        (parts[0], parts[1]) = (name.replace('-', "_"), version.to_string());
+        let (old, new) = (self.dist_info.trim_end_matches(".dist-info").to_owned(), parts[..2].join("-"));
+        let rename = |name: String| match name.strip_prefix(&old) {
+            Some(rest) if rest.starts_with(".dist-info/") || rest.starts_with(".data/") => {
+                format!("{new}{rest}")
+            }
+            _ => name,
+        };
+        self.files = self.files.into_iter().map(|(name, file)| (rename(name), file)).collect();
+        Self { stem: parts.join("-"), dist_info: format!("{new}.dist-info"), ..self }
+    }
+
+    /// Its `METADATA`.
+    pub fn headers(&self) -> Result<Headers> {
+        let Some(file) = self.files.get(&format!("{}/METADATA", self.dist_info)) else {
+            return Ok(Headers::default());
+        };
+        Ok(Headers::read(&String::from_utf8_lossy(&fs::read(&file.source)?)))
     }
 
     /// The processor that the wheel is for. `None` leaves its tag as it is.

@@ -26,14 +26,16 @@ pub(super) struct File {
     pub source: PathBuf,
     pub size: u64,
     pub is_executable: bool,
-    /// Which of the stage's trees it is from, and its path there.
-    pub tree: Option<(usize, PathBuf)>,
+    /// Which of the stage's trees it is from, and its path there unless it came packed.
+    pub tree: Option<(usize, Option<PathBuf>)>,
+    /// Its own name in the wheel, which is another than the one that a link gives it.
+    pub real_name: Option<String>,
 }
 
 impl File {
     /// A file that the stage has written itself.
     pub fn at(source: PathBuf, is_executable: bool) -> Result<Self> {
-        Ok(Self { size: source.metadata()?.len(), source, is_executable, tree: None })
+        Ok(Self { size: source.metadata()?.len(), source, is_executable, tree: None, real_name: None })
     }
 }
 
@@ -141,8 +143,9 @@ impl Merged {
                 Entry::Link(std::fs::read_link(found.path())?)
             } else {
                 let is_executable = status.permissions().mode() & 0o100 != 0;
-                let tree = Some((rank, found.path().strip_prefix(tree)?.to_owned()));
-                Entry::File(File { source: found.into_path(), size: status.len(), is_executable, tree })
+                let tree = Some((rank, Some(found.path().strip_prefix(tree)?.to_owned())));
+                let (size, real_name) = (status.len(), Some(name.clone()));
+                Entry::File(File { source: found.into_path(), size, is_executable, tree, real_name })
             };
             self.add(name, entry)?;
         }

@@ -1,15 +1,25 @@
 //! Wheels: a project's metadata and the files of some trees, made portable and packed to the same bytes
 //! every time.
 
+mod alias;
 mod built;
+mod claims;
 mod contents;
 mod deflate;
 mod entry_points;
 mod field;
+mod frameworks;
+mod headers;
+mod held;
+mod image;
+mod layout;
 mod licence;
+mod loader;
 mod metadata;
+mod namesakes;
 mod native;
 mod needs;
+mod owners;
 mod pack;
 mod patch;
 mod policy;
@@ -17,13 +27,16 @@ mod project;
 mod repair;
 mod requirement;
 pub(crate) mod requirement_file;
+mod run_path;
 mod sbom;
 mod scripts;
 mod search;
+mod stack;
 mod strip;
 mod tag;
 #[cfg(test)]
 mod tests;
+mod upload;
 mod zip;
 
 use std::fs;
@@ -35,16 +48,20 @@ use globset::{Glob, GlobSet};
 
 use self::built::Built;
 use self::contents::{File, Files};
+pub(crate) use self::headers::Headers;
+pub(crate) use self::policy::promises;
 use self::project::Project;
+use self::repair::{Repaired, Subject};
 pub use self::requirement_file::read_requirements;
 use self::tag::Tag;
 use super::Job;
 use crate::budget::Slot;
 use crate::request::Libraries;
+use crate::toolchain::pinned::Package;
 use crate::{Problem, problem};
 
 /// Raised whenever the same ingredients would give other bytes, through a new compressor or patchelf too.
-const RECIPE: &str = "2";
+const RECIPE: &str = "3";
 
 /// The arguments of `wheel` in a definition, less the trees themselves.
 pub struct WheelArguments {
@@ -55,11 +72,19 @@ pub struct WheelArguments {
     pub has_python: bool,
     pub version: Option<String>,
     pub requires: Vec<String>,
+    /// The oldest Python whose stable ABI the modules keep to.
+    pub abi3: Option<String>,
+    pub repair: RepairArguments,
+}
+
+/// Those that `repair_wheel` has too.
+#[derive(Default)]
+pub struct RepairArguments {
     pub external: Vec<String>,
     pub strip: bool,
     pub sbom: bool,
-    /// The oldest Python whose stable ABI the modules keep to.
-    pub abi3: Option<String>,
+    /// The newest tag that the wheel may need, such as `2_28`.
+    pub manylinux: Option<String>,
 }
 
 /// A wheel to be made. It holds all that it needs of the project's folder, and never reads that again.
@@ -84,6 +109,7 @@ struct Repair {
     matcher: GlobSet,
     strip: bool,
     sbom: bool,
+    manylinux: Option<u32>,
 }
 
 /// What a wheel's stage is given, beyond what every built-in one is.
@@ -93,13 +119,15 @@ pub(crate) struct Workshop<'a> {
     pub libraries: &'a Libraries,
     /// One more of the run's job slots, if one is free now.
     pub spare_slot: &'a dyn Fn() -> Option<Slot>,
+    /// What is said here is said again whenever the wheel is reused.
     pub warn: &'a dyn Fn(&str),
+    /// What a conda package says of its licence.
+    pub licence: &'a dyn Fn(&Package) -> Result<Option<String>>,
 }
 
 impl Wheel {
     pub fn new(arguments: WheelArguments) -> Result<Self> {
-        let WheelArguments { project, folders, has_python, version, requires, external, strip, sbom, abi3 } =
-            arguments;
+        let WheelArguments { project, folders, has_python, version, requires, abi3, repair } = arguments;
         // Errors name the file, and `project` is usually ".".
         let project: PathBuf = project.components().collect();
         let plan = || -> Result<Plan> {
@@ -112,11 +140,13 @@ impl Wheel {
             })
         };
         let plan = plan().map_err(|error| Problem::of(&error).misuse())?;
-        Ok(Self { plan: Some(plan), ..Self::repaired(external, strip, sbom)? })
+        Ok(Self { plan: Some(plan), ..Self::repaired(repair)? })
     }
 
     /// The wheel in the stage's one tree, repaired and packed again.
-    pub fn repaired(external: Vec<String>, strip: bool, sbom: bool) -> Result<Self> {
+    pub fn repaired(arguments: RepairArguments) -> Result<Self> {
+        let RepairArguments { external, strip, sbom, manylinux } = arguments;
+        let manylinux = manylinux.as_deref().map(policy::level).transpose()?;
         let mut matcher = GlobSet::builder();
         for pattern in &external {
             let fault = |cause: &dyn std::fmt::Display| {
@@ -129,7 +159,10 @@ impl Wheel {
             }
             matcher.add(Glob::new(pattern).map_err(|error| fault(error.kind()))?);
         }
-        Ok(Self { plan: None, repair: Repair { matcher: matcher.build()?, external, strip, sbom } })
+        Ok(Self {
+            plan: None,
+            repair: Repair { matcher: matcher.build()?, external, strip, sbom, manylinux },
+        })
     }
 
     /// Whether its files come packed in a wheel.
@@ -156,6 +189,7 @@ impl Wheel {
         list("folder", self.plan.as_ref().map_or(&[], |plan| &plan.folders));
         all.push(("strip".into(), self.repair.strip.to_string()));
         all.extend(self.repair.sbom.then(|| ("sbom".into(), "cyclonedx 1.6".into())));
+        all.extend(self.repair.manylinux.map(|level| ("manylinux".into(), format!("2_{level}"))));
         let Some(plan) = &self.plan else { return all };
         all.push(("distribution".into(), plan.project.stem.clone()));
         all.push(("python".into(), plan.has_python.to_string()));
@@ -175,12 +209,29 @@ impl Wheel {
         if let Some(plan) = &self.plan {
             wheel.tag = tag::choose(&binaries, plan.has_python.then_some(job.script), plan.abi3)?;
         }
+        let headers = wheel.headers()?;
+        claims::check_python(&wheel.tag, &headers)?;
+        claims::check_module_names(&wheel.tag, &binaries)?;
+        let refusals = upload::refusals(&wheel.files, &wheel.dist_info, &headers)?;
+        let unknown = upload::unknown_version(&headers).filter(|_| self.is_packed());
+        refusals
+            .into_iter()
+            .chain(upload::lfs_pointers(&wheel.files)?)
+            .chain(unknown)
+            .for_each(|it| (shop.warn)(&it));
         scripts::fix_first_lines(&mut wheel.files, job)?;
-        let mut members = Vec::new();
+        let mut repaired = Repaired::default();
         if let Some(machine) = wheel.machine(&binaries) {
             let project = wheel.stem.split('-').next().unwrap_or_default();
-            (wheel.tag.platform, members) =
-                self.repair.run(&mut wheel.files, &binaries, machine, project, shop)?;
+            let subject = Subject { files: &mut wheel.files, about: &headers, project, machine };
+            repaired = self.repair.run(subject, &binaries, shop)?;
+            wheel.tag.platform = policy::platform(&repaired.members, machine, self.repair.manylinux, shop)?;
+            claims::check_symbols(&wheel.tag, &repaired.members, shop.warn);
+        } else if self.repair.manylinux.is_some() && !wheel.tag.is_pure() {
+            bail!(
+                problem!("`manylinux` is given, but the wheel is for {}", wheel.tag.platform)
+                    .hint("leave `manylinux` out")
+            );
         }
 
         let Built { stem, tag, mut files, dist_info, about } = wheel;
@@ -189,7 +240,7 @@ impl Wheel {
             add_text(
                 &mut files,
                 format!("{dist_info}/{}", sbom::PATH),
-                sbom::write(&stem, &members)?.as_bytes(),
+                sbom::write(&stem, &repaired, shop)?.as_bytes(),
                 job,
             )?;
         }
@@ -217,9 +268,8 @@ impl Plan {
 
 /// Refuses a wheel whose `WHEEL` file names a format that engine may misread.
 pub(crate) fn check_format(about: &str) -> Result<()> {
-    let mut fields = about.lines().filter_map(|line| line.split_once(':'));
-    let format =
-        fields.find(|(name, _)| name.eq_ignore_ascii_case("Wheel-Version")).unwrap_or_default().1.trim();
+    let about = Headers::read(about);
+    let format = about.first("Wheel-Version").unwrap_or_default();
     if !format.starts_with("1.") {
         let hint = "check the wheel's WHEEL file; a later format needs a newer engine";
         bail!(problem!("its Wheel-Version is `{format}`, and not 1.x").hint(hint));

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::read::{ReadCache, ReadRef, StringTable};
-use object::{Endian, Endianness, elf};
+use object::{Endian, Endianness, SymbolIndex, elf};
 
 use super::contents::Files;
 use crate::Cancel;
@@ -33,6 +33,8 @@ pub(super) struct Symbol {
     pub name: Vec<u8>,
     /// Whether the file cannot be loaded unless another defines it.
     pub is_required: bool,
+    /// Such as `GLIBC_2.34`.
+    pub version: Option<Vec<u8>>,
 }
 
 pub(super) fn find(files: &Files, cancel: &Cancel) -> Result<Vec<Binary>> {
@@ -123,7 +125,13 @@ pub(super) fn symbols(path: &Path) -> Vec<Symbol> {
         let data = ReadCache::new(std::fs::File::open(path).ok()?);
         let header = elf::FileHeader64::<Endianness>::parse(&data).ok()?;
         let endian = header.endian().ok()?;
-        let symbols = dynamic_symbols(header, &data).ok()?.map(|(symbol, name)| Symbol {
+        let versions = header.sections(endian, &data).ok()?.versions(endian, &data).ok().flatten();
+        let version = |at| {
+            let table = versions.as_ref()?;
+            Some(table.version(table.version_index(endian, SymbolIndex(at))).ok()??.name().to_vec())
+        };
+        let symbols = dynamic_symbols(header, &data).ok()?.enumerate().map(|(at, (symbol, name))| Symbol {
+            version: version(at),
             name: name.to_vec(),
             is_required: symbol.is_undefined(endian) && !symbol.is_weak(),
         });

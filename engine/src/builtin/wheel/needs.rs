@@ -1,208 +1,54 @@
-//! Follows the needed libraries of a wheel's native files, and decides where each will come from.
+//! Decides from what each of a wheel's files would load which libraries the wheel must hold, and who links to which.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use engine_store::Digest;
-use globset::GlobSet;
 
-use super::contents::{File, Files, digest_of, leaf};
-use super::native::Binary;
-use super::policy;
-use super::search::Search;
+use super::contents::{File, digest_of, leaf};
+use super::layout;
+use super::loader::{Link, Load, Loader, Object, Target, lineage, reached};
 use crate::elf::Elf;
-use crate::problem;
-use crate::request::Libraries;
-use crate::tree::without_dots;
 
 /// A native file that the wheel will hold.
 pub(super) struct Member {
     /// Its name in the wheel. A bundled library has only its own file name so far.
     pub name: String,
+    /// Its other names there.
+    pub aliases: Vec<String>,
     pub file: File,
-    pub elf: Elf,
+    pub elf: Rc<Elf>,
+    pub is_program: bool,
     /// The folder of the wheel that is installed as one with it, or "" for site-packages.
     pub zone: String,
     pub bundled: Option<Bundled>,
     /// What becomes of each library that it needs.
     pub needs: Vec<(String, Need)>,
-    /// The stage that made it, and its folder there.
-    made: Option<(usize, PathBuf)>,
-    /// The run path that it gets from the file that needs it.
-    inherited: Vec<PathBuf>,
 }
 
 /// Where a bundled library came from.
-#[derive(Clone)]
 pub(super) struct Bundled {
     /// Its path in a sandbox, or its name in the wheel.
     pub origin: PathBuf,
     pub digest: Digest,
-    needed_by: usize,
+    /// Of it and all behind it. A process loads one library of each name, so two may share one only if that is equal.
+    pub fingerprint: Digest,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) enum Need {
-    /// Left to the machine that the wheel is installed on.
-    Outside,
-    /// libpython: the interpreter has its symbols, and may have no such file.
+    /// Left to the machine that the wheel is installed on, or to a package there, in this folder of site-packages.
+    Outside(Option<PathBuf>),
     Dropped,
     Member(usize),
-}
-
-pub(super) struct Follower<'a> {
-    members: Vec<Member>,
-    /// The members that `contents` holds, by file name and by soname.
-    held: HashMap<String, Vec<usize>>,
-    search: Search<'a>,
-    libraries: &'a Libraries,
-    external: &'a GlobSet,
-}
-
-impl<'a> Follower<'a> {
-    pub fn new(search: Search<'a>, libraries: &'a Libraries, external: &'a GlobSet) -> Self {
-        Self { members: Vec::new(), held: HashMap::new(), search, libraries, external }
-    }
-
-    pub fn follow(mut self, files: &Files, binaries: &[&Binary]) -> Result<Vec<Member>> {
-        for binary in binaries {
-            let (name, file) = (binary.name.clone(), files[&binary.name].clone());
-            let Some(elf) = Elf::read(&file.source) else { continue };
-            for known in BTreeSet::from_iter([leaf(&name)].into_iter().chain(elf.soname.as_deref())) {
-                self.held.entry(known.to_owned()).or_default().push(self.members.len());
-            }
-            let made = file.tree.as_ref().and_then(|(tree, path)| {
-                let (at, view) = self.libraries.makers.get(*tree)?.as_ref()?;
-                Some((*view, at.join(path.parent()?)))
-            });
-            let (zone, needs, inherited) = (installed(&name).0.to_owned(), Vec::new(), Vec::new());
-            self.members.push(Member { name, file, elf, zone, bundled: None, needs, made, inherited });
-        }
-        let mut at = 0;
-        while let Some(member) = self.members.get(at) {
-            for needed in member.elf.needed().map(str::to_owned).collect::<Vec<_>>() {
-                let need = self
-                    .decide(at, &needed)
-                    .with_context(|| format!("{} needs {needed}", self.describe(at)))?;
-                self.members[at].needs.push((needed, need));
-            }
-            at += 1;
-        }
-        Ok(self.members)
-    }
-
-    fn decide(&mut self, at: usize, needed: &str) -> Result<Need> {
-        let (member, name) = (&self.members[at], leaf(needed));
-        if policy::is_python(name) {
-            return Ok(if member.is_program() { Need::Outside } else { Need::Dropped });
-        }
-        if policy::is_never_bundled(name) || self.external.is_match(name) {
-            return Ok(Need::Outside);
-        }
-        let held = self.held(at, name);
-        if let Some(held) = held.filter(|held| self.members[*held].zone == member.zone) {
-            return Ok(Need::Member(held));
-        }
-        if policy::is_allowed(name) {
-            return Ok(Need::Outside);
-        }
-        if let Some(held) = held.map(|held| &self.members[held]) {
-            // No relative path leads from one zone to another, so this one gets a copy.
-            let (source, made) = (held.file.source.clone(), held.made.clone());
-            let from =
-                Bundled { origin: held.name.clone().into(), digest: digest_of(&source)?, needed_by: at };
-            return self.bundle(name, source, from, made, Vec::new());
-        }
-
-        let folder = member.made.as_ref().map(|(_, folder)| folder);
-        let entries =
-            needed.rsplit_once('/').map(|(folder, _)| folder).into_iter().chain(member.elf.run_path());
-        let mut run_path: Vec<PathBuf> = entries
-            .filter_map(|entry| match after_origin(entry) {
-                Some(rest) => Some(folder?.join(rest)),
-                None => entry.starts_with('/').then(|| entry.into()),
-            })
-            .collect();
-        // A library's own neighbours come before what it inherits, as they would have when it was linked.
-        run_path.extend(folder.filter(|_| member.bundled.is_some()).cloned());
-        run_path.extend(member.inherited.iter().cloned());
-        let view = member.made.as_ref().map(|(view, _)| *view);
-        let Some(found) = self.search.find(name, &member.elf, view, &run_path)? else {
-            let stage = view.map(|view| format!("stage `{}`", self.libraries.views[view].stage));
-            let pattern = name.find(".so").map_or(name.to_owned(), |end| format!("{}.so*", &name[..end]));
-            bail!(
-                problem!(
-                    "it is not in the wheel, nor in the inputs, runtime or tools of the stages behind it"
-                )
-                .hint(match stage {
-                    Some(stage) => format!(
-                        "to bundle it, let {stage} install it into $out, or have it in `inputs` or `runtime`"
-                    ),
-                    None => "to ship it, add it to `contents`".to_owned(),
-                })
-                .hint(format!("if the wheel's users have it already, pass `external = [{pattern:?}]`"))
-            );
-        };
-        let made = found.path.parent().map(|folder| (found.view, folder.to_owned()));
-        let from = Bundled { origin: found.path, digest: found.digest, needed_by: at };
-        self.bundle(name, found.copy, from, made, run_path)
-    }
-
-    /// The file of `contents` that is this library: the one that the run path leads to, or else the nearest.
-    fn held(&self, at: usize, name: &str) -> Option<usize> {
-        let member = &self.members[at];
-        let folder = member.folder();
-        let own = member.elf.run_path().filter_map(after_origin).filter(|_| member.bundled.is_none());
-        let reached: Vec<_> = own.map(|rest| without_dots(&folder.join(rest))).collect();
-        let fitting = self.held.get(name)?.iter().copied();
-        fitting.filter(|other| self.members[*other].elf.machine == member.elf.machine).min_by_key(|other| {
-            let other = &self.members[*other];
-            let rank = reached.iter().position(|folder| folder == other.folder()).unwrap_or(usize::MAX);
-            let distance = relative(folder, other.folder()).components().count();
-            (other.zone != member.zone, rank, leaf(&other.name) != name, distance)
-        })
-    }
-
-    /// One library is bundled once in a zone, under however many names it is needed.
-    fn bundle(
-        &mut self,
-        name: &str,
-        source: PathBuf,
-        from: Bundled,
-        made: Option<(usize, PathBuf)>,
-        inherited: Vec<PathBuf>,
-    ) -> Result<Need> {
-        let zone = self.members[from.needed_by].zone.clone();
-        let is_same = |other: &Member| {
-            other.zone == zone && other.bundled.as_ref().is_some_and(|it| it.digest == from.digest)
-        };
-        if let Some(known) = self.members.iter().position(is_same) {
-            return Ok(Need::Member(known));
-        }
-        let elf = Elf::read(&source).context("it is not an ELF file")?;
-        let name = leaf(elf.soname.as_deref().unwrap_or(name)).to_owned();
-        let (file, bundled) = (File::at(source, true)?, Some(from));
-        self.members.push(Member { name, file, elf, zone, bundled, needs: Vec::new(), made, inherited });
-        Ok(Need::Member(self.members.len() - 1))
-    }
-
-    fn describe(&self, at: usize) -> String {
-        match &self.members[at].bundled {
-            Some(from) => format!("{} needs {}, which", self.describe(from.needed_by), from.origin.display()),
-            None => self.members[at].name.clone(),
-        }
-    }
 }
 
 impl Member {
     /// Its folder in its zone, once installed.
     pub fn folder(&self) -> &Path {
-        Path::new(installed(&self.name).1).parent().unwrap_or(Path::new(""))
-    }
-
-    pub fn is_program(&self) -> bool {
-        self.elf.loader.is_some() && !leaf(&self.name).contains(".so")
+        layout::folder(&self.name)
     }
 
     /// The members that it needs.
@@ -211,24 +57,172 @@ impl Member {
     }
 }
 
-/// A file's zone, and its path in that zone. A script counts as being in site-packages, where it is
-/// moved if it needs a library of the wheel.
-fn installed(name: &str) -> (&str, &str) {
-    match name.splitn(3, '/').collect::<Vec<_>>()[..] {
-        [top, "purelib" | "platlib" | "scripts", rest] if top.ends_with(".data") => ("", rest),
-        [top, _, rest] if top.ends_with(".data") => name.split_at(name.len() - rest.len()),
-        _ => ("", name),
+/// A load, and a file's place in it.
+type Place = (usize, usize);
+
+struct Gathering<'a> {
+    loader: &'a Loader<'a>,
+    /// One for each file that the wheel holds, in their order.
+    loads: &'a [Load],
+    members: Vec<Member>,
+    /// For each member, where it was met. A file of the wheel is met in its own load first.
+    places: Vec<Vec<Place>>,
+    /// By zone and fingerprint.
+    bundled: HashMap<(String, Digest), usize>,
+}
+
+pub(super) fn members(loader: &Loader, loads: &[Load], warn: &dyn Fn(&str)) -> Result<Vec<Member>> {
+    let held = loader.held.files.iter().map(|it| Member {
+        name: it.name.clone(),
+        aliases: it.aliases.clone(),
+        file: it.file.clone(),
+        elf: it.elf.clone(),
+        is_program: it.is_program(),
+        zone: it.zone().to_owned(),
+        bundled: None,
+        needs: Vec::new(),
+    });
+    let places = (0..loads.len()).map(|at| vec![(at, 0)]).collect();
+    let mut all = Gathering { loader, loads, members: held.collect(), places, bundled: HashMap::new() };
+    for (root, load) in loads.iter().enumerate() {
+        for at in reached(load, 0, |_| false).into_iter().skip(1) {
+            if let Some(held) = all.held((root, at)) {
+                all.places[held].push((root, at));
+            }
+        }
     }
+    let mut next = 0;
+    while let Some(&(root, at)) = all.places.get(next).map(|places| &places[0]) {
+        for (rank, link) in loads[root][at].links.iter().enumerate() {
+            let place = all.best_place(next, rank, warn)?;
+            let need = all
+                .need(place, rank)
+                .with_context(|| format!("{} needs {}", all.describe(place), link.name))?;
+            all.members[next].needs.push((link.name.clone(), need));
+        }
+        next += 1;
+    }
+    Ok(all.members)
 }
 
-/// What follows `$ORIGIN/` in an entry of a run path.
-pub(super) fn after_origin(entry: &str) -> Option<&str> {
-    let rest = entry.strip_prefix("$ORIGIN").or_else(|| entry.strip_prefix("${ORIGIN}"))?;
-    (rest.is_empty() || rest.starts_with('/')).then(|| rest.trim_start_matches('/'))
-}
+impl Gathering<'_> {
+    /// The member that a file is, unless it must be bundled: one in another zone is out of reach.
+    fn held(&self, (root, at): Place) -> Option<usize> {
+        let Object::Held(held) = self.loads[root][at].object else { return None };
+        (self.members[held].zone == self.members[root].zone).then_some(held)
+    }
 
-/// The way from one folder to another.
-pub(super) fn relative(from: &Path, to: &Path) -> PathBuf {
-    let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
-    from.iter().skip(shared).map(|_| "..".as_ref()).chain(to.iter().skip(shared)).collect()
+    /// The link, if the loader would find its library, and all that must be bundled behind that.
+    fn exact_link(&self, (root, at): Place, rank: usize) -> Option<&Link> {
+        let (load, is_held) = (&self.loads[root], |at| self.held((root, at)).is_some());
+        let link = load[at].links.get(rank).filter(|link| link.is_exact)?;
+        let Target::Loaded(target) = link.target else { return Some(link) };
+        let mut behind = reached(load, target, is_held).into_iter().filter(|at| !is_held(*at));
+        behind.all(|at| load[at].links.iter().all(|link| link.is_exact)).then_some(link)
+    }
+
+    /// A library of the wheel may count on a file that loads it, for a run path or for what that has loaded.
+    fn best_place(&self, member: usize, rank: usize, warn: &dyn Fn(&str)) -> Result<Place> {
+        let places = &self.places[member];
+        let mut exact = places.iter().filter_map(|it| Some((*it, self.exact_link(*it, rank)?)));
+        let Some((first, link)) = exact.next() else { return Ok(places[0]) };
+        let target = |(root, _): Place, link: &Link| match link.target {
+            Target::Loaded(at) => self.fingerprint((root, at)).map(Some),
+            _ => Ok(None),
+        };
+        for (other, theirs) in exact.filter(|_| first != places[0]) {
+            if target(other, theirs)? != target(first, link)? {
+                warn(&format!(
+                    "{} gets one {} when {} loads it, and another when {} does, but in the wheel always the first\n\
+                     hint: link it with a run path of its own",
+                    self.members[member].name,
+                    link.name,
+                    self.members[first.0].name,
+                    self.members[other.0].name
+                ));
+                break;
+            }
+        }
+        Ok(first)
+    }
+
+    fn need(&mut self, (root, at): Place, rank: usize) -> Result<Need> {
+        let link = &self.loads[root][at].links[rank];
+        Ok(match &link.target {
+            Target::Loaded(target) => match self.held((root, *target)) {
+                Some(held) => Need::Member(held),
+                None => Need::Member(self.bundle((root, *target), leaf(&link.name))?),
+            },
+            Target::Outside(folder) => Need::Outside(folder.clone()),
+            Target::Dropped => Need::Dropped,
+            Target::Missing(problem) => return Err((**problem).clone().into()),
+        })
+    }
+
+    /// One library is bundled once in a zone, under however many names it is needed.
+    fn bundle(&mut self, place @ (root, at): Place, needed: &str) -> Result<usize> {
+        let (zone, fingerprint) = (self.members[root].zone.clone(), self.fingerprint(place)?);
+        if let Some(known) = self.bundled.get(&(zone.clone(), fingerprint)) {
+            return Ok(*known);
+        }
+        let object = &self.loads[root][at].object;
+        let (origin, source) = match object {
+            Object::Held(held) => {
+                (self.members[*held].name.clone().into(), self.members[*held].file.source.clone())
+            }
+            Object::Found(found) => (found.path.clone(), self.loader.search.copy(found.view, found.digest)?),
+        };
+        let elf = self.loader.elf(object);
+        self.members.push(Member {
+            name: leaf(elf.soname.as_deref().unwrap_or(needed)).to_owned(),
+            aliases: Vec::new(),
+            file: File::at(source, true)?,
+            elf,
+            is_program: false,
+            zone: zone.clone(),
+            bundled: Some(Bundled { origin, digest: self.digest(object)?, fingerprint }),
+            needs: Vec::new(),
+        });
+        self.places.push(vec![place]);
+        self.bundled.insert((zone, fingerprint), self.members.len() - 1);
+        Ok(self.members.len() - 1)
+    }
+
+    fn digest(&self, object: &Object) -> Result<Digest> {
+        match object {
+            Object::Held(held) => digest_of(&self.members[*held].file.source),
+            Object::Found(found) => Ok(found.digest),
+        }
+    }
+
+    fn fingerprint(&self, (root, from): Place) -> Result<Digest> {
+        let load = &self.loads[root];
+        let behind = reached(load, from, |at| self.held((root, at)).is_some());
+        let field = |&at: &usize| {
+            if let Some(held) = self.held((root, at)) {
+                return Ok(self.members[held].name.clone());
+            }
+            let target = |link: &Link| match link.target {
+                Target::Loaded(other) => behind.iter().position(|it| *it == other),
+                _ => None,
+            };
+            Ok(format!(
+                "{} {:?}",
+                self.digest(&load[at].object)?,
+                Vec::from_iter(load[at].links.iter().map(target))
+            ))
+        };
+        Ok(Digest::of_fields("bundled", behind.iter().map(field).collect::<Result<Vec<_>>>()?))
+    }
+
+    /// As in "a needs b, which".
+    fn describe(&self, (root, at): Place) -> String {
+        let name = |object: &Object| match object {
+            Object::Held(held) => self.members[*held].name.clone(),
+            Object::Found(found) => found.path.display().to_string(),
+        };
+        let mut chain: Vec<_> = lineage(&self.loads[root], at).map(|it| name(&it.object)).collect();
+        let first = chain.pop().unwrap_or_default();
+        chain.iter().rev().fold(first, |said, next| format!("{said} needs {next}, which"))
+    }
 }

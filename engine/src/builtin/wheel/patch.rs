@@ -12,23 +12,25 @@ use anyhow::{Context, Result, bail, ensure};
 use engine_store::{Digest, Table};
 use object::elf::{DT_RPATH, DT_RUNPATH};
 
+use super::image::Image;
 use super::{Workshop, native};
 use crate::builtin::Job;
 use crate::elf::Elf;
 use crate::{Fetch, Problem, problem};
 
-/// Static builds. Another version is another recipe; 0.18.0 misaligns some libraries.
-const VERSION: &str = "patchelf-0.17.2.4";
+/// Static builds. Another version is another recipe. 0.17 moves code that follows the program headers, as
+/// `ld --rosegment` lays it out, and 0.18.0 misaligns some libraries.
+const VERSION: &str = "patchelf-0.19.3.0";
 const BUILDS: [(&str, &str, &str); 2] = [
     (
         "x86_64",
         "manylinux1_x86_64.manylinux_2_5_x86_64.musllinux_1_1_x86_64",
-        "d9b35ebfada70c02679ad036407d9724ffe1255122ba4ac5e4be5868618a5689",
+        "1668a30fcc414debbb1604cd0a361b2f28a33a0ff6e74a74bc71766ee746e21f",
     ),
     (
         "aarch64",
         "manylinux2014_aarch64.manylinux_2_17_aarch64.musllinux_1_1_aarch64",
-        "2931a1b5b85f3549661898af7bf746afbda7903c7c9a967cfc998a3563f84fad",
+        "3c1cde40c0c5769415c29bcb510c6e529a061f4e11c91d4d74c367bf566d1d0c",
     ),
 ];
 /// From the download's sha256 to a tree that holds the program.
@@ -42,6 +44,8 @@ pub(super) struct Changes {
     /// Needed libraries, by their old and new names.
     pub renamed: Vec<(String, String)>,
     pub dropped: Vec<String>,
+    /// A library that it did not name before.
+    pub added: Option<String>,
 }
 
 impl Changes {
@@ -61,11 +65,13 @@ impl<'a> Patcher<'a> {
     }
 
     pub fn apply(&mut self, file: &Path, changes: &Changes) -> Result<()> {
-        let read = || Elf::read(file).context("it is no longer an ELF file");
-        let (before, symbols) = (read()?, native::symbols(file));
+        if changes.is_empty() {
+            return Ok(());
+        }
+        let before = Image::read(file)?;
         // One change a run: together, some of them undo others.
         if let Some(run_path) = &changes.run_path
-            && !replace_run_path(file, &before, run_path)?
+            && !replace_run_path(file, &before.elf, run_path)?
         {
             // Unlike RUNPATH, RPATH also serves the libraries' own needs, and comes before LD_LIBRARY_PATH.
             self.run(file, &["--force-rpath", "--set-rpath", run_path])?;
@@ -76,26 +82,23 @@ impl<'a> Patcher<'a> {
             file,
             &changes.dropped.iter().flat_map(|name| ["--remove-needed", name]).collect::<Vec<_>>(),
         )?;
+        self.run(file, &changes.added.iter().flat_map(|name| ["--add-needed", name]).collect::<Vec<_>>())?;
         self.run(file, &changes.soname.iter().flat_map(|name| ["--set-soname", name]).collect::<Vec<_>>())?;
         self.run(
             file,
             &changes.loader.iter().flat_map(|path| ["--set-interpreter", path]).collect::<Vec<_>>(),
         )?;
 
-        let after = read()?;
-        let kept = before.needed().filter(|name| !changes.dropped.iter().any(|dropped| dropped == name));
+        let after = Image::read(file).context("patching has ruined it")?;
+        let kept = before.elf.needed().filter(|name| !changes.dropped.iter().any(|dropped| dropped == name));
         let needed =
             kept.map(|name| changes.renamed.iter().find(|(old, _)| old == name).map_or(name, |it| &it.1));
-        let run_path = after.run_path().collect::<Vec<_>>().join(":");
-        let fault = if before.is_aligned() && !after.is_aligned() {
-            "its segments misaligned"
-        } else if !after.needed().eq(needed) || changes.run_path.as_ref().is_some_and(|it| *it != run_path) {
-            "other libraries or another run path than were asked for"
-        } else if native::symbols(file) != symbols {
-            "other symbols"
-        } else {
-            return Ok(());
-        };
+        let run_path = after.elf.run_path().collect::<Vec<_>>().join(":");
+        let is_as_asked = after.elf.needed().eq(changes.added.as_deref().into_iter().chain(needed))
+            && changes.run_path.as_ref().is_none_or(|it| *it == run_path)
+            && changes.soname.as_ref().is_none_or(|it| Some(it) == after.elf.soname.as_ref());
+        let other = (!is_as_asked).then_some("other libraries or another run path than were asked for");
+        let Some(fault) = after.damage(&before).or(other) else { return Ok(()) };
         bail!(problem!("patching left it with {fault}").hint(UNPATCHED))
     }
 
@@ -142,7 +145,7 @@ fn replace_run_path(path: &Path, elf: &Elf, new: &str) -> Result<bool> {
             entries.push((DT_RPATH, at));
             (is_done, written) = (true, Some(at));
         }
-        file.write_all_at(&bytes, elf.strings.0 + at)?;
+        file.write_all_at(&bytes, elf.strings + at)?;
     }
     elf.write_entries(&file, &entries)?;
     Ok(is_done)

@@ -2,9 +2,13 @@
 //!
 //! The facts are those of auditwheel 6.8's policy. A *level* is the N of `manylinux_2_N`.
 
+use anyhow::{Result, bail};
+
 use super::needs::{Member, Need};
 use super::{Workshop, native};
 use crate::elf::Elf;
+use crate::problem;
+use crate::text::some_of;
 
 /// The levels that have a policy. Above these, glibc's own version is the level.
 const LEVELS: [u32; 16] = [5, 12, 17, 24, 26, 27, 28, 31, 34, 35, 36, 37, 38, 39, 40, 41];
@@ -114,63 +118,145 @@ pub(super) fn loader(machine: &str) -> Option<&'static str> {
     }
 }
 
-/// The platform tag. If no manylinux tag is true, it is `linux_*`, and a warning says why.
-pub(super) fn platform(members: &[Member], machine: &str, shop: &Workshop) -> String {
-    let plain = |why: String| {
-        (shop.warn)(&format!("{why}, so the wheel is tagged linux_{machine}, which PyPI does not accept"));
-        format!("linux_{machine}")
-    };
-    let (mut level, versions) = match machine {
-        "x86_64" => (5, &X86_64),
-        "aarch64" => (17, &AARCH64),
-        _ => return plain(format!("engine knows no manylinux policy for {machine}")),
-    };
-    let mut cause = None;
-    for member in members {
-        for (needed, what) in demands(member, versions) {
-            match needed {
-                None => return plain(format!("{} needs {what}, which no manylinux promises", member.name)),
-                Some(needed) if needed > level => (level, cause) = (needed, Some((&member.name, what))),
-                Some(_) => {}
-            }
-        }
+/// The value of `manylinux`, as a level.
+pub(super) fn level(text: &str) -> Result<u32> {
+    match text.strip_prefix("2_").and_then(|minor| minor.parse().ok()) {
+        Some(level @ 5..) => Ok(level),
+        _ => bail!(
+            problem!("`manylinux` is {text:?}, which is no version of manylinux")
+                .hint("write the end of the tag, such as \"2_28\"; manylinux2014 is \"2_17\"")
+                .misuse()
+        ),
     }
-    if let Some((name, what)) = cause {
-        (shop.job.log)(&format!("manylinux_2_{level}, since {name} needs {what}"));
-    }
-    format!("manylinux_2_{level}_{machine}")
 }
 
-/// What a file asks of the system, each with the level that has it.
-fn demands(member: &Member, versions: &Versions) -> Vec<(Option<u32>, String)> {
+/// Something that a file asks of the system.
+struct Demand<'a> {
+    file: &'a str,
+    what: String,
+    /// The level that has it, if any does.
+    level: Option<u32>,
+    /// For a symbol version, the symbols.
+    symbols: Vec<String>,
+}
+
+/// The platform tag. If no manylinux tag is true, it is `linux_*`, and a warning says why.
+pub(super) fn platform(
+    members: &[Member],
+    machine: &str,
+    most: Option<u32>,
+    shop: &Workshop,
+) -> Result<String> {
+    let plain = |why: String| {
+        (shop.warn)(&format!("{why}, so the wheel is tagged linux_{machine}, which PyPI does not accept"));
+        Ok(format!("linux_{machine}"))
+    };
+    let (lowest, versions) = match (machine, most) {
+        ("x86_64", _) => (5, &X86_64),
+        ("aarch64", _) => (17, &AARCH64),
+        (_, None) => return plain(format!("engine knows no manylinux policy for {machine}")),
+        (_, Some(_)) => {
+            bail!(problem!("engine knows no manylinux policy for {machine}").hint("leave out `manylinux`"))
+        }
+    };
+    let all: Vec<_> = members.iter().flat_map(|member| demands(member, versions)).collect();
+    if let Some(most) = most {
+        if most < lowest {
+            bail!(
+                problem!("there is no manylinux_2_{most} for {machine}")
+                    .hint(format!("the oldest is \"2_{lowest}\""))
+            );
+        }
+        check(&all, most)?;
+    }
+    if let Some(Demand { file, what, .. }) = all.iter().find(|demand| demand.level.is_none()) {
+        return plain(format!("{file} needs {what}, which no manylinux promises"));
+    }
+    let cause = all.iter().rev().max_by_key(|demand| demand.level).filter(|it| it.level > Some(lowest));
+    let level = cause.and_then(|it| it.level).unwrap_or(lowest);
+    if let Some(Demand { file, what, .. }) = cause {
+        (shop.job.log)(&format!("manylinux_2_{level}, since {file} needs {what}"));
+    }
+    Ok(format!("manylinux_2_{level}_{machine}"))
+}
+
+fn check(all: &[Demand], most: u32) -> Result<()> {
+    const MOST_LINES: usize = 20;
+    let beyond: Vec<_> = all.iter().filter(|demand| demand.level.is_none_or(|level| level > most)).collect();
+    if beyond.is_empty() {
+        return Ok(());
+    }
+    let mut problem = problem!("the wheel needs more than manylinux_2_{most} promises");
+    let line = |Demand { file, what, symbols, .. }: &Demand| match symbols.is_empty() {
+        true => format!("{file} needs {what}"),
+        false => format!("{file} needs {what}, for {}", some_of(symbols)),
+    };
+    problem.excerpt = beyond.iter().take(MOST_LINES).map(|it| line(it)).collect();
+    problem
+        .excerpt
+        .extend((beyond.len() > MOST_LINES).then(|| format!("and {} more", beyond.len() - MOST_LINES)));
+    let needs =
+        |starts: &[&str]| beyond.iter().any(|it| starts.iter().any(|start| it.what.starts_with(start)));
+    let is_cxx = needs(&["GLIBCXX_", "CXXABI_", "GCC_"]);
+    if needs(&["GLIBC_"]) || is_cxx {
+        let subdir = if native::MACHINE == "x86_64" { "64" } else { native::MACHINE };
+        let sysroot = [34, 28].into_iter().find(|it| *it <= most).unwrap_or(17);
+        problem = problem.hint(format!(
+            "build with pinned_tools(\"cxx\", conda = [\"gxx\", \"sysroot_linux-{subdir}=2.{sysroot}\"])"
+        ));
+    }
+    if is_cxx && most < 27 {
+        problem = problem.hint("below 2_28, also link C++ with -static-libstdc++ -Wl,--exclude-libs,ALL");
+    }
+    if beyond.iter().any(|it| it.file.contains(".libs/")) {
+        problem =
+            problem.hint("a bundled library counts too: build it with those tools, or take an older one");
+    }
+    bail!(problem.hint("or raise `manylinux`"))
+}
+
+fn demands<'a>(member: &'a Member, versions: &Versions) -> Vec<Demand<'a>> {
     let (path, mut all) = (&member.file.source, Vec::new());
-    let outside = member.needs.iter().filter(|(_, need)| *need == Need::Outside);
+    let imports = native::symbols(path);
+    let mut add = |level, what: String| {
+        let versioned = imports.iter().filter(|symbol| symbol.version.as_deref() == Some(what.as_bytes()));
+        let symbols = versioned.map(|symbol| String::from_utf8_lossy(&symbol.name).into_owned()).collect();
+        all.push(Demand { file: &member.name, what, level, symbols });
+    };
+    let outside = member.needs.iter().filter(|(_, need)| matches!(need, Need::Outside(_)));
     let outside: Vec<_> = outside.map(|(name, _)| super::contents::leaf(name)).collect();
     for name in &outside {
         if is_musl(name) || is_python(name) || is_allowed(name) {
-            all.push((library_level(name), (*name).to_owned()));
+            add(library_level(name), (*name).to_owned());
         }
     }
     // A copy in the wheel does not help if the process has loaded the system's before.
     for (library, version) in Elf::versions(path).unwrap_or_default() {
         let library = super::contents::leaf(&library);
         if is_allowed(library) || is_loader(library) {
-            all.push((version_level(&version, versions), version));
+            add(version_level(&version, versions), version);
         }
     }
-    let imports: Vec<_> = native::symbols(path).into_iter().filter(|symbol| symbol.is_required).collect();
+    let required = || imports.iter().filter(|symbol| symbol.is_required).map(|symbol| &symbol.name);
     for (libraries, level, symbols) in SYMBOLS {
         if outside.iter().any(|name| lists(libraries, name)) {
-            let used =
-                symbols.split_whitespace().filter(|name| imports.iter().any(|it| it.name == name.as_bytes()));
-            all.extend(used.map(|name| (level, name.to_owned())));
+            let used = symbols.split_whitespace().filter(|name| required().any(|it| it == name.as_bytes()));
+            used.for_each(|name| add(level, name.to_owned()));
         }
     }
-    if imports.iter().any(|symbol| symbol.name.starts_with(b"PyFPE_")) {
-        all.push((None, "a Python that was built with fpectl".into()));
+    if required().any(|name| name.starts_with(b"PyFPE_")) {
+        add(None, "a Python that was built with fpectl".into());
     }
-    all.extend(native::x86_level(path).map(|level| (None, format!("an x86-64-v{level} processor"))));
+    if let Some(level) = native::x86_level(path) {
+        add(None, format!("an x86-64-v{level} processor"));
+    }
     all
+}
+
+/// Whether every system of this level has a symbol version, such as `GLIBCXX_3.4.26`.
+pub(crate) fn promises(level: u32, version: &str) -> bool {
+    let versions = if native::MACHINE == "aarch64" { &AARCH64 } else { &X86_64 };
+    version_level(version, versions).is_some_and(|needed| needed <= level)
 }
 
 fn version_level(version: &str, versions: &Versions) -> Option<u32> {

@@ -84,7 +84,7 @@ fn dynamic<'a>(table: &Field<'a>) -> Result<Vec<&'a str>> {
         } else if !matches!(key, "version" | "dependencies") {
             item.problem(format!("is `{key}`, but `wheel` can fill only `version` and `dependencies`"))
                 .hint(format!("take `{key}` out of `dynamic`, and write it in [project]"))
-        } else if let Some(field) = table.get(key) {
+        } else if let Some(field) = table.get(key).filter(|_| key == "version") {
             field.problem("is given, and is also listed in `dynamic`").hint("remove one of the two")
         } else {
             return Ok(key);
@@ -135,17 +135,15 @@ fn version(table: &Field, is_dynamic: bool, given: Option<&str>) -> Result<Versi
 }
 
 fn requirements(table: &Field, is_dynamic: bool, given: &[String]) -> Result<Vec<Requirement>> {
-    if is_dynamic {
-        let parse = |text: &String| {
-            Ok(Requirement::parse(text).map_err(|fault| problem!("an item of `requires` {fault}"))?)
-        };
-        return given.iter().map(parse).collect();
-    }
-    if !given.is_empty() {
+    if !given.is_empty() && !is_dynamic {
         return Err(table
             .problem("does not list `dependencies` in `dynamic`, but `wheel` is given `requires`")
-            .hint("write `dynamic = [\"dependencies\"]` and pass them all in `requires`, or move these to `dependencies`")
+            .hint("write `dynamic = [\"dependencies\"]`, or move these to `dependencies`")
             .into());
     }
-    table.list("dependencies")?.iter().map(Requirement::of).collect()
+    let parse = |text: &String| {
+        Ok(Requirement::parse(text).map_err(|fault| problem!("an item of `requires` {fault}"))?)
+    };
+    // A field may be both written and dynamic, and what is written then comes first (PEP 808).
+    table.list("dependencies")?.iter().map(Requirement::of).chain(given.iter().map(parse)).collect()
 }

@@ -1,164 +1,153 @@
 //! Makes a wheel's native files portable: bundles what they need, and points them at it.
 
-use std::collections::BTreeSet;
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use engine_store::Digest;
 
 use super::contents::{File, Files, leaf, member_name};
+use super::frameworks::Packages;
+use super::headers::Headers;
+use super::held::Held;
+use super::loader::{Load, Loader, Namesakes, Object, Target};
 use super::native::Binary;
-use super::needs::{Follower, Member, Need, after_origin, relative};
-use super::patch::{Changes, Patcher};
-use super::search::{Search, is_passed_over};
-use super::{Repair, Workshop, policy, scripts, strip};
+use super::needs::{self, Member, Need};
+use super::owners::Owners;
+use super::patch::Patcher;
+use super::search::Search;
+use super::{Repair, Workshop, alias, layout, namesakes, policy, run_path, scripts, stack, strip};
 use crate::problem;
-use crate::tree::without_dots;
+
+/// The wheel that is repaired.
+pub(super) struct Subject<'a> {
+    pub files: &'a mut Files,
+    pub about: &'a Headers,
+    /// As file names spell it.
+    pub project: &'a str,
+    pub machine: &'a str,
+}
+
+/// A wheel's native files, each under its new name and with its old bytes.
+#[derive(Default)]
+pub(super) struct Repaired {
+    pub members: Vec<Member>,
+    pub owners: Owners,
+}
 
 impl Repair {
-    /// Changes `files`, and gives the platform tag that is then true, and the native files as they were found.
-    /// `project` is spelt as in file names.
-    pub(super) fn run(
-        &self,
-        files: &mut Files,
-        binaries: &[Binary],
-        machine: &str,
-        project: &str,
-        shop: &Workshop,
-    ) -> Result<(String, Vec<Member>)> {
-        let job = shop.job;
+    pub(super) fn run(&self, wheel: Subject, binaries: &[Binary], shop: &Workshop) -> Result<Repaired> {
+        let (job, Subject { files, about, project, machine }) = (shop.job, wheel);
         let (found, changed) = (job.scratch.join("found"), job.scratch.join("changed"));
         fs::create_dir(&found).and_then(|()| fs::create_dir(&changed))?;
         // Code for another processor is an accelerator's, and so is what it needs.
         let own: Vec<_> = binaries.iter().filter(|binary| binary.machine == machine).collect();
-        let search = Search::new(shop.store, shop.libraries, &found);
-        let mut members = Follower::new(search, shop.libraries, &self.matcher).follow(files, &own)?;
-        for at in 0..members.len() {
-            place(&mut members, at, project, files, &changed)?;
+        let (held, search) =
+            (Held::new(files, &own, shop.libraries)?, Search::new(shop.store, shop.libraries, &found)?);
+        let loader = Loader::new(&held, &search, shop.libraries, &self.matcher);
+        let load = |root| {
+            job.cancel.check().map_err(anyhow::Error::from).and_then(|()| loader.load(root, Namesakes::Own))
+        };
+        let mut loads = (0..held.files.len()).map(load).collect::<Result<Vec<_>>>()?;
+        let owners = match loads.iter().any(reaches_out) {
+            true => Owners::read(shop.store, shop.libraries)?,
+            false => Owners::default(),
+        };
+        Packages::new(&owners, about, &self.matcher).leave_out(&mut loads, shop);
+        let mut members = needs::members(&loader, &loads, shop.warn)?;
+        namesakes::check(&loader, &members, shop.warn)?;
+        for (at, member) in members.iter_mut().enumerate() {
+            place(member, project, files, &changed.join(format!("starter-{at}")))?;
         }
 
         let mut patcher = Patcher::new(shop);
         for (at, member) in members.iter().enumerate() {
             job.cancel.check()?;
-            let (changes, mut file) = (changes(&members, member, machine)?, member.file.clone());
-            if self.strip || !changes.is_empty() {
+            let (changes, mut file) =
+                (run_path::changes(&members, member, &held, machine)?, member.file.clone());
+            if self.strip || !changes.is_empty() || stack::is_in_the_way(member) {
                 let copy = changed.join(at.to_string());
                 let mut change = || {
                     fs::copy(&file.source, &copy)?;
                     fs::set_permissions(&copy, fs::Permissions::from_mode(0o600))?;
-                    // First, since patching moves sections to where stripping can only blank them.
+                    // Before patching, which moves sections to where stripping can only blank them.
                     if self.strip {
                         strip::strip(&copy)?;
+                    }
+                    if stack::is_in_the_way(member) {
+                        (shop.warn)(&stack::settle(member, &copy)?);
                     }
                     patcher.apply(&copy, &changes)
                 };
                 change().with_context(|| format!("cannot repair {}", member.name))?;
                 file = File::at(copy, file.is_executable)?;
             }
-            if let Some(from) = &member.bundled {
-                (job.log)(&format!(
-                    "bundled {} as {} ({:.16})",
-                    from.origin.display(),
-                    member.name,
-                    from.digest
-                ));
-            }
             files.insert(member.name.clone(), file);
+            for (rank, name) in member.aliases.iter().enumerate() {
+                files.insert(name.clone(), stand_in(member, name, &changed.join(format!("{at}-{rank}")))?);
+                (job.log)(&format!("{name} is another name of {}, and only loads that", member.name));
+            }
+            announce(member, shop);
         }
-        Ok((policy::platform(&members, machine, shop), members))
+        Ok(Repaired { members, owners })
+    }
+}
+
+/// Whether it needs a library that is neither the wheel's nor the system's.
+fn reaches_out(load: &Load) -> bool {
+    let is_missing = |target: &Target| matches!(target, Target::Missing(_));
+    load.iter()
+        .any(|it| matches!(it.object, Object::Found(_)) || it.links.iter().any(|it| is_missing(&it.target)))
+}
+
+fn announce(member: &Member, shop: &Workshop) {
+    let Some(from) = &member.bundled else { return };
+    (shop.job.log)(&format!("bundled {} as {} ({:.16})", from.origin.display(), member.name, from.digest));
+    if policy::is_python(leaf(&member.name)) {
+        (shop.warn)(&format!(
+            "a program in the wheel needs {} to start, so that is bundled, but not Python's standard library\n\
+             hint: the program must find that of the same version of Python, as through PYTHONHOME",
+            from.origin.display()
+        ));
     }
 }
 
 /// Gives a bundled library its name, and moves a program that could not reach its libraries from `bin`.
-fn place(members: &mut [Member], at: usize, project: &str, files: &mut Files, scratch: &Path) -> Result<()> {
-    let member = &members[at];
-    let name = if member.bundled.is_some() {
+fn place(member: &mut Member, project: &str, files: &mut Files, starter: &Path) -> Result<()> {
+    let is_in_site = |(_, need): &(String, Need)| matches!(need, Need::Member(_) | Need::Outside(Some(_)));
+    let must_move = member.is_program && member.needs.iter().any(is_in_site);
+    let name = if let Some(from) = &member.bundled {
         let (stem, end) = member.name.split_at(member.name.find(".so").unwrap_or(member.name.len()));
         let lib = if member.zone.ends_with("/data/") { "lib/" } else { "" };
-        format!("{}{lib}{project}.libs/{stem}-{:.8}{end}", member.zone, fingerprint(members, at))
-    } else if let Some(script) = scripts::name(&member.name).filter(|_| member.links().next().is_some()) {
-        let (moved, starter) = (format!("{project}.scripts/{script}"), scratch.join(format!("starter-{at}")));
-        fs::write(&starter, scripts::starter(&moved))?;
-        files.insert(member.name.clone(), File::at(starter, true)?);
-        members[at].file.is_executable = true;
+        format!("{}{lib}{project}.libs/{stem}-{:.8}{end}", member.zone, from.fingerprint)
+    } else if let Some(script) = scripts::name(&member.name).filter(|_| must_move) {
+        let moved = format!("{project}.scripts/{script}");
+        fs::write(starter, scripts::starter(&moved))?;
+        files.insert(member.name.clone(), File::at(starter.into(), true)?);
+        member.file.is_executable = true;
         moved
     } else {
         return Ok(());
     };
-    let is_in_the_way = |other: &String| Path::new(&name).starts_with(other);
-    if let Some(other) = files.keys().find(|other| is_in_the_way(other)) {
+    if let Some(other) =
+        Path::new(&name).ancestors().filter_map(Path::to_str).find(|it| files.contains_key(*it))
+    {
         bail!(problem!("the wheel holds {other}, where {name} must go").hint("rename it, or leave it out"));
     }
-    members[at].name = member_name(name.as_ref())?;
+    member.name = member_name(name.as_ref())?;
     Ok(())
 }
 
-/// A process loads one library of each name, so two wheels may share a name only if all behind it is equal.
-fn fingerprint(members: &[Member], at: usize) -> Digest {
-    let (mut reached, mut next) = (vec![at], 0);
-    while let Some(&member) = reached.get(next) {
-        for link in members[member].links() {
-            if !reached.contains(&link) {
-                reached.push(link);
-            }
-        }
-        next += 1;
-    }
-    let field = |at: &usize| match &members[*at].bundled {
-        Some(from) => from.digest.to_string(),
-        None => members[*at].name.clone(),
-    };
-    Digest::of_fields("bundled", reached.iter().map(field))
-}
-
-fn changes(members: &[Member], member: &Member, machine: &str) -> Result<Changes> {
-    let (folder, mut changes) = (member.folder(), Changes::default());
-    // A bundled library has left the place that its own entries start from.
-    let is_kept = |entry: &&str| {
-        member.bundled.is_none() && after_origin(entry).is_some_and(|rest| !is_passed_over(rest.as_ref()))
-    };
-    let mut run_path: Vec<String> = member.elf.run_path().filter(is_kept).map(str::to_owned).collect();
-    let mut reached: BTreeSet<_> =
-        run_path.iter().filter_map(|entry| Some(without_dots(&folder.join(after_origin(entry)?)))).collect();
-    for (needed, need) in &member.needs {
-        let name = match need {
-            Need::Dropped => {
-                changes.dropped.push(needed.clone());
-                continue;
-            }
-            Need::Outside if after_origin(needed).is_some() => needed,
-            Need::Outside => leaf(needed),
-            Need::Member(at) => {
-                let library = &members[*at];
-                if reached.insert(library.folder().to_owned()) {
-                    let way = relative(folder, library.folder()).display().to_string();
-                    if way.contains([':', '$']) {
-                        bail!(
-                            problem!(
-                                "{} needs {}, but a run path cannot hold `:` or `$`",
-                                member.name,
-                                library.name
-                            )
-                            .hint("rename the library's folder")
-                        );
-                    }
-                    run_path.push(if way.is_empty() { "$ORIGIN".into() } else { format!("$ORIGIN/{way}") });
-                }
-                leaf(&library.name)
-            }
-        };
-        if name != needed {
-            changes.renamed.push((needed.clone(), name.to_owned()));
-        }
-    }
-    if !member.elf.run_path().eq(run_path.iter().map(String::as_str)) {
-        changes.run_path = Some(run_path.join(":"));
-    }
-    changes.soname = member.bundled.as_ref().map(|_| leaf(&member.name).to_owned());
-    if member.elf.loader.as_deref().is_some_and(scripts::is_in_sandbox) {
-        changes.loader = policy::loader(machine);
-    }
-    Ok(changes)
+/// The file for another name of a library.
+fn stand_in(real: &Member, name: &str, path: &Path) -> Result<File> {
+    let way = layout::entry(layout::folder(name), real.folder())
+        .with_context(|| format!("{name} stands for {}, but a run path cannot hold `:` or `$`", real.name))?;
+    // By its bare name, the loader would find the stand-in itself.
+    let own = leaf(&real.name);
+    let needed = if own == leaf(name) { format!("{way}/{own}") } else { own.to_owned() };
+    let mut header = Vec::new();
+    fs::File::open(&real.file.source)?.take(64).read_to_end(&mut header)?;
+    fs::write(path, alias::library(&header, &needed, &way)?)?;
+    File::at(path.into(), real.file.is_executable)
 }

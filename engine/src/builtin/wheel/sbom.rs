@@ -5,22 +5,26 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use engine_store::Digest;
 use serde_json::{Value, json};
 
+use super::Workshop;
 use super::needs::Member;
+use super::owners::Owners;
+use super::repair::Repaired;
 use crate::sha256;
 
 /// In the `.dist-info` folder.
 pub(super) const PATH: &str = "sboms/engine.cdx.json";
 
-/// `stem` is the wheel's name and version. The members have their places, and their files are still the originals.
-pub(super) fn write(stem: &str, members: &[Member]) -> Result<String> {
+/// `stem` is the wheel's name and version.
+pub(super) fn write(stem: &str, Repaired { members, owners }: &Repaired, shop: &Workshop) -> Result<String> {
     let mut parts = stem.split('-');
     let (name, version) = (
         parts.next().unwrap_or_default().to_lowercase().replace(['_', '.'], "-"),
         parts.next().unwrap_or_default(),
     );
-    let purl = format!("pkg:pypi/{name}@{}", version.replace('+', "%2B").replace('!', "%21"));
+    let purl = package_url("pypi", &name, version);
     let needs = |of: &mut dyn Iterator<Item = &Member>| -> BTreeSet<_> {
         of.flat_map(Member::links)
             .map(|at| &members[at])
@@ -45,6 +49,16 @@ pub(super) fn write(stem: &str, members: &[Member]) -> Result<String> {
         if let Some(version) = version.strip_prefix('.') {
             component["version"] = version.into();
         }
+        if let Some(Origin { url, version, licence }) = origin(from.digest, owners, shop)? {
+            (component["purl"], component["version"]) = (url.into(), version.into());
+            match licence {
+                Some(text) if spdx::Expression::parse(&text).is_ok() => {
+                    component["licenses"] = json!([{"expression": text}]);
+                }
+                Some(text) => component["licenses"] = json!([{"license": {"name": text}}]),
+                None => {}
+            }
+        }
         components.push(component);
         dependencies.push(json!({"ref": member.name, "dependsOn": needs(&mut [member].into_iter())}));
     }
@@ -60,4 +74,39 @@ pub(super) fn write(stem: &str, members: &[Member]) -> Result<String> {
         "dependencies": dependencies,
     });
     Ok(format!("{bom:#}\n"))
+}
+
+/// The pinned package that a library comes from.
+struct Origin {
+    url: String,
+    version: String,
+    licence: Option<String>,
+}
+
+fn origin(library: Digest, owners: &Owners, shop: &Workshop) -> Result<Option<Origin>> {
+    if let Some(package) = owners.conda(library) {
+        let (subdir, file) = package.file.split_once('/').unwrap_or_default();
+        let (stem, kind) = file
+            .strip_suffix(".conda")
+            .map_or((file.trim_end_matches(".tar.bz2"), "tar.bz2"), |it| (it, "conda"));
+        let (url, build) =
+            (package_url("conda", &package.name, &package.version), stem.rsplit('-').next().unwrap_or(stem));
+        let url = format!("{url}?build={build}&channel=conda-forge&subdir={subdir}&type={kind}");
+        return Ok(Some(Origin { url, version: package.version.clone(), licence: (shop.licence)(package)? }));
+    }
+    Ok(owners.python(library).next().map(|(package, _)| {
+        let classified = package
+            .about
+            .all("Classifier")
+            .filter_map(|it| it.strip_prefix("License ::")?.rsplit(":: ").next());
+        let stated =
+            ["License-Expression", "License"].into_iter().filter_map(|name| package.about.first(name));
+        let licence = stated.chain(classified).map(str::trim).find(|it| !matches!(*it, "" | "UNKNOWN"));
+        let url = package_url("pypi", &package.name, &package.version);
+        Origin { url, version: package.version.clone(), licence: licence.map(str::to_owned) }
+    }))
+}
+
+fn package_url(kind: &str, name: &str, version: &str) -> String {
+    format!("pkg:{kind}/{name}@{}", version.replace('+', "%2B").replace('!', "%21"))
 }

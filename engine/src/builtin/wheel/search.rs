@@ -1,8 +1,11 @@
 //! Finds a needed library among those that the stages behind a wheel could see.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
 use engine_store::{Digest, Node, Store};
@@ -24,8 +27,7 @@ pub(super) struct Found {
     /// Where it lay there.
     pub path: PathBuf,
     pub digest: Digest,
-    /// A copy of it.
-    pub copy: PathBuf,
+    pub elf: Rc<Elf>,
 }
 
 /// The kinds of place that are searched after the run path, the likeliest first.
@@ -43,37 +45,55 @@ pub(super) struct Search<'a> {
     store: &'a Store,
     views: &'a [View],
     scratch: &'a Path,
-    leaves: HashMap<usize, Vec<(PathBuf, Node)>>,
+    /// For each view, its files and links by their names.
+    leaves: Vec<HashMap<OsString, Vec<(PathBuf, Node)>>>,
+    read: RefCell<HashMap<Digest, Option<Rc<Elf>>>>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(store: &'a Store, libraries: &'a Libraries, scratch: &'a Path) -> Self {
-        Self { store, views: &libraries.views, scratch, leaves: HashMap::new() }
+    pub fn new(store: &'a Store, libraries: &'a Libraries, scratch: &'a Path) -> Result<Self> {
+        let list = |view: &View| {
+            let mut named = HashMap::<_, Vec<_>>::new();
+            for (path, node) in store.leaves(view.tree)? {
+                let name = path.file_name().unwrap_or_default().to_owned();
+                named.entry(name).or_default().push((Path::new("/").join(path), node));
+            }
+            Ok(named)
+        };
+        let leaves = libraries.views.iter().map(list).collect::<Result<_>>()?;
+        Ok(Self { store, views: &libraries.views, scratch, leaves, read: RefCell::default() })
     }
 
-    /// Looks in the view `first` and then in the others; in each, in `run_path` and then by name.
-    pub fn find(
-        &mut self,
+    /// The library in one folder of a view, if the loader would take it for `needer`.
+    pub fn in_folder(&self, view: usize, folder: &Path, name: &str, needer: &Elf) -> Result<Option<Found>> {
+        // `/build` and `/tmp` are gone, but a stage may keep what it built there.
+        let kept = self.kept(view);
+        let moved = [(BUILD, kept.clone()), ("/tmp", kept.join(".tmp"))];
+        let moved = moved.into_iter().find_map(|(from, to)| Some(to.join(folder.strip_prefix(from).ok()?)));
+        for folder in moved.as_deref().into_iter().chain([folder]) {
+            // A folder that holds no library is not in the view, so `bin/../lib` is tried as `lib` too.
+            for path in [folder.join(name), without_dots(folder).join(name)] {
+                if let Some(found) = self.open(view, &path, needer)? {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// For a library that the loader would not find. Looks in the view `first` and then in the others; in
+    /// each, in `folders` and then by name.
+    pub fn guess(
+        &self,
         name: &str,
         needer: &Elf,
         first: Option<usize>,
-        run_path: &[PathBuf],
+        folders: &[PathBuf],
     ) -> Result<Option<Found>> {
-        let order: Vec<_> =
-            first.into_iter().chain((0..self.views.len()).filter(|at| Some(*at) != first)).collect();
-        for view in order {
-            if !self.leaves.contains_key(&view) {
-                self.leaves.insert(view, self.store.leaves(self.views[view].tree)?);
-            }
-            // `/build` is gone, but a stage may keep what it built there.
-            let kept = Path::new(STAGES).join(&self.views[view].stage).join("libraries");
-            for folder in run_path {
-                let folder = folder.strip_prefix(BUILD).map_or(folder.clone(), |rest| kept.join(rest));
-                // A folder that holds no library is not in the view, so `bin/../lib` is tried as `lib` too.
-                for path in [folder.join(name), without_dots(&folder).join(name)] {
-                    if let Some(found) = self.open(view, &path, needer)? {
-                        return Ok(Some(found));
-                    }
+        for view in first.into_iter().chain((0..self.views.len()).filter(|at| Some(*at) != first)) {
+            for folder in folders {
+                if let Some(found) = self.in_folder(view, folder, name, needer)? {
+                    return Ok(Some(found));
                 }
             }
             if let Some(found) = self.by_name(view, name, needer)? {
@@ -83,11 +103,32 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
+    /// A checked copy of the library.
+    pub fn copy(&self, view: usize, digest: Digest) -> Result<PathBuf> {
+        let copy = self.scratch.join(digest.to_string());
+        if !copy.exists() {
+            let is_same = |node: &Node| matches!(node, Node::File { digest: other, .. } if *other == digest);
+            let mut same = self.leaves[view].values().flatten().filter(|(_, node)| is_same(node));
+            match same.find(|(path, _)| self.views[view].sdks.iter().any(|sdk| path.starts_with(sdk))) {
+                Some((on_host, _)) => copy_from_sdk(on_host, digest, &copy)?,
+                None => self.store.write_blob(digest, &fs::File::create(&copy)?, &copy)?,
+            }
+        }
+        Ok(copy)
+    }
+
+    fn kept(&self, view: usize) -> PathBuf {
+        Path::new(STAGES).join(&self.views[view].stage).join("libraries")
+    }
+
     fn by_name(&self, view: usize, name: &str, needer: &Elf) -> Result<Option<Found>> {
-        let named = self.leaves[&view].iter().filter(|(path, _)| path.ends_with(name));
+        let named = self.leaves[view].get(OsStr::new(name)).into_iter().flatten();
+        // Among what a stage has kept of its build folder, a shorter path is no likelier.
+        let kept = self.kept(view);
+        let depth = |path: &Path| if path.starts_with(&kept) { 0 } else { path.components().count() };
         let on_path = self.views[view].search.iter().map(|folder| folder.join(name));
-        let mut ranked: Vec<_> = (named.map(|(path, _)| Path::new("/").join(path)).chain(on_path))
-            .map(|path| (place(&self.views[view], &path), path.components().count(), path))
+        let mut ranked: Vec<_> = (named.map(|(path, _)| path.clone()).chain(on_path))
+            .map(|path| (place(&self.views[view], &path), depth(&path), path))
             .collect();
         ranked.sort();
         let mut best: Option<(Place, usize, Found)> = None;
@@ -122,18 +163,16 @@ impl<'a> Search<'a> {
         let Some(Node::File { digest, size: 1.., .. }) = node.filter(|_| !is_passed_over(path)) else {
             return Ok(None);
         };
-        let copy = self.scratch.join(digest.to_string());
-        if !copy.exists() {
-            let is_same = |node: &Node| matches!(node, Node::File { digest: other, .. } if *other == digest);
-            let same = self.leaves[&view].iter().filter(|(_, node)| is_same(node));
-            let mut same = same.map(|(path, _)| Path::new("/").join(path));
-            match same.find(|path| self.views[view].sdks.iter().any(|sdk| path.starts_with(sdk))) {
-                Some(on_host) => copy_from_sdk(&on_host, digest, &copy)?,
-                None => self.store.write_blob(digest, &fs::File::create(&copy)?, &copy)?,
-            }
+        if !self.read.borrow().contains_key(&digest) {
+            // A framework's libraries are large, and only their headers are of use.
+            let elf = match Elf::read(&self.store.blob_path(digest)) {
+                None => Elf::read(&self.copy(view, digest)?),
+                read => read,
+            };
+            self.read.borrow_mut().insert(digest, elf.map(Rc::new));
         }
-        let fits = Elf::read(&copy).is_some_and(|elf| elf.machine == needer.machine);
-        Ok(fits.then(|| Found { view, path: path.to_owned(), digest, copy }))
+        let elf = self.read.borrow()[&digest].clone().filter(|elf| elf.machine == needer.machine);
+        Ok(elf.map(|elf| Found { view, path: path.to_owned(), digest, elf }))
     }
 }
 
@@ -149,8 +188,7 @@ fn copy_from_sdk(path: &Path, digest: Digest, copy: &Path) -> Result<()> {
 }
 
 fn place(view: &View, path: &Path) -> Place {
-    let is_under = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
-    let is_toolchain = is_under(&view.pinned) || is_under(&view.sdks);
+    let is_toolchain = view.pinned.keys().chain(&view.sdks).any(|folder| path.starts_with(folder));
     let on_path = view.search.iter().position(|folder| path.parent() == Some(folder));
     if path.starts_with(Path::new(STAGES).join(&view.stage)) {
         Place::Output

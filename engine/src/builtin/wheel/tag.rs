@@ -53,6 +53,44 @@ impl Tag {
     pub fn is_pure(&self) -> bool {
         self.platform == "any"
     }
+
+    pub fn has_abi(&self, abi: &str) -> bool {
+        self.abi.split('.').any(|own| own == abi)
+    }
+
+    pub fn is_stable(&self) -> bool {
+        self.has_abi("abi3") || self.has_abi("abi3t")
+    }
+
+    /// The minor version.
+    pub fn oldest_cpython(&self) -> Option<u32> {
+        self.python.split('.').filter_map(|python| python.strip_prefix("cp3")?.parse().ok()).min()
+    }
+}
+
+/// What follows an extension module's name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Suffix {
+    /// `.so`, which says nothing.
+    Plain,
+    /// For CPython from this minor version on.
+    Stable { since: u32, is_for_free_threads: bool },
+    /// For one Python.
+    Exact,
+}
+
+impl Suffix {
+    /// Python 3.15 brought `.abi3t.so` (PEP 803), and names that hold the platform: `.abi3-x86_64-linux-gnu.so`.
+    pub fn of(text: &str) -> Self {
+        match (text, text.split(['.', '-']).nth(1)) {
+            (".so", _) => Self::Plain,
+            (".abi3.so", _) => Self::Stable { since: 2, is_for_free_threads: false },
+            (_, Some(abi @ ("abi3" | "abi3t"))) => {
+                Self::Stable { since: 15, is_for_free_threads: abi == "abi3t" }
+            }
+            _ => Self::Exact,
+        }
+    }
 }
 
 impl fmt::Display for Tag {
@@ -102,14 +140,24 @@ pub(super) fn choose(binaries: &[Binary], python: Option<Script>, abi3: Option<(
 
     let interpreter = Interpreter::ask(script)?;
     modules.iter().try_for_each(|(module, suffix)| interpreter.check(module, suffix))?;
-    let is_stable =
-        abi3.is_some() || (!modules.is_empty() && modules.iter().all(|(_, suffix)| *suffix == ".abi3.so"));
     if let Some(oldest) = abi3 {
         interpreter.check_stable(oldest, &modules)?;
     }
+    let suffixes: Vec<_> = modules.iter().map(|(_, suffix)| Suffix::of(suffix)).collect();
+    let is_stable = |suffix: &Suffix| matches!(suffix, Suffix::Stable { .. });
+    let is_free = |suffix: &Suffix| matches!(suffix, Suffix::Stable { is_for_free_threads: true, .. });
+    let is_all = |test: &dyn Fn(&Suffix) -> bool| !suffixes.is_empty() && suffixes.iter().all(test);
+    let abi = match (abi3.is_some(), interpreter.has_free_threads()) {
+        // What is built for free threads serves the other build too.
+        _ if is_all(&is_free) => "abi3.abi3t".into(),
+        (true, true) => "abi3.abi3t".into(),
+        (true, false) => "abi3".into(),
+        (false, false) if is_all(&is_stable) => "abi3".into(),
+        (false, _) => interpreter.abi_tag()?,
+    };
     Ok(Tag {
         python: interpreter.python_tag(abi3.unwrap_or(interpreter.version)),
-        abi: if is_stable { "abi3".into() } else { interpreter.abi_tag()? },
+        abi,
         platform: if modules.is_empty() {
             platform(binaries)?
         } else {
@@ -169,17 +217,27 @@ impl Interpreter {
     }
 
     fn check_stable(&self, oldest: (u32, u32), modules: &[(&Binary, &str)]) -> Result<()> {
+        let has_it = |suffix: &String| match Suffix::of(suffix) {
+            Suffix::Stable { since, is_for_free_threads } => {
+                since <= oldest.1 && (is_for_free_threads || !self.has_free_threads())
+            }
+            _ => false,
+        };
         let problem =
-            if let Some((module, _)) = modules.iter().find(|(_, end)| !matches!(*end, ".so" | ".abi3.so")) {
+            if let Some((module, _)) = modules.iter().find(|(_, end)| Suffix::of(end) == Suffix::Exact) {
                 problem!("`abi3` is given, but only one version of Python imports {}", module.name)
                     .hint("compile it with Py_LIMITED_API, and name it NAME.abi3.so")
-            } else if oldest > self.version || !self.suffixes.iter().any(|suffix| suffix == ".abi3.so") {
+            } else if oldest > self.version || !self.suffixes.iter().any(has_it) {
                 problem!("`python` does not have the stable ABI of Python {}.{}", oldest.0, oldest.1)
                     .hint("lower `abi3`, or build with a CPython of that version or a later one")
             } else {
                 return Ok(());
             };
         Err(problem.into())
+    }
+
+    fn has_free_threads(&self) -> bool {
+        self.abi_tag().is_ok_and(|abi| abi.starts_with("cp") && abi.contains('t'))
     }
 
     fn python_tag(&self, (major, minor): (u32, u32)) -> String {

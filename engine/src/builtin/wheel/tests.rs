@@ -18,10 +18,8 @@ fn define(pyproject: &str, change: impl FnOnce(&mut WheelArguments)) -> Wheel {
         has_python: false,
         version: None,
         requires: Vec::new(),
-        external: Vec::new(),
-        strip: false,
-        sbom: false,
         abi3: None,
+        repair: RepairArguments::default(),
     };
     change(&mut arguments);
     Wheel::new(arguments).unwrap()
@@ -35,10 +33,11 @@ fn the_ingredients_hold_what_shapes_the_wheel_and_nothing_else() {
         define(&format!("{PYPROJECT}description = 'x'"), |_| ()),
         define(&format!("{PYPROJECT}scripts.a = 'a:main'"), |_| ()),
         define(PYPROJECT, |arguments| arguments.folders[0] = "b".into()),
-        define(PYPROJECT, |arguments| arguments.strip = true),
+        define(PYPROJECT, |arguments| arguments.repair.strip = true),
         define(PYPROJECT, |arguments| arguments.abi3 = Some("3.9".into())),
+        define(PYPROJECT, |arguments| arguments.repair.manylinux = Some("2_28".into())),
         define(PYPROJECT, |arguments| arguments.has_python = true),
-        define(PYPROJECT, |arguments| arguments.external.push("libx.so".into())),
+        define(PYPROJECT, |arguments| arguments.repair.external.push("libx.so".into())),
         define(PYPROJECT, |arguments| fs::write(arguments.project.join("LICENSE"), "x").unwrap()),
     ];
     changed.iter().for_each(|wheel| assert_ne!(wheel.ingredients(), plain, "{wheel:?}"));
@@ -61,8 +60,9 @@ fn a_recipe_always_gives_the_same_bytes() {
         script: &|_| unreachable!("a pure wheel runs no Python"),
     };
     let (store, libraries) = (&Store::open(store.path()).unwrap(), &Libraries::default());
-    let shop = Workshop { job: &job, store, libraries, spare_slot: &|| None, warn: &|_| () };
+    let shop =
+        Workshop { job: &job, store, libraries, spare_slot: &|| None, warn: &|_| (), licence: &|_| Ok(None) };
     define(PYPROJECT, |_| ()).run(&shop).unwrap();
     let digest = Digest::of(&fs::read(out.path().join("a-1-py3-none-any.whl")).unwrap());
-    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("2", "54b8f10d04f9de6b"));
+    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("3", "54b8f10d04f9de6b"));
 }

@@ -19,6 +19,10 @@ pub struct Command {
 }
 
 impl HostTools {
+    pub(crate) fn has_compiler(&self) -> bool {
+        self.programs.iter().any(|it| it.rsplit('/').next().is_some_and(crate::step::is_compiler))
+    }
+
     /// Asks for all that `text` runs. Relative paths start at `base`.
     pub fn add_program(&mut self, host: &Host, base: &Path, text: &str) -> Result<()> {
         let (launchers, program, _) = parse(host, base, text)?;

@@ -91,7 +91,7 @@ impl Search<'_> {
                     self.first(&self.closure.host.search_path(), name).filter(|file| is_program(file))?;
                 Some((file, Remedy::Program(name.to_owned())))
             }
-            Sought::Network | Sought::TwinHeaders(..) => None,
+            Sought::Network | Sought::TwinHeaders(..) | Sought::Caveat(_) | Sought::Gap(..) => None,
         }
     }
 

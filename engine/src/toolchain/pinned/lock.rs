@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use engine_store::Digest;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::PinnedTools;
 use super::conda::platform;
@@ -22,7 +22,7 @@ use crate::{Problem, Session, problem, text};
 
 const VERSION: i64 = 1;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Package {
     pub name: String,

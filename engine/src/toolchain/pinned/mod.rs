@@ -3,6 +3,7 @@
 //! A run that finds nothing new reads the lock file's bytes and one record, and parses neither.
 
 mod conda;
+pub(crate) mod inventory;
 pub(crate) mod lock;
 mod prefix;
 pub(crate) mod pypi;
@@ -15,6 +16,7 @@ use anyhow::{Result, bail};
 use bincode::{Decode, Encode};
 use engine_store::{Digest, Table};
 
+pub(crate) use self::conda::{FOR_HOST_COMPILERS, licence};
 pub(crate) use self::lock::Package;
 use self::lock::{Entry, LockFile};
 use self::pypi::{Neighbour, Python};
@@ -141,7 +143,7 @@ impl PinnedTools {
         let neighbours = self.provided().into_iter().chain(place.map(str::to_owned));
         let rest = python.into_iter().chain(neighbours.map(|text| Digest::of(text.as_bytes())));
         Ok(Digest::of_fields(
-            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 2" },
+            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 3" },
             [names, lists[0], lists[1], pins].into_iter().chain(rest),
         ))
     }
@@ -220,7 +222,7 @@ fn install_conda(
     let at = tools.prefix();
     let (tree, base) = match entry.conda.is_empty() {
         true => (store.put_tree(Default::default())?, None),
-        false => conda::install(session, &tools.name, &at, entry).map(|(tree, base)| (tree, Some(base)))?,
+        false => conda::install(session, tools, entry).map(|(tree, base)| (tree, Some(base)))?,
     };
     let python = match &base {
         Some(base) if !tools.pypi.is_empty() => Some(Arc::new(Python::of_conda(session, tree, base)?)),
@@ -285,6 +287,11 @@ fn announce(session: &Session, tools: &PinnedTools, before: Option<&Entry>, now:
 }
 
 impl Session {
+    /// The version of the first Python among these tools, or else of the host's.
+    pub(crate) fn python_among(&self, tools: &[Tool]) -> Result<[u64; 3]> {
+        Ok(Python::among(self, &Vec::from_iter(tools.iter().filter_map(Neighbour::of)))?.version())
+    }
+
     /// The packages of the stage's pinned toolchains.
     pub(crate) fn packages_of(&self, stage: &Stage) -> Result<Vec<Package>> {
         let mut all = Vec::new();

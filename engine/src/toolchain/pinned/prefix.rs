@@ -23,8 +23,7 @@ pub(super) fn toolchain(store: &Store, prefix: Prefix) -> Result<Toolchain> {
     }
 
     let mut searched = vec![("PKG_CONFIG_PATH", "lib/pkgconfig"), ("PKG_CONFIG_PATH", "share/pkgconfig")];
-    // conda's gcc looks in its prefix if it has this file. A compiler from elsewhere should not look
-    // there, since its programs would not find the libraries when they run.
+    // conda's gcc looks in its prefix if it has this file.
     let mut has_specs = false;
     for target in list("lib/gcc")? {
         for version in list(&format!("lib/gcc/{target}"))? {

@@ -10,12 +10,20 @@ use super::layout::assemble;
 use super::package::{Placeholder, Unpacked};
 use super::relocate;
 use crate::problem;
+use crate::toolchain::pinned::Package;
+use crate::toolchain::pinned::inventory::{self, Listed};
 use crate::toolchain::pinned::prefix::entry_point;
 
-pub(super) fn compose(store: &Store, prefix: &str, packages: &[Unpacked]) -> Result<Digest> {
+/// `pins` and `packages` are in one order.
+pub(super) fn compose(
+    store: &Store,
+    prefix: &str,
+    pins: &[Package],
+    packages: &[Unpacked],
+) -> Result<Digest> {
     let python = packages.iter().find(|package| package.name == "python");
-    let mut leaves = Vec::new();
-    for package in packages {
+    let (mut leaves, mut listed) = (Vec::new(), Vec::new());
+    for (pin, package) in pins.iter().zip(packages) {
         let mut files = files(store, prefix, package, |_| true)?;
         if package.is_noarch_python {
             let Some(python) = python else {
@@ -24,8 +32,10 @@ pub(super) fn compose(store: &Store, prefix: &str, packages: &[Unpacked]) -> Res
             };
             adapt_to_python(store, prefix, package, python, &mut files)?;
         }
+        listed.extend(Listed::of(pin, &files));
         leaves.extend(files);
     }
+    leaves.push(inventory::file(store, &listed)?);
     leaves.extend(plain_names(&leaves));
     make_archives_reproducible(store, prefix, &mut leaves)?;
     assemble(store, leaves)

@@ -4,8 +4,10 @@ mod base;
 mod channel;
 mod condarc;
 mod environment;
+mod for_host;
 mod layout;
 mod listing;
+mod old_systems;
 mod package;
 mod relocate;
 mod solve;
@@ -13,9 +15,11 @@ mod solve;
 use anyhow::{Result, bail};
 use engine_store::Digest;
 
+pub(crate) use self::for_host::FOR_HOST_COMPILERS;
+pub(crate) use self::package::licence;
 pub(super) use self::solve::{Solution, parse, solve};
-use super::Base;
 use super::lock::Entry;
+use super::{Base, PinnedTools};
 use crate::{Session, problem};
 
 /// conda's name for this machine's platform.
@@ -28,10 +32,14 @@ pub(super) fn platform() -> Result<&'static str> {
     })
 }
 
-/// The tree to mount at `prefix`, and the utilities that come with it.
-pub(super) fn install(session: &Session, name: &str, prefix: &str, entry: &Entry) -> Result<(Digest, Base)> {
+/// The toolchain's tree, and the utilities that come with it.
+pub(super) fn install(session: &Session, tools: &PinnedTools, entry: &Entry) -> Result<(Digest, Base)> {
+    let (store, prefix) = (&session.store, tools.prefix());
     let wanted: Vec<_> = entry.conda.iter().chain(&entry.base).collect();
-    let unpacked = package::obtain(session, name, &wanted)?;
+    let unpacked = package::obtain(session, &tools.name, &wanted)?;
     let (own, base) = unpacked.split_at(entry.conda.len());
-    Ok((environment::compose(&session.store, prefix, own)?, base::compose(&session.store, base)?))
+    let tree = old_systems::adapt(store, &prefix, environment::compose(store, &prefix, &entry.conda, own)?)?;
+    let named = solve::names(&tools.conda)?;
+    let named: Vec<_> = own.iter().filter(|package| named.contains(&package.name)).collect();
+    Ok((for_host::add_links(store, &prefix, tree, &named)?, base::compose(store, base)?))
 }

@@ -25,6 +25,9 @@ use crate::{Event, Session, problem};
 /// By the archive's sha256.
 const UNPACKED: Table<Unpacked> = Table::new("conda-package-1");
 
+/// By the same key. A store of an earlier release has none.
+const LICENCES: Table<Option<String>> = Table::new("conda-licence-1");
+
 const DOWNLOADS_AT_ONCE: usize = 8;
 
 /// A package's files as its archive has them, and what it says of installing them.
@@ -71,6 +74,18 @@ pub(super) fn obtain(session: &Session, label: &str, packages: &[&Package]) -> R
     packages.iter().map(get).collect()
 }
 
+/// What a package says of its licence. It is downloaded if its toolchain came from a shared cache.
+pub(crate) fn licence(session: &Session, package: &Package) -> Result<Option<String>> {
+    if session.store.get(&LICENCES, key(package)).is_none() {
+        let fetcher =
+            Fetcher { session, label: &package.name, channel: Channel::open(session)?, bytes: Mutex::new(0) };
+        fetcher
+            .take(package)
+            .with_context(|| format!("cannot learn the licence of {} for the SBOM", package.name))?;
+    }
+    session.store.get(&LICENCES, key(package)).with_context(|| format!("the store lost {}", package.file))
+}
+
 fn key(package: &Package) -> Digest {
     Digest::of_fields("conda package", [&package.sha256])
 }
@@ -99,6 +114,11 @@ impl Fetcher<'_> {
         if known(store, package).is_some() {
             return Ok(());
         }
+        self.take(package)
+    }
+
+    fn take(&self, package: &Package) -> Result<()> {
+        let store = &self.session.store;
         let work = store.scratch()?;
         let archive = work.path().join("archive");
         self.channel.fetch(&package.file, |mirror| self.download(mirror, package, &archive))?;
@@ -177,6 +197,7 @@ fn unpack(session: &Session, package: &Package, archive: &Path, work: &Path) -> 
     }
     engine_store::remove_all(&files.join("info"))?;
     redate_bytecode(&files)?;
+    session.store.set(&LICENCES, key(package), &index.license)?;
     Ok(Unpacked {
         name: index.name.as_normalized().to_owned(),
         version: index.version.to_string(),

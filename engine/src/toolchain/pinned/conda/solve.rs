@@ -13,11 +13,15 @@ use super::condarc::CHANNEL;
 use super::listing::Listing;
 use crate::toolchain::pinned::PinnedTools;
 use crate::toolchain::pinned::lock::Package;
-use crate::{Problem, Session, problem};
+use crate::{Event, Problem, Session, problem};
 
 /// The versions of conda-forge's sysroot that can run tools. The first that will do is taken.
 const GLIBC: [&str; 3] = ["2.28", "2.34", "2.39"];
 const LINUX: &str = "4.18";
+/// conda's own variable for the version of the GPU's driver. If it is empty, there is none.
+const OVERRIDE: &str = "CONDA_OVERRIDE_CUDA";
+/// A driver runs what was built for any earlier CUDA.
+const ANY_DRIVER: &str = "99";
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MOST_LINES: usize = 30;
 
@@ -36,6 +40,11 @@ pub(in super::super) fn parse(text: &str) -> Result<MatchSpec> {
         bail!(bad(&"it names a channel or a file").hint(format!("pinned tools come from {CHANNEL} alone")));
     }
     Ok(spec)
+}
+
+pub(super) fn names(wanted: &[String]) -> Result<Vec<String>> {
+    let specs = wanted.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
+    Ok(specs.iter().filter_map(|spec| Some(spec.name.as_exact()?.as_normalized().to_owned())).collect())
 }
 
 /// Keeps the packages in `kept` where it can. It takes a listing that was fetched after `since`.
@@ -64,9 +73,10 @@ fn solve_with(
 ) -> Result<Solution> {
     let sysroot = sysroot_name()?;
     let own = Task::new(session, listing, format!("the conda packages of `{}`", tools.name), &tools.conda)?;
-    let mut attempts = GLIBC.iter().map(|glibc| Ok((*glibc, own.run(glibc, &kept.packages)?)));
+    let mut attempts = GLIBC.iter().map(|glibc| Ok((*glibc, own.run_with_cuda(glibc, &kept.packages)?)));
     let first: Result<_> = attempts.next().expect("there is a version");
     let (glibc, packages) = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+    own.warn_of_cpu_builds(&tools.name, &packages);
 
     // What is compiled against a newer sysroot must run too.
     let mut versions = vec![glibc];
@@ -75,7 +85,7 @@ fn solve_with(
     let mut wanted: Vec<_> = UTILITIES.iter().map(|name| (*name).to_owned()).collect();
     wanted.extend(["libstdcxx".to_owned(), format!("{sysroot}={glibc}")]);
     let about = "the shell and utilities that come with conda packages".to_owned();
-    let mut base = Task::new(session, listing, about, &wanted)?.run(glibc, &kept.base)?;
+    let mut base = Task::new(session, listing, about, &wanted)?.run(glibc, None, &kept.base)?;
     // The sysroot needs these only to compile.
     base.retain(|it| !it.name.starts_with("kernel-headers_") && it.name != "tzdata");
     Ok(Solution { packages, base })
@@ -91,8 +101,7 @@ struct Task<'a> {
 impl<'a> Task<'a> {
     fn new(session: &'a Session, listing: &Listing, about: String, wanted: &[String]) -> Result<Self> {
         let specs = wanted.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
-        let names: Vec<_> =
-            specs.iter().filter_map(|spec| Some(spec.name.as_exact()?.as_normalized().to_owned())).collect();
+        let names = names(wanted)?;
         if let Some(name) = names.iter().find(|name| !listing.has(name)) {
             let mut known: Vec<_> = listing.names().filter(|it| it.len().abs_diff(name.len()) < 4).collect();
             known.sort();
@@ -103,7 +112,53 @@ impl<'a> Task<'a> {
         Ok(Self { session, about, specs, candidates: listing.candidates(names)? })
     }
 
-    fn run(&self, glibc: &str, kept: &[Package]) -> Result<Vec<Package>> {
+    /// conda offers builds for CUDA only where there is a driver, and a build needs none. So one is taken to be
+    /// there if the packages hold CUDA anyway, or cannot do without.
+    fn run_with_cuda(&self, glibc: &str, kept: &[Package]) -> Result<Vec<Package>> {
+        if let Some((_, version)) = self.session.host.variables().find(|(name, _)| *name == OVERRIDE) {
+            let version = Some(version.to_string_lossy()).filter(|it| !it.is_empty());
+            if let Some(text) = version
+                .as_ref()
+                .filter(|it| !it.starts_with(char::is_numeric) || it.parse::<Version>().is_err())
+            {
+                bail!(
+                    problem!("{OVERRIDE} is {text:?}, which is not a version")
+                        .hint("write one such as 12.9")
+                        .misuse()
+                );
+            }
+            return self.run(glibc, version.as_deref(), kept);
+        }
+        let plain = self.run(glibc, None, kept);
+        let is_wanted = plain.as_ref().map_or(true, |all| all.iter().any(|it| it.name == "cuda-version"));
+        match is_wanted && self.candidates.iter().any(needs_cuda) {
+            true => self.run(glibc, Some(ANY_DRIVER), kept),
+            false => plain,
+        }
+    }
+
+    /// For each package that was asked for with no word on its build.
+    fn warn_of_cpu_builds(&self, toolchain: &str, chosen: &[Package]) {
+        if self.session.host.variables().any(|(name, value)| name == OVERRIDE && value.is_empty()) {
+            return;
+        }
+        let is_chosen = |record: &&RepoDataRecord| chosen.contains(&package(record));
+        let names =
+            self.specs.iter().filter(|spec| spec.build.is_none()).filter_map(|spec| spec.name.as_exact());
+        for name in names {
+            let builds = || self.candidates.iter().filter(|it| it.package_record.name == *name);
+            let with_cuda = builds().filter(|it| needs_cuda(it)).map(|it| &it.package_record.version).max();
+            if let Some(version) = with_cuda.filter(|_| !builds().filter(is_chosen).any(needs_cuda)) {
+                let name = name.as_normalized();
+                self.session.emit(Event::Warning(&format!(
+                    "`{toolchain}` has the build of `{name}` that is for the CPU alone\n\
+                     hint: write \"{name}={version}=*cuda*\" for a CUDA build, or \"{name}=*=*cpu*\" to end this warning"
+                )));
+            }
+        }
+    }
+
+    fn run(&self, glibc: &str, cuda: Option<&str>, kept: &[Package]) -> Result<Vec<Package>> {
         self.session.cancel.check()?;
         let is_kept = |record: &&RepoDataRecord| {
             let name = record.package_record.name.as_normalized();
@@ -113,7 +168,7 @@ impl<'a> Task<'a> {
         let task = SolverTask {
             specs: self.specs.clone(),
             locked_packages: self.candidates.iter().filter(is_kept).collect(),
-            virtual_packages: machine(glibc)?,
+            virtual_packages: machine(glibc, cuda)?,
             timeout: Some(TIME_LIMIT),
             cancellation_token: Some(token.clone()),
             ..SolverTask::from_iter([&self.candidates])
@@ -151,8 +206,12 @@ impl<'a> Task<'a> {
     }
 }
 
-/// The machine that packages are chosen for. It has no GPU, since a build needs none.
-fn machine(glibc: &str) -> Result<Vec<GenericVirtualPackage>> {
+fn needs_cuda(record: &RepoDataRecord) -> bool {
+    record.package_record.depends.iter().any(|it| it.starts_with("__cuda"))
+}
+
+/// The machine that packages are chosen for. `cuda` is the version of its driver.
+fn machine(glibc: &str, cuda: Option<&str>) -> Result<Vec<GenericVirtualPackage>> {
     let processor = std::env::consts::ARCH.replace("powerpc64", "ppc64le");
     let all = [
         ("__unix", "0", "0"),
@@ -164,7 +223,7 @@ fn machine(glibc: &str) -> Result<Vec<GenericVirtualPackage>> {
         let name = PackageName::new_unchecked(name);
         Ok(GenericVirtualPackage { name, version: version.parse()?, build_string: build.parse()? })
     };
-    all.into_iter().map(package).collect()
+    all.into_iter().chain(cuda.map(|version| ("__cuda", version, "0"))).map(package).collect()
 }
 
 fn package(record: &RepoDataRecord) -> Package {

@@ -17,6 +17,7 @@ def main() -> None:
         executable = os.path.realpath(executable)
     facts = {
         "name": f"{stem}{sys.version_info[0]}.{sys.version_info[1]}{threading}",
+        "version": sys.version_info[:3],
         "executable": os.fsencode(executable).decode(errors="replace"),
         "glibc": int(glibc) if glibc.isdigit() else None,
     }

@@ -11,14 +11,14 @@ use bincode::{Decode, Encode};
 use engine_store::{Digest, Node, Table};
 use serde::Deserialize;
 
-use super::{Package, normalise};
+use super::Package;
 use crate::toolchain::Toolchain;
 use crate::toolchain::host::{self, HostTools};
-use crate::toolchain::pinned::Base;
+use crate::toolchain::pinned::{Base, inventory};
 use crate::{Session, problem};
 
 const QUESTION: &str = include_str!("facts.py");
-const FACTS: Table<Facts> = Table::new("python-facts-1");
+const FACTS: Table<Facts> = Table::new("python-facts-2");
 
 /// The names that manylinux tags had before PEP 600, by glibc's minor version.
 const OLD_TAGS: [(u32, &str); 3] = [(17, "manylinux2014"), (12, "manylinux2010"), (5, "manylinux1")];
@@ -27,6 +27,7 @@ const OLD_TAGS: [(u32, &str); 3] = [(17, "manylinux2014"), (12, "manylinux2010")
 #[derive(Debug, Default, Deserialize, Encode, Decode)]
 struct Facts {
     name: String,
+    version: [u64; 3],
     /// Outside any venv.
     executable: PathBuf,
     /// The minor version.
@@ -107,6 +108,10 @@ impl Python {
         &self.facts.name
     }
 
+    pub fn version(&self) -> [u64; 3] {
+        self.facts.version
+    }
+
     /// Whether this wheel's C library is old enough. The lock may come from a newer machine.
     pub fn takes(&self, package: &Package) -> bool {
         let tags = package.file.trim_end_matches(".whl").rsplit('-').next().unwrap_or_default();
@@ -162,13 +167,12 @@ impl Python {
         let Some(Node::Folder(site)) = session.store.find(tree, self.site().as_ref(), None)? else {
             return Ok(Vec::new());
         };
-        let parse = |name: &str| {
-            let stem = name.strip_suffix(".dist-info").or(name.strip_suffix(".egg-info"))?;
-            let mut parts = stem.split('-');
-            let (name, version) = (normalise(parts.next()?)?, parts.next()?);
-            version.parse::<pep440_rs::Version>().ok().map(|_| (name, version.to_owned()))
-        };
-        Ok(session.store.tree(site)?.keys().filter_map(|name| parse(name.to_str()?)).collect())
+        Ok(session
+            .store
+            .tree(site)?
+            .keys()
+            .filter_map(|name| inventory::distribution(name.to_str()?))
+            .collect())
     }
 
     /// Starts the interpreter outside the sandbox, with none of the user's settings for Python or pip.
