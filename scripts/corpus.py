@@ -1,4 +1,4 @@
-"""Checks `python_project` on real sdists. `scripts/corpus` runs this in a venv with auditwheel and twine."""
+"""Checks `python_project` on real sdists. `scripts/corpus` runs this in a venv with the tools it needs."""
 
 import argparse
 import json
@@ -109,8 +109,8 @@ SDISTS = [
     ),
 ]
 
-COLUMNS = ["sdist", "builds with", "tag", "line added", "smoke test", "same bytes", "auditwheel", "twine"]
-COLUMNS += ["first build", "after an edit"]
+COLUMNS = ["sdist", "builds with", "tag", "line added", "smoke test", "same bytes", "auditwheel", "abi3audit"]
+COLUMNS += ["twine", "first build", "after an edit"]
 
 
 def run(*command: str | Path, folder: Path, store: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -163,7 +163,7 @@ class Trial:
         print(*re.findall(r"^warning: .*\n", done.stderr, re.MULTILINE), sep="", end="", file=sys.stderr)
         (wheel,) = Path(done.stdout.strip()).glob("*.whl")
         self.row += [wheel.stem.split("-", 2)[2].split(".")[0], f"`{advice[0]}`" if advice else "none"]
-        for check in (self.smoke_test, self.same_bytes, self.auditwheel, self.twine):
+        for check in (self.smoke_test, self.same_bytes, self.auditwheel, self.abi3audit, self.twine):
             self.row.append(check(wheel))
         self.row += [f"{seconds:.0f} s", self.edit()]
 
@@ -189,6 +189,12 @@ class Trial:
         said = module("auditwheel", "show", wheel, folder=self.home)
         tag = re.search(r'platform\s+tag:\s+"(\w+)"', said)
         assert tag and tag[1] in tags, said
+        return "agrees"
+
+    def abi3audit(self, wheel: Path) -> str:
+        if "abi3" not in wheel.stem.split("-")[-2]:
+            return "no claim"
+        module("abi3audit", "--strict", wheel, folder=self.home)
         return "agrees"
 
     def twine(self, wheel: Path) -> str:

@@ -8,6 +8,7 @@ mod cython_modules;
 mod five_stages;
 mod framework_plugin;
 mod paddle_ops;
+mod pytorch_ops;
 
 use crate::support::{Project, Report};
 
