@@ -97,9 +97,10 @@ def python_project(
         warn(_TIMES % (system.compares_times, name))
     steps = derivation_args.pop("steps", None)
 
-    def stage(suffix, command, scripts, git, python, arguments):
+    def stage(suffix, command, scripts, git, python, arguments, place = ""):
         # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
-        top = git.prefix + "/" if git and git.prefix else ""
+        place = git.prefix if git else place
+        top = place + "/" if place else ""
         own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
         return derivation(
             name = name + suffix,
@@ -114,7 +115,8 @@ def python_project(
     python = pinned_tools(name + "-python", pypi = requirements, python = tools)
     offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
     git = _python_git(trees, directory) if system.asks_git else None
-    asked = stage("-requires", _ASK + (_TRY_GIT if system.may_ask_git else ""), ["driver.py"], git, python, offline)
+    trial, place = (_TRY_GIT, system.place_in_work_tree) if system.may_ask_git else ("", "")
+    asked = stage("-requires", _ASK + trial, ["driver.py"], git, python, offline, place)
 
     # Back ends look for packages beside themselves, so all must be in one toolchain.
     more = _python_unmet(read(asked, "requires.json"), requires)

@@ -58,10 +58,10 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let (own, tools) = (list("requires", Some(requires), string)?, toolset("tools", Some(tools))?);
-        let (asks, system) = with_project(eval, src, directory, |project| {
+        let (asks, place, system) = with_project(eval, src, directory, |project| {
             let system = project.build_system(backend.into_option(), &own)?;
             project.check_python(&tools)?;
-            Ok((project.asks_git(&system)?, system))
+            Ok((project.asks_git(&system)?, project.place_in_work_tree(), system))
         })?;
         let heap = eval.heap();
         Ok(heap.alloc(AllocStruct([
@@ -73,6 +73,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             ("has_version_tool", Value::new_bool(system.has_version_tool)),
             ("asks_git", Value::new_bool(asks == Asks::Yes)),
             ("may_ask_git", Value::new_bool(asks == Asks::Perhaps)),
+            ("place_in_work_tree", heap.alloc(place)),
             ("compares_times", heap.alloc(system.compares_times.unwrap_or(0))),
         ])))
     }

@@ -64,6 +64,15 @@ impl Project<'_> {
         })
     }
 
+    /// The folder of `/build` in which the source must lie for a trial, as [`Git::prefix`] would have it.
+    pub fn place_in_work_tree(&self) -> String {
+        let folder = self.source_folder().filter(|_| self.at.as_os_str().is_empty()).unwrap_or_default();
+        let inner = git::work_tree(&folder)
+            .filter(|_| folder.is_absolute())
+            .and_then(|top| folder.strip_prefix(top).ok());
+        inner.map(|it| it.to_string_lossy().into_owned()).unwrap_or_default()
+    }
+
     /// `None` where git has no say.
     pub fn git(&self) -> Result<Option<Git>> {
         let Some(folder) = self.source_folder() else { return Ok(None) };

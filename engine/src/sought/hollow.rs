@@ -116,7 +116,7 @@ fn in_source(session: &Session, script: &Script, request: &Request) -> Result<Wa
 
 /// A pointer has a version, a hash and a size, each on a line. Extensions, which would add more, are hardly used.
 pub(crate) fn is_lfs_pointer(size: u64, read: impl FnOnce() -> Result<Vec<u8>>) -> Result<bool> {
-    Ok((120..150).contains(&size) && read()?.starts_with(b"version https://git-lfs.github.com/spec/"))
+    Ok((60..200).contains(&size) && read()?.starts_with(b"version https://git-lfs.github.com/spec/"))
 }
 
 #[cfg(test)]

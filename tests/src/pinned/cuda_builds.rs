@@ -9,7 +9,7 @@ fn a_build_for_cuda_is_taken_where_it_is_meant_and_the_other_never_in_silence() 
     let channel = Channel::new();
     channel.publish("cuda-version", "12.9", json!({"constrains": ["__cuda >=12"]}), "");
     channel.publish("frame", "1", json!({}), "");
-    channel.publish("frame", "2", json!({"depends": ["__cuda", "cuda-version"]}), "");
+    channel.publish("frame", "2", json!({"depends": ["__cuda <13", "cuda-version"]}), "");
     for (packages, driver, version, warns) in [
         (&["frame"][..], None, "1", true),
         (&["frame=1=0"], None, "1", false),

@@ -84,3 +84,21 @@ fn a_toolchain_that_no_stage_needs_costs_nothing() {
     project.realize(&["--locked"]);
     assert!(channel.server.paths().is_empty() && !project.path("engine.lock").exists());
 }
+
+#[test]
+fn equal_headers_of_a_toolchain_are_no_cause_for_a_warning() {
+    let channel = Channel::new();
+    channel.publish(
+        "twins",
+        "1",
+        json!({}),
+        "mkdir include; echo '#pragma once' | tee include/a.h > include/b.h",
+    );
+    channel.project.define(
+        "default = derivation('use', tools = [host_tools('gcc'), pinned_tools('kit', conda = ['twins'])],
+            script = 'echo > m.c; gcc -include /engine/kit/include/a.h -include /engine/kit/include/b.h -c m.c -o $out/m.o')",
+    );
+    let report = channel.project.realize(&[]);
+    assert_eq!(report.steps("use"), (1, 0));
+    assert!(!report.stderr.contains("warning"), "{}", report.stderr);
+}

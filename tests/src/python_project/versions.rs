@@ -142,3 +142,18 @@ fn a_shallow_clone_with_a_submodule_looks_as_it_does_to_git() {
     clone.sh("git tag -d v2 top; echo git describe --tags > ask.sh");
     assert!(clone.realize(&[]).stderr.contains("shallow and reaches no tag"));
 }
+
+#[test]
+fn code_that_looks_for_the_repository_above_the_project_finds_it() {
+    let top = Project::new();
+    let project = top.within("python");
+    project.define(DEFINITION);
+    project.write(
+        "setup.py",
+        "from setuptools import setup\nimport about\nsetup(name='kit', version=about.VERSION)",
+    );
+    project.write("about.py", "import os, subprocess\nVERSION = subprocess.getoutput('git describe --tags') if os.path.isdir('../.git') else '1'");
+    top.commit_all();
+    top.sh("git tag 4.5");
+    assert_eq!(version(&project.realize(&[])), "4.5");
+}

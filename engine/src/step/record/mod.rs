@@ -221,7 +221,7 @@ impl<'a> Recording<'a> {
     /// The step's first process is about to exit, and its parent has not seen that yet.
     fn end(&mut self, mut account: Box<Account>, status: i32) -> Result<Recorded, Uncached> {
         self.read_cmake_cache(&account.ledger);
-        self.twins = times::twin_headers(&account.ledger)?;
+        self.twins = times::twin_headers(&account.ledger, self.watch.run.stage)?;
         if status != 0 {
             return Err(uncached!("it exited with status {status}"));
         }

@@ -6,6 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use memchr::memmem;
 
 use super::ledger::Ledger;
+use crate::Stage;
+use crate::sandbox::layout::STAGES;
 use crate::sought::Sought;
 use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
@@ -74,12 +76,18 @@ pub(super) fn refuse_comparisons(ledger: &Ledger) -> Result<(), Uncached> {
 
 /// GCC takes two `#pragma once` headers for one if they have the same bytes and the same time. This gives
 /// such a pair among the inputs, which all have one date, and fails if the stage wrote one of a pair.
-pub(super) fn twin_headers(ledger: &Ledger) -> Result<Option<Sought>, Uncached> {
+/// Those of a toolchain do not count: they have one date wherever it is installed, and PyTorch has many.
+pub(super) fn twin_headers(ledger: &Ledger, stage: &Stage) -> Result<Option<Sought>, Uncached> {
     if !ledger.seen.keys().any(|path| base_name(path).starts_with(b"cc1")) {
         return Ok(None);
     }
+    let pinned: Vec<_> =
+        stage.toolchains().filter_map(|it| Some(format!("{STAGES}/{}/", it.pinned()?.name))).collect();
+    let is_tools = |path: &[u8]| {
+        ledger.world.is_toolchain(path) || pinned.iter().any(|it| path.starts_with(it.as_bytes()))
+    };
     let mut alike = HashMap::<_, Vec<_>>::new();
-    for (path, (_, found)) in ledger.seen.iter().filter(|(path, _)| !ledger.world.is_toolchain(path)) {
+    for (path, (_, found)) in ledger.seen.iter().filter(|(path, _)| !is_tools(path)) {
         if let Fact::File { content: Some(digest), time, .. } = found.fact {
             alike.entry(digest).or_default().push((path, time));
         }

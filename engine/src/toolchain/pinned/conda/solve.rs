@@ -20,8 +20,8 @@ const GLIBC: [&str; 3] = ["2.28", "2.34", "2.39"];
 const LINUX: &str = "4.18";
 /// conda's own variable for the version of the GPU's driver. If it is empty, there is none.
 const OVERRIDE: &str = "CONDA_OVERRIDE_CUDA";
-/// A driver runs what was built for any earlier CUDA.
-const ANY_DRIVER: &str = "99";
+/// A driver runs what was built for any earlier CUDA, but a package may still set an upper limit.
+const DRIVERS: [&str; 4] = ["99", "13.99", "12.99", "11.99"];
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MOST_LINES: usize = 30;
 
@@ -130,10 +130,20 @@ impl<'a> Task<'a> {
             return self.run(glibc, version.as_deref(), kept);
         }
         let plain = self.run(glibc, None, kept);
-        let is_wanted = plain.as_ref().map_or(true, |all| all.iter().any(|it| it.name == "cuda-version"));
-        match is_wanted && self.candidates.iter().any(needs_cuda) {
-            true => self.run(glibc, Some(ANY_DRIVER), kept),
-            false => plain,
+        if !self.candidates.iter().any(needs_cuda) {
+            return plain;
+        }
+        let Ok(plain) = plain else {
+            // With a driver, the error tells what else is in the way.
+            let mut attempts = DRIVERS.iter().map(|driver| self.run(glibc, Some(driver), kept));
+            return attempts
+                .next()
+                .expect("there is one")
+                .or_else(|error| attempts.find_map(Result::ok).ok_or(error));
+        };
+        match plain.iter().find(|it| it.name == "cuda-version") {
+            Some(cuda) => self.run(glibc, Some(&cuda.version), kept),
+            None => Ok(plain),
         }
     }
 
