@@ -27,8 +27,13 @@ cuda = cuda_tools(version = "12.9", architectures = "8.0", conda = [
     "libcusolver-dev",
     "libcusparse-dev",
 ])
-flags = '["-I" + it for it in torch.utils.cpp_extension.include_paths()] + ["-I" + sysconfig.get_path("include")]'
+
+# The flags that PyTorch gives nvcc for any extension.
+flags = """
+import sysconfig, torch.utils.cpp_extension as it
+print(*it.COMMON_NVCC_FLAGS, *["-I" + path for path in it.include_paths() + [sysconfig.get_path("include")]])
+"""
 kernel = derivation(name = "kernel", src = sdist, tools = cuda, script = """
     python3 -c %s > flags
-    nvcc -std=c++17 --expt-relaxed-constexpr -DWITH_CUDA -Icsrc $(cat flags) -c csrc/cuda/scatter_cuda.cu -o $out/scatter_cuda.o
-""" % shell_quote("import sysconfig, torch.utils.cpp_extension; print(*%s)" % flags))
+    nvcc -std=c++17 -DWITH_CUDA -Icsrc $(cat flags) -c csrc/cuda/scatter_cuda.cu -o $out/scatter_cuda.o
+""" % shell_quote(flags))
