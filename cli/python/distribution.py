@@ -105,7 +105,8 @@ def build_sdist(sdist_directory: str, config_settings: Mapping[str, str] | None 
     """Holds the workspace's crates, which is all that `build_wheel` reads."""
     name = f"{_stem()}.tar.gz"
     tops = ["Cargo.lock", "Cargo.toml", "README.md", "pyproject.toml"]
-    tops += sorted(manifest.parent.name for manifest in ROOT.glob("*/Cargo.toml"))
+    manifests = [*ROOT.glob("*/Cargo.toml"), *ROOT.glob("engine/*/Cargo.toml")]
+    tops += sorted(str(manifest.parent.relative_to(ROOT)) for manifest in manifests)
 
     def tidy(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
         entry.uid = entry.gid = 0

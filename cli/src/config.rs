@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use engine_core::{Host, problem, text};
+use engine_base::{Host, problem, text};
 use serde::Deserialize;
 
 use crate::arguments::{self, SandboxKind};

@@ -6,38 +6,43 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Result;
-use engine_core::{Event, Session, Stage, is_result_link};
+use engine_base::Host;
+use engine_core::inspect::upkeep;
+use engine_core::keying::Inputs;
+use engine_core::model::{Outcome, Stage};
+use engine_core::source::is_result_link;
+use engine_python::packaging::{WheelFile, editable};
 
 use crate::outputs;
+use crate::warning::Warning;
 
-fn folder_of(session: &Session, stage: &Stage) -> PathBuf {
-    let file = session.host().folder().join(&*stage.origin.root);
+fn folder_of(host: &Host, stage: &Stage) -> PathBuf {
+    let file = host.folder().join(&*stage.origin.root);
     file.parent().unwrap_or(&file).to_owned()
 }
 
 /// Makes or moves the link of a stage that the session has realised, and gives its path.
-pub fn link(session: &Session, stage: &Arc<Stage>, abi: &str) -> Result<PathBuf> {
-    let link = folder_of(session, stage).canonicalize()?.join(format!("result-{}@{abi}", stage.name));
-    outputs::link(session, &link, &session.editable(stage)?)?;
-    session.note_needs(&[(stage, link.clone())])?;
+pub fn link(inputs: &Inputs, outcomes: &[Outcome], stage: &Arc<Stage>, abi: &str) -> Result<PathBuf> {
+    let link = folder_of(&inputs.host, stage).canonicalize()?.join(format!("result-{}@{abi}", stage.name));
+    outputs::link(&inputs.store, &inputs.events, &link, &editable(inputs, stage)?)?;
+    upkeep::note_needs(&inputs.store, outcomes, &[(stage, link.clone())])?;
     Ok(link)
 }
 
 /// Moves the links of all stages that the session has realised.
-pub fn refresh(session: &Session) -> Result<()> {
-    let outcomes = session.outcomes();
+pub fn refresh(inputs: &Inputs, outcomes: &[Outcome]) -> Result<()> {
     let mut one_for_each_definition: Vec<_> = outcomes.iter().map(|it| &it.stage).collect();
     one_for_each_definition.dedup_by_key(|stage| stage.origin.root.clone());
     for first in one_for_each_definition {
-        for (name, abi) in links_in(&folder_of(session, first)) {
+        for (name, abi) in links_in(&folder_of(&inputs.host, first)) {
             let realised = outcomes.iter().filter(|it| it.output().is_some()).map(|it| &it.stage);
             let Some(stage) = { realised }.find(|it| it.name == name && it.origin.root == first.origin.root)
             else {
                 continue;
             };
-            let why = match session.wheel_of(stage) {
+            let why = match WheelFile::of(inputs, stage) {
                 Ok(wheel) if wheel.suits(&abi) => {
-                    link(session, stage, &abi)?;
+                    link(inputs, outcomes, stage, &abi)?;
                     continue;
                 }
                 Ok(wheel) => {
@@ -45,9 +50,7 @@ pub fn refresh(session: &Session) -> Result<()> {
                 }
                 Err(error) => error.to_string(),
             };
-            session.emit(Event::Warning(&format!(
-                "the editable install for {abi} is not updated: {why}. If it is gone, remove result-{name}@{abi}"
-            )));
+            inputs.events.warn(Warning::StaleInstall { stage: &name, abi: &abi, why });
         }
     }
     Ok(())

@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_core::{Cluster, Endpoint, Host, Problem, problem, text};
+use engine_base::{Host, Problem, problem, text};
+use engine_core::net::Endpoint;
+use engine_core::run::remote::Cluster;
 use serde::Deserialize;
 
 use crate::arguments::Common;
@@ -71,7 +73,7 @@ pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Clust
 
 /// A stage that fails is a success here: the report tells of it.
 pub fn work() -> ExitCode {
-    match engine_core::work(|line| drop(report::to_stdout(format!("{line}\n")))) {
+    match engine_core::run::remote::work(|line| drop(report::to_stdout(format!("{line}\n")))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report::to_stderr(&report::problem(&Problem::of(&error)));

@@ -3,8 +3,10 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use engine_core::{Problem, StageFailed};
+use engine_base::Problem;
+use engine_core::realize::StageFailed;
 
+mod allocator;
 mod arguments;
 mod commands;
 mod config;
@@ -20,6 +22,7 @@ mod session;
 mod sharing;
 mod terminal;
 mod timing;
+mod warning;
 mod watch;
 
 /// Ends the command with this status. Whatever there was to say has been said.
@@ -49,7 +52,7 @@ fn status_of(error: &anyhow::Error) -> u8 {
 
 fn main() -> ExitCode {
     process::prepare();
-    if std::env::args_os().skip(1).eq([engine_core::WORKER_ARGUMENT]) {
+    if std::env::args_os().skip(1).eq([engine_core::run::remote::WORKER_ARGUMENT]) {
         return executor::work();
     }
     engine_defs::warm_up();

@@ -6,24 +6,26 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use engine_core::{Event, Session, is_result_link, problem};
+use engine_base::problem;
+use engine_core::inspect::upkeep;
+use engine_core::model::Events;
+use engine_core::source::is_result_link;
+use engine_store::Store;
+
+use crate::warning::Warning;
 
 const RACES: usize = 100;
 
 /// Points `link` at `output`. It replaces only a link of engine's own.
-pub fn link(session: &Session, link: &Path, output: &Path) -> Result<()> {
+pub fn link(store: &Store, events: &Events, link: &Path, output: &Path) -> Result<()> {
     if link.read_link().is_ok_and(|target| target == output) {
-        return session.note_link(link);
+        return upkeep::note_link(store, link);
     }
     if link.symlink_metadata().is_ok() && !is_result_link(link) {
-        let message = format!(
-            "{} is not engine's link, so it is left as it is; move it, or pass `--no-link`",
-            link.display()
-        );
-        session.emit(Event::Warning(&message));
+        events.warn(Warning::ForeignLink(link));
         return Ok(());
     }
-    session.note_link(link)?;
+    upkeep::note_link(store, link)?;
     replace(link, output).map_err(|error| {
         problem!("cannot link {}: {error}", link.display())
             .hint("pass `--no-link`, or run in a folder that you can write to")
@@ -54,9 +56,9 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 /// Copies an output into `destination`. Files of the same name are replaced, and all others stay.
-pub fn export(session: &Session, output: &Path, destination: &Path) -> Result<()> {
+pub fn export(store: &Store, output: &Path, destination: &Path) -> Result<()> {
     let real = destination.ancestors().find_map(|folder| folder.canonicalize().ok());
-    if real.is_some_and(|real| real.starts_with(session.store_folder())) {
+    if real.is_some_and(|real| real.starts_with(store.root())) {
         bail!(
             problem!("{} leads into the store, which `--out` must not write to", destination.display())
                 .hint("name a folder of your own, such as `dist`")

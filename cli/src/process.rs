@@ -23,7 +23,7 @@ pub fn prepare() {
         // By default, glibc asks the kernel for each few pages and gives them back at once: a seventh of a short run.
         let sizes = [(libc::M_TOP_PAD, 4 << 20), (libc::M_MMAP_THRESHOLD, 4 << 20)];
         // It also sets 64 MiB of addresses aside for each thread.
-        let arenas = engine_core::address_space().map(|_| (libc::M_ARENA_MAX, 1));
+        let arenas = engine_base::limits::address_space().map(|_| (libc::M_ARENA_MAX, 1));
         for (setting, value) in sizes.into_iter().chain(arenas) {
             // SAFETY: the call takes two numbers, and no other thread runs yet.
             unsafe { libc::mallopt(setting, value) };
@@ -34,7 +34,7 @@ pub fn prepare() {
     let usual = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
         Some(text) if text.contains("failed to spawn thread") || text.contains("ThreadPoolBuildError") => {
-            report::to_stderr(&report::problem(&engine_core::no_thread(&"the system refuses one")));
+            report::to_stderr(&report::problem(&engine_base::limits::no_thread(&"the system refuses one")));
             std::process::exit(1)
         }
         _ => usual(panic),
@@ -43,5 +43,5 @@ pub fn prepare() {
 
 /// For the thread that evaluates definitions.
 pub fn stack_size() -> usize {
-    engine_core::address_space().map_or(STACK, |limit| STACK.min(limit / 4)) as usize
+    engine_base::limits::address_space().map_or(STACK, |limit| STACK.min(limit / 4)) as usize
 }

@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use console::Style;
-use engine_core::{Event, Host, Status};
+use engine_base::Host;
+use engine_core::model::{Event, Status};
 use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::report;
@@ -70,7 +71,7 @@ impl Progress {
             Event::Pushed { stage, cache, bytes } => {
                 let detail =
                     bytes.map_or(format!("{cache} has it"), |it| format!("{} to {cache}", HumanBytes(it)));
-                self.line(&format!("{:>9}  {:<12} {detail}", "pushed", stage.name));
+                self.line(&format!("{:>9}  {:<12} {detail}", "pushed", stage));
             }
             Event::Tools { verb, name, detail } => {
                 self.clear(state, name);
@@ -87,8 +88,8 @@ impl Progress {
                     self.line(&report::problem(problem));
                 }
             }
-            Event::Warning(message) if state.warned.insert(message.to_owned()) => {
-                self.line(&report::warning(message))
+            Event::Warning(message) if state.warned.insert(message.to_string()) => {
+                self.line(&report::warning(&message.to_string()))
             }
             Event::Printed(text) => self.line(text),
             Event::Note(text) if self.verbose => {

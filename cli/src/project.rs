@@ -6,7 +6,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Session, Stage, StageFailed, problem};
+use engine_base::problem;
+use engine_core::model::Stage;
+use engine_core::realize::{Reader, Session, StageFailed};
 use engine_defs::{Definition, Options};
 
 pub const USUAL_FILE: &str = "engine.star";
@@ -24,10 +26,10 @@ impl<'a> Project<'a> {
 
     /// The definition that `def` points into, and the name in it.
     pub fn open<'d>(&mut self, def: Option<&'d str>) -> Result<(Rc<Definition>, &'d str)> {
-        let (file, name) = locate(self.session.host().folder(), def.unwrap_or_default())?;
+        let (file, name) = locate(self.session.inputs.host.folder(), def.unwrap_or_default())?;
         let at = self.evaluated.iter().position(|(known, _)| *known == file).unwrap_or(self.evaluated.len());
         if at == self.evaluated.len() {
-            let definition = Definition::evaluate(self.session, &self.options, &file)?;
+            let definition = Definition::evaluate(Reader::new(self.session), &self.options, &file)?;
             self.evaluated.push((file, definition.into()));
         }
         Ok((self.evaluated[at].1.clone(), if name.is_empty() { "default" } else { name }))

@@ -4,7 +4,9 @@ use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
 use console::{Style, StyledObject};
-use engine_core::{Outcome, Problem, Status, StepCounts};
+use engine_base::Problem;
+use engine_core::model::{Outcome, Status};
+use engine_sandbox::step::StepCounts;
 
 /// Colour is for terminals, and never with `NO_COLOR`.
 pub fn paint<T>(text: T, style: Style) -> StyledObject<T> {

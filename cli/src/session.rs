@@ -3,7 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use engine_core::{Cancel, Event, Host, Problem, Push, Session, Settings, Sharing, problem};
+use engine_base::{Cancel, Host, Problem, problem};
+use engine_core::cache::{Push, Sharing};
+use engine_core::model::{Event, Events};
+use engine_core::realize::{Session, Settings};
+use engine_python::PLUGINS;
 use engine_store::Store;
 
 use crate::arguments::{Arguments, Command, SandboxKind};
@@ -25,10 +29,11 @@ pub fn open(arguments: &Arguments, listener: impl Fn(&Event) + Send + Sync + 'st
             Command::Realize(_) | Command::Push(_) | Command::Backend(_) | Command::Verify(_)
         );
         let progress = Progress::new(&host, arguments.common.verbose, !is_build);
-        Session::new(store, host, settings, cancel()?, move |event| {
+        let events = Events(Arc::new(move |event| {
             listener(&event);
             progress.show(event);
-        })
+        }));
+        Session::new(store, host, settings, cancel()?, events, PLUGINS)
     };
     open().map_err(|error| Problem::of(&error).misuse().into())
 }
@@ -44,7 +49,7 @@ pub fn open_silently(arguments: &Arguments) -> Result<Session> {
         cluster: None,
         ..settings
     };
-    Session::new(store, host, settings, cancel()?, |_| {})
+    Session::new(store, host, settings, cancel()?, Events(Arc::new(|_| {})), PLUGINS)
 }
 
 fn cancel() -> Result<[Arc<Cancel>; 2]> {
@@ -102,7 +107,6 @@ fn read(arguments: &Arguments) -> Result<(Store, Host, Settings)> {
         cluster,
         max_size,
         is_weak,
-        is_on_worker: false,
     };
     Ok((store, host, settings))
 }

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use engine_core::{Endpoint, Host, PublicKey, Push, SecretKey, Sharing, problem, text};
+use engine_base::{Host, problem, text};
+use engine_core::cache::{PublicKey, Push, SecretKey, Sharing};
+use engine_core::net::Endpoint;
 use serde::Deserialize;
 
 use crate::arguments::{Arguments, Command};

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use engine_core::{Event, Outcome, Session, Stage, Status};
+use engine_core::model::{Event, Outcome, Stage, Status};
+use engine_core::realize::Story;
+use engine_store::Store;
 use serde_json::{Value, json};
 
 use crate::report;
@@ -13,7 +15,7 @@ use crate::report;
 const MOST_SHOWN: usize = 6;
 
 /// The line with which a run ends, if it built anything.
-pub fn summary(session: &Session, outcomes: &[Outcome]) -> Option<String> {
+pub fn summary(store: &Store, outcomes: &[Outcome]) -> Option<String> {
     let has_run = |outcome: &Outcome| matches!(outcome.status, Status::Built(_) | Status::Remote(_));
     if !outcomes.iter().any(has_run) || outcomes.iter().any(|it| it.output().is_none()) {
         return None;
@@ -44,7 +46,7 @@ pub fn summary(session: &Session, outcomes: &[Outcome]) -> Option<String> {
     if outcomes.iter().any(|it| matches!(it.status, Status::Reused(_)) || it.steps.reused > 0) {
         line += &format!(
             "; reuse saved about {}",
-            seconds(outcomes.iter().map(|it| session.time_saved(it)).sum())
+            seconds(outcomes.iter().map(|it| Story::time_saved(store, it)).sum())
         );
     }
     Some(line)

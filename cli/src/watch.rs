@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use engine_core::{Problem, Session, Stage};
+use engine_base::Problem;
+use engine_core::model::Stage;
+use engine_core::realize::Session;
 use engine_store::Digest;
 
 use crate::arguments::Arguments;
@@ -34,7 +36,7 @@ fn look(arguments: &Arguments, defs: &[String]) -> State {
     let outcome = session::open_silently(arguments).and_then(|session| {
         let targets = Project::new(&session, &arguments.common.set).stages(defs);
         let outcome = targets.and_then(|targets| session.dry_run(state.targets.insert(targets)));
-        state.inputs = session.inputs();
+        state.inputs = session.inputs.digests();
         outcome
     });
     State {
@@ -48,8 +50,11 @@ pub fn run(arguments: &Arguments, defs: &[String], build: impl Fn(Observer) -> R
     while !interrupt::happened() {
         let mut built = None;
         let outcome = build(&mut |session, targets| {
-            built =
-                Some(State { targets: targets.map(<[_]>::to_vec), inputs: session.inputs(), error: None });
+            built = Some(State {
+                targets: targets.map(<[_]>::to_vec),
+                inputs: session.inputs.digests(),
+                error: None,
+            });
         });
         let Some(built) = built.filter(|_| !interrupt::happened()) else { return outcome };
         if let Err(error) = outcome {

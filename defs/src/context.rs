@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use engine_core::{Origin, Session, Stage, ToolchainSpec};
+use engine_base::Origin;
+use engine_core::model::{Stage, ToolchainSpec};
+use engine_core::realize::Reader;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
 use starlark::environment::FrozenModule;
@@ -24,7 +26,7 @@ thread_local! {
 
 #[derive(ProvidesStaticType)]
 pub(crate) struct Context<'a> {
-    pub session: &'a Session,
+    pub reader: Reader<'a>,
     pub options: &'a Options,
     /// Every stage that was defined, in order.
     pub stages: RefCell<Vec<Arc<Stage>>>,
@@ -41,11 +43,11 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(session: &'a Session, options: &'a Options) -> Self {
+    pub fn new(reader: Reader<'a>, options: &'a Options) -> Self {
         let (stages, probes, files, modules, deferred) = Default::default();
         Self {
             pinned: RefCell::default(),
-            session,
+            reader,
             options,
             stages,
             probes,

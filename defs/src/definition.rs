@@ -4,7 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Problem, Session, Stage, StageFailed, ToolchainSpec, Tree, problem};
+use engine_base::{Problem, problem};
+use engine_core::model::{Stage, ToolchainSpec, Tree};
+use engine_core::realize::{Reader, StageFailed};
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
 use starlark::values::tuple::TupleRef;
@@ -31,8 +33,8 @@ pub struct Definition {
 
 impl Definition {
     /// Stages that the definition reads are realised on the way.
-    pub fn evaluate(session: &Session, options: &Options, file: &Path) -> Result<Self> {
-        let context = Context::new(session, options);
+    pub fn evaluate(reader: Reader, options: &Options, file: &Path) -> Result<Self> {
+        let context = Context::new(reader, options);
         let module =
             context.as_current(|| context.load(file)).map_err(|error| match error.is::<StageFailed>() {
                 true => error,

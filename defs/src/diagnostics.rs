@@ -1,6 +1,7 @@
 //! Turns Starlark's errors into problems that name a line of the user's and a remedy.
 
-use engine_core::{Problem, StageFailed, text};
+use engine_base::{Problem, text};
+use engine_core::realize::StageFailed;
 use starlark::ErrorKind;
 use starlark::codemap::FileSpan;
 use starlark::docs::{DocItem, DocMember};
@@ -22,7 +23,7 @@ pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> 
     let mut problem = match error.into_kind() {
         ErrorKind::Native(cause) if cause.is::<StageFailed>() => return cause,
         // A failed stage cancels the run, and Starlark then reports that in place of the cause.
-        _ if context.session.is_cancelled() => return StageFailed.into(),
+        _ if context.reader.inputs.cancel.is_set() => return StageFailed.into(),
         _ if context.is_overdue() => {
             Problem::new(format!("the definition ran out of time after {} s", TIME_LIMIT.as_secs()))
                 .hint("look for a loop that never ends, and move heavy work into a stage")

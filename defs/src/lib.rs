@@ -19,3 +19,4 @@ pub use options::{OptionValue, Options, Setting};
 pub fn warm_up() {
     let _ = std::thread::Builder::new().spawn(|| std::sync::LazyLock::force(&loader::GLOBALS));
 }
+pub use limits::count_memory;

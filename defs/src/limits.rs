@@ -1,11 +1,9 @@
 //! Holds a definition to the limits that Starlark would check too late, or not at all.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::{Cell, RefCell};
-use std::io::Write;
 
 use anyhow::{Result, bail};
-use engine_core::problem;
+use engine_base::problem;
 use starlark::codemap::CodeMap;
 use starlark::syntax::Dialect;
 use starlark_syntax::lexer::{Lexer, Token};
@@ -74,65 +72,13 @@ pub(crate) fn counting<T>(name: Option<&str>, work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Starlark looks at its heap only now and then, so `"x" * n` could take all the machine's memory first.
-/// An allocator can return no error, so this one ends the process.
-struct Guard;
-
-#[global_allocator]
-static GUARD: Guard = Guard;
-
-fn count(freed: usize, taken: usize) {
-    if freed.max(taken) >= LARGE
-        && let Some(before) = TAKEN.get()
-    {
-        let now = before.saturating_sub(freed).saturating_add(taken);
-        TAKEN.set(Some(now).filter(|now| *now <= MAX_HEAP + MAX_HEAP / 4));
-        if TAKEN.get().is_none() {
-            LAST_WORDS.with_borrow(|words| drop(std::io::stderr().write_all(words.as_bytes())));
-            std::process::exit(2);
-        }
-    }
-}
-
-/// Rust would abort, and name neither the limit nor the remedy.
-fn granted(block: *mut u8) -> *mut u8 {
-    if block.is_null() {
-        let (mut words, limit) = (std::io::Cursor::new([0; 160]), engine_core::address_space());
-        let _ = writeln!(words, "error: engine has run out of memory").and_then(|()| match limit {
-            Some(limit) => {
-                writeln!(words, "hint: `ulimit -v` allows only {} MiB; raise it, or lower `-j`", limit >> 20)
-            }
-            None => writeln!(words, "hint: lower `-j`"),
-        });
-        let _ = std::io::stderr().write_all(&words.get_ref()[..words.position() as usize]);
-        std::process::exit(1);
-    }
-    block
-}
-
-// SAFETY: each call goes to the system's allocator as it is, and nothing here allocates or unwinds.
-unsafe impl GlobalAlloc for Guard {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(0, layout.size());
-        // SAFETY: the caller keeps the same contract.
-        granted(unsafe { System.alloc(layout) })
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        count(0, layout.size());
-        // SAFETY: the caller keeps the same contract.
-        granted(unsafe { System.alloc_zeroed(layout) })
-    }
-
-    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
-        count(layout.size(), size);
-        // SAFETY: the caller keeps the same contract.
-        granted(unsafe { System.realloc(block, layout, size) })
-    }
-
-    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        count(layout.size(), 0);
-        // SAFETY: the caller keeps the same contract.
-        unsafe { System.dealloc(block, layout) }
-    }
+/// For the allocator: this thread gives up a block of one size, and takes one of another. If that brings a definition
+/// well past its limit, it gives the error to end with. Starlark looks at its heap only now and then, so `"x" * n`
+/// could take all the machine's memory first.
+#[inline]
+pub fn count_memory(freed: usize, taken: usize) -> Option<String> {
+    let before = (freed.max(taken) >= LARGE).then(|| TAKEN.get())??;
+    let now = before.saturating_sub(freed).saturating_add(taken);
+    TAKEN.set(Some(now).filter(|now| *now <= MAX_HEAP + MAX_HEAP / 4));
+    TAKEN.get().is_none().then(|| LAST_WORDS.take())
 }

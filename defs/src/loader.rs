@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
-use engine_core::{Origin, problem, text};
+use engine_base::{Origin, problem, text};
 use starlark::environment::{FrozenModule, Globals, GlobalsBuilder, LibraryExtension, Module};
 use starlark::eval::{Evaluator, ReturnFileLoader};
 use starlark::syntax::{AstModule, Dialect};
@@ -113,7 +113,9 @@ impl Context<'_> {
                 eval.extra = Some(self);
                 eval.set_loader(&loader);
                 eval.set_max_heap_size(MAX_HEAP)?;
-                eval.set_check_cancelled(Box::new(|| self.is_overdue() || self.session.is_cancelled()));
+                eval.set_check_cancelled(Box::new(|| {
+                    self.is_overdue() || self.reader.inputs.cancel.is_set()
+                }));
                 let result = limits::counting(Some(name), || eval.eval_module(ast, &GLOBALS));
                 self.check_deferred()?;
                 result.map_err(|error| diagnostics::explain(self, name, error))?;
@@ -124,7 +126,7 @@ impl Context<'_> {
 
     /// Relative to the current folder, where that is short.
     fn shown(&self, path: &Path) -> String {
-        let mut near = self.session.host().folder().ancestors().take(3).enumerate();
+        let mut near = self.reader.inputs.host.folder().ancestors().take(3).enumerate();
         let relative = near.find_map(|(up, base)| {
             Some(("../".repeat(up), path.strip_prefix(base).ok().filter(|_| base != "/")?))
         });

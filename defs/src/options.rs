@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 
 use anyhow::{Result, bail};
-use engine_core::{Host, Problem, problem};
+use engine_base::{Host, Problem, problem};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum OptionValue {

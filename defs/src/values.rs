@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use allocative::Allocative;
 use anyhow::Result;
-use engine_core::{Problem, Tool, ToolchainKind, ToolchainSpec, Tree, problem};
+use engine_base::{Problem, problem};
+use engine_core::model::{Tool, ToolchainKind, ToolchainSpec, Tree};
 use starlark::starlark_simple_value;
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;

@@ -7,11 +7,18 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use engine_core::fuzz::{TARGETS, Target};
+use engine_base::fuzz::{Named, Target};
+
+const TARGETS: [&[Named]; 4] = [
+    engine_base::fuzz::TARGETS,
+    engine_sandbox::fuzz::TARGETS,
+    engine_core::fuzz::TARGETS,
+    engine_python::fuzz::TARGETS,
+];
 
 static TARGET: LazyLock<Target> = LazyLock::new(|| {
     let Ok(wanted) = std::env::var("ENGINE_FUZZ_PARSER") else {
-        for (name, target) in TARGETS {
+        for (name, target) in TARGETS.concat() {
             fs::create_dir_all(name).unwrap();
             for (number, seed) in target().seeds.iter().enumerate() {
                 fs::write(format!("{name}/sample-{number}"), seed).unwrap();
@@ -19,7 +26,7 @@ static TARGET: LazyLock<Target> = LazyLock::new(|| {
         }
         std::process::exit(0);
     };
-    TARGETS.iter().find(|(name, _)| *name == wanted).expect("there is no such parser").1()
+    TARGETS.concat().iter().find(|(name, _)| *name == wanted).expect("there is no such parser").1()
 });
 
 libfuzzer_sys::fuzz_target!(init: LazyLock::force(&TARGET), |input: &[u8]| (TARGET.check)(input));

@@ -274,12 +274,8 @@ fn what_is_no_toolkit_is_refused_or_passed_over() {
 }
 
 #[test]
+#[ignore = "needs an NVIDIA GPU; scripts/test runs it where there is one"]
 fn the_kernels_run_on_a_gpu() {
-    if !has_gpu() {
-        // The test harness hides what `eprintln!` prints.
-        let note = b"skipped: the_kernels_run_on_a_gpu, since this machine has no NVIDIA GPU\n";
-        return std::io::Write::write_all(&mut std::io::stderr(), note).unwrap();
-    }
     let project = Project::example("cuda-kernels");
     let card = project.sh("nvidia-smi --query-gpu=compute_cap --format=csv,noheader").replace('\n', ";");
     let report = project.realize(&["--locked", "--set", &format!("architectures={card}")]);

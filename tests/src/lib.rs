@@ -17,6 +17,7 @@ mod host_tools;
 mod init;
 mod insight;
 mod jobs;
+mod layers;
 mod libraries;
 mod limits;
 mod machines;

@@ -208,7 +208,7 @@ pub enum StoreCommand {
 
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let is_zero = text.trim().trim_end_matches(char::is_alphabetic) == "0";
-    engine_core::parse_size(text)
+    engine_base::limits::parse_size(text)
         .ok()
         .or(is_zero.then_some(0))
         .ok_or("write a number and a unit, such as 512M or 20G")

@@ -4,20 +4,22 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Session, Stage, problem};
+use engine_base::problem;
+use engine_core::inspect::Inspector;
+use engine_core::model::Stage;
 
 use crate::{outputs, report};
 
 /// To the headers that only sandboxes have. Like any `result` link, it is in no source and keeps its target.
 const LINK: &str = "result-.editor";
 
-pub fn run(session: &Session, targets: &[Arc<Stage>], out: Option<&Path>) -> Result<()> {
-    let here = session.host().folder();
+pub fn run(inspector: Inspector, targets: &[Arc<Stage>], out: Option<&Path>) -> Result<()> {
+    let here = inspector.inputs.host.folder();
     let definition = here.join(targets.first().map_or("engine.star", |it| &it.origin.root));
     let folder = definition.parent().unwrap_or(here).canonicalize()?;
     let (link, file) =
         (folder.join(LINK), out.map_or(folder.join("compile_commands.json"), |it| here.join(it)));
-    let commands = session.compile_commands(targets, &link)?;
+    let commands = inspector.compile_commands(targets, &link)?;
     if commands.entries.is_empty() {
         bail!(
             problem!(
@@ -27,7 +29,7 @@ pub fn run(session: &Session, targets: &[Arc<Stage>], out: Option<&Path>) -> Res
             .hint("name a stage whose `src` has some")
         );
     }
-    outputs::link(session, &link, &commands.headers)?;
+    outputs::link(&inspector.inputs.store, &inspector.inputs.events, &link, &commands.headers)?;
     outputs::write(&file, &format!("{:#}\n", serde_json::Value::from(commands.entries)))?;
     report::to_stdout(format!("{}\n", file.display()))
 }

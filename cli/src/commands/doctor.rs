@@ -1,11 +1,12 @@
 //! `engine doctor`.
 
 use anyhow::{Result, bail};
-use engine_core::{Health, Problem, Session};
+use engine_base::Problem;
+use engine_core::inspect::{Health, Inspector};
 
 use crate::{Exit, report};
 
-pub fn run(session: Result<Session>) -> Result<()> {
+pub fn run(inspector: Result<Inspector, &anyhow::Error>) -> Result<()> {
     let mut is_bad = false;
     let mut show = |name: &str, health| {
         is_bad |= matches!(health, Health::Bad(_));
@@ -19,9 +20,9 @@ pub fn run(session: Result<Session>) -> Result<()> {
         let more: String = more.map(|it| format!("{:9}{it}\n", "")).collect();
         let _ = report::to_stdout(format!("{word:>7}  {name}: {message}\n{more}"));
     };
-    match session {
-        Ok(session) => session.doctor(&mut show),
-        Err(error) => show("settings", Health::Bad(Problem::of(&error))),
+    match inspector {
+        Ok(inspector) => inspector.doctor(&mut show),
+        Err(error) => show("settings", Health::Bad(Problem::of(error))),
     }
     if is_bad { bail!(Exit(1)) } else { Ok(()) }
 }

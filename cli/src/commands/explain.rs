@@ -4,7 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use engine_core::{Change, Explanation, Session, Stage, Status, Story, Subject};
+use engine_core::inspect::{Explanation, Inspector};
+use engine_core::model::{Stage, Status};
+use engine_core::realize::Story;
+use engine_core::results::changes::{Change, Subject};
 use serde_json::{Value, json};
 
 use crate::report::{self, count};
@@ -12,8 +15,8 @@ use crate::report::{self, count};
 /// Of changes and of steps, without `-v`.
 const MOST_SHOWN: usize = 10;
 
-pub fn run(session: &Session, targets: &[Arc<Stage>], json: bool, verbose: bool) -> Result<()> {
-    let all = session.explain(targets)?;
+pub fn run(inspector: Inspector, targets: &[Arc<Stage>], json: bool, verbose: bool) -> Result<()> {
+    let all = inspector.explain(targets)?;
     if json {
         return report::to_stdout(format!(
             "{}\n",

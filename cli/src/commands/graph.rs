@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use engine_core::{Outcome, Session, Stage, Status};
+use engine_core::inspect::Inspector;
+use engine_core::model::{Outcome, Stage, Status};
 
 use crate::arguments::Format;
 use crate::report;
@@ -23,9 +24,8 @@ fn state(outcome: &Outcome) -> (&'static str, &'static str) {
     }
 }
 
-pub fn run(session: &Session, targets: &[Arc<Stage>], format: Format) -> Result<()> {
-    session.dry_run(targets)?;
-    let outcomes = session.outcomes();
+pub fn run(inspector: Inspector, targets: &[Arc<Stage>], format: Format) -> Result<()> {
+    let outcomes = inspector.outcomes(targets)?;
     #[expect(clippy::mutable_key_type, reason = "a stage's hash is fixed when it is made")]
     let places: HashMap<&Stage, _> = outcomes.iter().enumerate().map(|(at, it)| (&*it.stage, at)).collect();
     let needs =

@@ -1,7 +1,8 @@
 //! `engine key`.
 
 use anyhow::Result;
-use engine_core::{Problem, SecretKey};
+use engine_base::Problem;
+use engine_core::cache::SecretKey;
 
 use crate::arguments::KeyCommand;
 use crate::report;

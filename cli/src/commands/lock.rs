@@ -1,10 +1,13 @@
 //! `engine lock`.
 
 use anyhow::{Result, bail};
-use engine_core::{Event, Session, problem};
+use engine_base::problem;
+use engine_core::model::Event;
+use engine_core::realize::Session;
 
 use crate::arguments::Lock;
 use crate::project::Project;
+use crate::warning::Warning;
 
 pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> {
     let (definition, name) = project.open(flags.def.as_deref())?;
@@ -12,6 +15,7 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
         bail!(problem!("`--def` names a folder or a .star file, not `{name}`").misuse());
     }
     project.options.check_all_known()?;
+    let (pinner, events) = (session.inputs.pinner(), &session.inputs.events);
     let defined = || definition.pinned.iter().filter_map(|spec| Some((&spec.pinned()?.name, &**spec)));
     let names: Vec<_> = defined().map(|(name, _)| name.as_str()).collect();
     if let Some(unknown) = flags.names.iter().find(|name| !names.contains(&name.as_str())) {
@@ -20,33 +24,30 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
         bail!(problem.hint(format!("with the present options it has: {known}")).misuse());
     }
     if flags.prune {
-        for name in session.unused_pins(&definition.file, &names, true)? {
-            session.emit(Event::Tools { verb: "removed", name: &name, detail: "from engine.lock" });
+        for name in pinner.unused(&definition.file, &names, true)? {
+            events.emit(Event::Tools { verb: "removed", name: &name, detail: "from engine.lock" });
         }
         return Ok(());
     }
 
     let chosen = defined().filter(|(name, _)| flags.names.is_empty() || flags.names.contains(name));
-    session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>())?;
+    session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>(), true)?;
     // What the definition read from stages, such as a project's dynamic requirements, may differ now.
     let mut definition = definition.clone();
     if !session.outcomes().is_empty() && flags.names.is_empty() {
-        session.forget();
+        session.inputs.forget();
         project.forget();
         definition = project.open(flags.def.as_deref())?.0;
-        session.complete_lock(&definition.pinned.iter().map(|spec| &**spec).collect::<Vec<_>>())?;
+        session.lock(&definition.pinned.iter().map(|spec| &**spec).collect::<Vec<_>>(), false)?;
     }
     let names: Vec<_> =
         definition.pinned.iter().filter_map(|spec| Some(spec.pinned()?.name.as_str())).collect();
     // Another option, SDK or definition in this folder may need them, and a lost pin cannot be had again.
-    let unused = session.unused_pins(&definition.file, &names, false)?;
+    let unused = pinner.unused(&definition.file, &names, false)?;
     if flags.names.is_empty() && !unused.is_empty() {
-        session.emit(Event::Warning(&format!(
-            "engine.lock also pins {}, which this run did not meet; `engine lock --prune` removes such toolchains",
-            unused.join(", ")
-        )));
+        events.warn(Warning::UnusedPins(&unused));
     } else if names.is_empty() {
-        session.emit(Event::Warning("the definition has no pinned_tools, so there is nothing to lock"));
+        events.warn(Warning::NothingToLock);
     }
     Ok(())
 }

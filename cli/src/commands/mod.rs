@@ -1,7 +1,9 @@
 //! One file for each command.
 
 use anyhow::Result;
-use engine_core::Session;
+use engine_core::inspect::Inspector;
+use engine_core::keying::Inputs;
+use engine_core::realize::Session;
 
 use crate::arguments::{Arguments, Command, Common};
 use crate::project::Project;
@@ -32,7 +34,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Command::Key(command) => key::run(command),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { out } => manual::pages(out.as_deref()),
-        Command::Doctor => doctor::run(open()),
+        Command::Doctor => doctor::run(open().as_ref().map(Inspector::new)),
         Command::Realize(flags) if flags.watch => {
             watch::run(arguments, &flags.defs, |seen| realize::run(arguments, flags, seen))
         }
@@ -42,7 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let session = open()?;
             let result = in_session(&session, command, &arguments.common);
             if !matches!(command, Command::Gc(_) | Command::Store(_)) {
-                gc::keep_limit(&session);
+                gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
             }
             result
         }
@@ -50,24 +52,25 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn in_session(session: &Session, command: &Command, Common { set, verbose, .. }: &Common) -> Result<()> {
-    let mut project = Project::new(session, set);
+    let (mut project, inspector) = (Project::new(session, set), Inspector::new(session));
+    let Inputs { store, host, cancel, events, .. } = &session.inputs;
     match command {
-        Command::Explain { defs, json } => explain::run(session, &project.stages(defs)?, *json, *verbose),
-        Command::Verify(flags) => verify::run(session, &project.stages(&flags.defs)?, flags),
+        Command::Explain { defs, json } => explain::run(inspector, &project.stages(defs)?, *json, *verbose),
+        Command::Verify(flags) => verify::run(inspector, &project.stages(&flags.defs)?, flags),
         Command::List { def } => list::run(project, def),
-        Command::Show { def } => show::run(session, &project.one_stage(def)?),
-        Command::Graph { defs, format } => graph::run(session, &project.stages(defs)?, *format),
-        Command::Log { def, raw } => log::run(session, project, def, *raw),
-        Command::Shell(flags) => visit::shell(session, project, flags),
-        Command::Run(flags) => visit::run(session, &project.one_stage(&flags.def)?, flags),
+        Command::Show { def } => show::run(inspector, &project.one_stage(def)?),
+        Command::Graph { defs, format } => graph::run(inspector, &project.stages(defs)?, *format),
+        Command::Log { def, raw } => log::run(inspector, project, def, *raw),
+        Command::Shell(flags) => visit::shell(inspector, project, flags),
+        Command::Run(flags) => visit::run(inspector, &project.one_stage(&flags.def)?, flags),
         Command::CompileCommands { defs, out } => {
-            compile_commands::run(session, &project.stages(defs)?, out.as_deref())
+            compile_commands::run(inspector, &project.stages(defs)?, out.as_deref())
         }
         Command::Lock(flags) => lock::run(session, project, flags),
-        Command::Gc(flags) => gc::run(session, flags),
-        Command::Store(command) => store::run(session, command, *verbose),
+        Command::Gc(flags) => gc::run(store, events, flags),
+        Command::Store(command) => store::run(store, cancel, command, *verbose),
         Command::Backend(flags) => {
-            backend::run(session, &backend::Settings::read(session.host().folder(), set)?, flags)
+            backend::run(session, &backend::Settings::read(host.folder(), set)?, flags)
         }
         _ => unreachable!("it needs no session, or opens its own"),
     }

@@ -6,7 +6,11 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use engine_core::{Invocation, Outcome, Problem, Session, Stage, StageFailed, Status};
+use engine_base::Problem;
+use engine_core::inspect::{Inspector, Invocation, upkeep};
+use engine_core::keying::Inputs;
+use engine_core::model::{Outcome, Stage, Status};
+use engine_core::realize::{Session, StageFailed};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Arguments, Push, Realize};
@@ -53,10 +57,10 @@ fn reporting(
         let result = work(&session, &mut outputs);
         outcomes = session.outcomes();
         if !interrupt::happened() {
-            timing::summary(&session, &outcomes)
+            timing::summary(&session.inputs.store, &outcomes)
                 .filter(|_| result.is_ok())
                 .inspect(|it| report::to_stderr(it));
-            super::gc::keep_limit(&session);
+            super::gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
         }
         let result = result.and(failures(&outcomes).next().map_or(Ok(()), |_| Err(StageFailed.into())));
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
@@ -88,7 +92,8 @@ fn realize(
     invocation: &dyn Fn() -> Invocation,
     outputs: &mut Outputs,
 ) -> Result<()> {
-    let check = || if flags.release { session.check_release(targets, &invocation().files) } else { Ok(()) };
+    let (inspector, Inputs { store, host, events, .. }) = (Inspector::new(session), &session.inputs);
+    let check = || if flags.release { inspector.check_release(targets, &invocation().files) } else { Ok(()) };
     session.check_rebuilds(targets)?;
     check()?;
     if flags.dry_run {
@@ -96,7 +101,8 @@ fn realize(
     }
     let paths = session.realize(targets);
     // A wheel that fails its check is the one to debug.
-    let refreshed = if interrupt::happened() { Ok(()) } else { editable::refresh(session) };
+    let refreshed =
+        if interrupt::happened() { Ok(()) } else { editable::refresh(&session.inputs, &session.outcomes()) };
     let paths = paths?;
     refreshed?;
     // A file may have been saved between the first check and its import.
@@ -106,25 +112,22 @@ fn realize(
     );
     // Before the copies, which would make the work tree dirty.
     let file = flags.provenance.as_ref().filter(|_| outputs.len() == targets.len());
-    let provenance = file.map(|_| session.provenance(targets, &invocation())).transpose()?;
+    let provenance = file.map(|_| inspector.provenance(targets, &invocation())).transpose()?;
 
     let (is_single, mut links) = (targets.len() == 1, Vec::new());
     for (stage, path) in targets.iter().zip(paths).filter(|_| !interrupt::happened()) {
         let (name, Some(path)) = (&stage.name, path) else { continue };
         if let Some(folder) = &flags.out {
-            outputs::export(session, &path, &if is_single { folder.clone() } else { folder.join(name) })?;
+            outputs::export(store, &path, &if is_single { folder.clone() } else { folder.join(name) })?;
         }
         if !flags.no_link {
-            let link = session.host().folder().join(if is_single {
-                "result".to_owned()
-            } else {
-                format!("result-{name}")
-            });
-            outputs::link(session, &link, &path)?;
+            let link =
+                host.folder().join(if is_single { "result".to_owned() } else { format!("result-{name}") });
+            outputs::link(store, events, &link, &path)?;
             links.push((stage, link));
         }
     }
-    session.note_needs(&links)?;
+    upkeep::note_needs(store, &session.outcomes(), &links)?;
     file.zip(provenance).map_or(Ok(()), |(file, text)| outputs::write(file, &text))
 }
 

@@ -1,8 +1,9 @@
 //! `engine store check` and `engine store usage`.
 
 use anyhow::{Result, bail};
-use engine_core::upkeep::{Part, Usage};
-use engine_core::{Session, problem};
+use engine_base::{Cancel, problem};
+use engine_core::inspect::upkeep::{self, Part, Usage};
+use engine_store::Store;
 use indicatif::HumanBytes;
 
 use crate::arguments::StoreCommand;
@@ -11,15 +12,15 @@ use crate::report::{self, count, table};
 /// Of stages and of links, without `-v`.
 const MOST_SHOWN: usize = 10;
 
-pub fn run(session: &Session, command: &StoreCommand, verbose: bool) -> Result<()> {
+pub fn run(store: &Store, cancel: &Cancel, command: &StoreCommand, verbose: bool) -> Result<()> {
     match command {
-        StoreCommand::Check { repair } => check(session, *repair),
-        StoreCommand::Usage => usage(session, if verbose { usize::MAX } else { MOST_SHOWN }),
+        StoreCommand::Check { repair } => check(store, cancel, *repair),
+        StoreCommand::Usage => usage(store, if verbose { usize::MAX } else { MOST_SHOWN }),
     }
 }
 
-fn check(session: &Session, repair: bool) -> Result<()> {
-    let found = session.check_store(repair)?;
+fn check(store: &Store, cancel: &Cancel, repair: bool) -> Result<()> {
+    let found = upkeep::check_store(store, cancel, repair)?;
     let mut text: String =
         found.damage.iter().map(|it| format!("{} {}\n", it.path.display(), it.what)).collect();
     let verdict = match found.damage.len() {
@@ -37,8 +38,8 @@ fn check(session: &Session, repair: bool) -> Result<()> {
     Ok(())
 }
 
-fn usage(session: &Session, most: usize) -> Result<()> {
-    let Usage { parts, stages, links, loose } = session.usage();
+fn usage(store: &Store, most: usize) -> Result<()> {
+    let Usage { parts, stages, links, loose } = upkeep::usage(store);
     let largest = |mut rows: Vec<(u64, String)>, most: usize| {
         rows.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
         let rest: Vec<_> = rows.drain(most.min(rows.len())..).collect();
@@ -64,7 +65,7 @@ fn usage(session: &Session, most: usize) -> Result<()> {
         .map(|(name, (number, bytes))| (*bytes, format!("{name}, {}", count(*number, "result"))));
     report::to_stdout(
         [
-            format!("{} takes {}\n", session.store_folder().display(), HumanBytes(parts.values().sum())),
+            format!("{} takes {}\n", store.root().display(), HumanBytes(parts.values().sum())),
             table(
                 "By kind",
                 largest(

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Difference, Session, Stage, Verdict, Verification, WrongStep};
+use engine_core::inspect::{Difference, Inspector, Verdict, Verification};
+use engine_core::model::Stage;
+use engine_sandbox::step::WrongStep;
 use serde_json::{Value, json};
 
 use crate::Exit;
 use crate::arguments::Verify;
 use crate::report::{self, count};
 
-pub fn run(session: &Session, targets: &[Arc<Stage>], flags: &Verify) -> Result<()> {
-    let found = session.verify(targets, flags.against.as_deref())?;
+pub fn run(inspector: Inspector, targets: &[Arc<Stage>], flags: &Verify) -> Result<()> {
+    let found = inspector.verify(targets, flags.against.as_deref())?;
     let is_same = found.against.as_ref().is_none_or(Vec::is_empty)
         && found.stages.iter().all(|(.., verdict)| matches!(verdict, Verdict::Same | Verdict::Skipped));
     for (.., verdict) in &found.stages {

@@ -5,22 +5,23 @@ use std::ffi::OsString;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Session, Stage, Visit};
+use engine_core::inspect::{Inspector, Visit};
+use engine_core::model::Stage;
 
 use crate::arguments::{Access, Run, Shell};
 use crate::project::Project;
 use crate::{Exit, terminal};
 
-pub fn shell(session: &Session, mut project: Project, flags: &Shell) -> Result<()> {
+pub fn shell(inspector: Inspector, mut project: Project, flags: &Shell) -> Result<()> {
     let stage = project.stage_to_debug(&flags.def)?;
     let command =
         flags.line.clone().map_or(flags.command.clone(), |line| vec!["/bin/bash".into(), "-c".into(), line]);
-    visit(&flags.access, &command, |visit| session.shell(&stage, flags.fresh, visit))
+    visit(&flags.access, &command, |visit| inspector.shell(&stage, flags.fresh, visit))
 }
 
-pub fn run(session: &Session, stage: &Arc<Stage>, flags: &Run) -> Result<()> {
+pub fn run(inspector: Inspector, stage: &Arc<Stage>, flags: &Run) -> Result<()> {
     visit(&flags.access, &[&flags.words[..], &flags.arguments].concat(), |visit| {
-        session.run(stage, flags.program.as_deref(), flags.with_tools, visit)
+        inspector.run(stage, flags.program.as_deref(), flags.with_tools, visit)
     })
 }
 

@@ -1,7 +1,8 @@
 //! What `std/check_wheel.star` must know in order to install a wheel. The name is not for users.
 
 use anyhow::bail;
-use engine_core::{CHECKED_WHEEL, Tree, WheelPython};
+use engine_core::model::Tree;
+use engine_python::packaging::{CHECKED_WHEEL, WheelPython};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -19,7 +20,10 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         };
         let (context, heap) = (Context::of(eval), eval.heap());
         let (python, requires) = context.off_the_clock(|| {
-            anyhow::Ok((context.session.wheel_python(&stage)?, context.session.wheel_requirements(&stage)?))
+            anyhow::Ok((
+                engine_python::packaging::wheel_python(context.reader, &stage)?,
+                engine_python::packaging::wheel_requirements(context.reader, &stage)?,
+            ))
         })?;
         let (program, conda) = match python {
             WheelPython::Host(program) => (program, Vec::new()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allocative::Allocative;
 use anyhow::{Result, bail};
-use engine_core::{Filter, Stage, Tree};
+use engine_core::model::{Filter, Stage, Tree};
 use starlark::environment::{GlobalsBuilder, Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
 use starlark::values::{NoSerialize, ProvidesStaticType, StarlarkValue, Value, starlark_value};
@@ -23,8 +23,8 @@ impl Probe {
         let file = Tree::Output(self.0.clone()).pick(file, Filter::default(), self.0.origin.clone())?;
         let bytes = Context::with_current(|context| {
             context.off_the_clock(|| {
-                context.session.realize_among(&self.0, &context.probes.borrow())?;
-                context.session.read(&file)
+                context.reader.realize_among(&self.0, &context.probes.borrow())?;
+                context.reader.read(&file)
             })
         })?;
         // A compiler quotes source lines in whatever encoding they have.

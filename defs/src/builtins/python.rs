@@ -1,8 +1,9 @@
 //! What `std/python_project.star` cannot do in Starlark. These names are not for users.
 
 use anyhow::{Result, bail};
-use engine_core::python_project::{self, Asks, Git, Project};
-use engine_core::{inner_path, problem};
+use engine_base::paths::inner_path;
+use engine_base::problem;
+use engine_python::project::{self, Asks, Git, Project};
 use starlark::collections::SmallMap;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
@@ -34,7 +35,7 @@ fn with_project<T>(
 ) -> Result<T> {
     let context = Context::of(eval);
     let (trees, folder) = (sources(Some(src))?, inner_path(directory)?);
-    match context.off_the_clock(|| Project::find(context.session, &trees, &folder, context.origin(eval)))? {
+    match context.off_the_clock(|| Project::find(context.reader, &trees, &folder, context.origin(eval)))? {
         Some(project) => context.off_the_clock(|| work(project)),
         None => bail!(
             problem!("there is no pyproject.toml or setup.py in {directory:?} of `src`")
@@ -79,7 +80,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
     }
 
     fn _python_unmet<'v>(answer: &str, requires: Value<'v>) -> anyhow::Result<Vec<String>> {
-        python_project::unmet(answer, &list("requires", Some(requires), string)?)
+        project::unmet(answer, &list("requires", Some(requires), string)?)
     }
 
     fn _python_git<'v>(

@@ -1,7 +1,7 @@
 //! `option`, `git_info`, `platform`, `warn` and `print`.
 
 use anyhow::Result;
-use engine_core::Event;
+use engine_core::model::{Event, Platform, Warning};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -31,7 +31,7 @@ fn option_value(place: &str, value: Value) -> Result<OptionValue> {
 
 pub(super) fn register(globals: &mut GlobalsBuilder) {
     functions(globals);
-    globals.set("platform", AllocStruct([("machine", std::env::consts::ARCH)]));
+    globals.set("platform", AllocStruct([("machine", Platform::HOST.arch())]));
 }
 
 #[starlark_module]
@@ -57,8 +57,8 @@ fn functions(globals: &mut GlobalsBuilder) {
             help: help.to_owned(),
         };
         let name = setting.name.clone();
-        let value = context.options.declare(context.session.host(), setting)?;
-        context.session.note_option(&name, value.to_string());
+        let value = context.options.declare(&context.reader.inputs.host, setting)?;
+        context.reader.note_option(&name, value.to_string());
         Ok(match value {
             OptionValue::Bool(flag) => Value::new_bool(flag),
             OptionValue::Int(number) => eval.heap().alloc(number),
@@ -73,7 +73,8 @@ fn functions(globals: &mut GlobalsBuilder) {
     ) -> anyhow::Result<Value<'v>> {
         let (context, heap) = (Context::of(eval), eval.heap());
         let path = folder_of(&context.origin(eval)).join(path);
-        let Some(info) = context.off_the_clock(|| engine_core::git_info(context.session.host(), &path))?
+        let Some(info) = context
+            .off_the_clock(|| engine_core::source::git::git_info(&context.reader.inputs.host, &path))?
         else {
             return Ok(Value::new_none());
         };
@@ -86,7 +87,7 @@ fn functions(globals: &mut GlobalsBuilder) {
     }
 
     fn warn<'v>(message: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneType> {
-        Context::of(eval).session.emit(Event::Warning(&message.to_str()));
+        Context::of(eval).reader.inputs.events.warn(Warning::Said(&message.to_str()));
         Ok(NoneType)
     }
 
@@ -95,7 +96,7 @@ fn functions(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
         let words: Vec<_> = values.items.iter().map(|value| value.to_str()).collect();
-        Context::of(eval).session.emit(Event::Printed(&words.join(" ")));
+        Context::of(eval).reader.inputs.events.emit(Event::Printed(&words.join(" ")));
         Ok(NoneType)
     }
 }

@@ -4,13 +4,16 @@
 #![allow(clippy::too_many_arguments)]
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use engine_core::{
-    Action, Fetch, RepairArguments, Script, Stage, Tool, Tree, Wheel, WheelArguments, inner_path, parse_size,
-    problem, read_requirements,
-};
+use engine_base::limits::parse_size;
+use engine_base::paths::inner_path;
+use engine_base::problem;
+use engine_core::fetch::Fetch;
+use engine_core::model::{Action, Command, Script, Stage, Tool, Tree};
+use engine_python::wheel::{RepairArguments, Wheel, WheelArguments, read_requirements};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -99,6 +102,10 @@ fn step_programs(steps: Option<Value>) -> Result<Option<Vec<String>>> {
     }
 }
 
+fn fetching(fetch: Fetch) -> Action {
+    Action::Builtin { recipe: Arc::new(fetch), contents: Vec::new(), tools: Vec::new() }
+}
+
 fn depth(strip: i32) -> Result<usize> {
     Ok(strip.try_into().map_err(|_| problem!("`strip` must be 0 or more, not {strip}"))?)
 }
@@ -139,18 +146,20 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             );
         }
         let script = Script {
-            script: script.to_owned(),
+            command: Command {
+                script: script.to_owned(),
+                network,
+                output_hash: output_hash.into_option(),
+                timeout: given(timeout).map(seconds).transpose()?,
+                memory_per_job: given(memory_per_job).map(memory).transpose()?,
+                // What a driver is asked, no record of system calls can tell.
+                steps: step_programs(steps)?.filter(|_| !gpu),
+            },
             src: sources(src)?,
             inputs: dict("inputs", inputs, tree)?.into_iter().collect(),
             tools: toolset("tools", tools)?,
             env: dict("env", env, variable)?.into_iter().collect(),
             runtime: toolset("runtime", runtime)?,
-            network,
-            output_hash: output_hash.into_option(),
-            timeout: given(timeout).map(seconds).transpose()?,
-            memory_per_job: given(memory_per_job).map(memory).transpose()?,
-            // What a driver is asked, no record of system calls can tell.
-            steps: step_programs(steps)?.filter(|_| !gpu),
             gpu,
             without: list("without", without, string)?,
         };
@@ -168,7 +177,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         define(
             eval,
             name,
-            Action::Fetch(Fetch::url(list("url", Some(url), string)?, sha256, unpack, depth(strip)?)?),
+            fetching(Fetch::url(list("url", Some(url), string)?, sha256, unpack, depth(strip)?)?),
         )
     }
 
@@ -179,7 +188,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = true)] submodules: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
-        define(eval, name, Action::Fetch(Fetch::git(url, commit, submodules)?))
+        define(eval, name, fetching(Fetch::git(url, commit, submodules)?))
     }
 
     fn fetch_pypi<'v>(
@@ -190,7 +199,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = 0)] strip: i32,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
-        define(eval, name, Action::Fetch(Fetch::pypi(file, sha256, unpack, depth(strip)?)?))
+        define(eval, name, fetching(engine_python::index::fetch(file, sha256, unpack, depth(strip)?)?))
     }
 
     fn wheel<'v>(
@@ -222,7 +231,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             abi3: abi3.into_option(),
             repair: repair(external, strip, sbom, manylinux)?,
         })?;
-        define(eval, name, Action::Wheel { wheel: Box::new(wheel), contents, tools })
+        define(eval, name, Action::Builtin { recipe: Arc::new(wheel), contents, tools })
     }
 
     fn repair_wheel<'v>(
@@ -235,8 +244,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let contents = vec![tree("`wheel`", wheel)?];
-        let wheel = Box::new(Wheel::repaired(repair(external, strip, sbom, manylinux)?)?);
-        define(eval, name, Action::Wheel { wheel, contents, tools: Vec::new() })
+        let recipe = Arc::new(Wheel::repaired(repair(external, strip, sbom, manylinux)?)?);
+        define(eval, name, Action::Builtin { recipe, contents, tools: Vec::new() })
     }
 
     fn requirements<'v>(path: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Vec<String>> {

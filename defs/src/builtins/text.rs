@@ -1,6 +1,6 @@
 //! `match`.
 
-use engine_core::problem;
+use engine_base::problem;
 use regex_lite::RegexBuilder;
 use starlark::environment::GlobalsBuilder;
 use starlark::starlark_module;

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::bail;
-use engine_core::{HostTools, PinnedTools, SdkSearch, Tool, ToolchainKind, ToolchainSpec, problem};
+use engine_base::problem;
+use engine_core::model::{HostTools, Tool, ToolchainKind, ToolchainSpec};
+use engine_core::tools::host::{add_command, add_program};
+use engine_core::tools::sdk::SdkSearch;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -25,7 +28,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = true)] required: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneOr<ToolchainValue>> {
-        let (host, origin) = (Context::of(eval).session.host(), Context::of(eval).origin(eval));
+        let (host, origin) = (&Context::of(eval).reader.inputs.host, Context::of(eval).origin(eval));
         // An empty path is an option that was not set.
         let paths = list("search", search, string)?.into_iter().filter(|path| !path.is_empty());
         let search = paths.map(|path| host.path(folder_of(&origin), path)).collect();
@@ -36,7 +39,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
     }
 
     fn find_program<'v>(name: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<NoneOr<String>> {
-        let found = Context::of(eval).session.host().find_program(name);
+        let found = Context::of(eval).reader.inputs.host.find_program(name);
         let real = found.and_then(|path| path.canonicalize().ok()?.into_os_string().into_string().ok());
         Ok(NoneOr::from_option(real))
     }
@@ -50,14 +53,14 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
     ) -> anyhow::Result<ToolchainValue> {
         let origin = Context::of(eval).origin(eval);
         let base = folder_of(&origin);
-        let host = Context::of(eval).session.host();
+        let host = &Context::of(eval).reader.inputs.host;
         let mut tools = HostTools::default();
         for (variable, text) in dict("commands", commands, string)? {
-            tools.add_command(host, base, &variable, &text)?;
+            add_command(&mut tools, host, base, &variable, &text)?;
         }
         for program in programs.items {
             for text in list("programs", Some(program), string)? {
-                tools.add_program(host, base, &text)?;
+                add_program(&mut tools, host, base, &text)?;
             }
         }
         tools.libraries = list("libraries", libraries, string)?;
@@ -76,7 +79,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         let origin = context.origin(eval);
         let python = given(python).map(|tools| toolset("python", Some(tools))).transpose()?;
         let (conda, pypi) = (list("conda", conda, string)?, list("pypi", pypi, string)?);
-        let tools = PinnedTools::new(name, conda, pypi, python.as_deref(), &origin)?;
+        let tools = engine_python::pinned::tools(name, conda, pypi, python.as_deref(), &origin)?;
         let mut all = context.pinned.borrow_mut();
         let first = all.iter().find(|spec| spec.pinned().is_some_and(|first| first.name == name));
         if let Some(first) = first.filter(|first| first.pinned() != Some(&tools)) {

@@ -1,7 +1,8 @@
 //! `source`, `pick`, `read` and `files`.
 
 use anyhow::Result;
-use engine_core::{Filter, Source, text};
+use engine_base::text;
+use engine_core::model::Filter;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -25,7 +26,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         let origin = Context::of(eval).origin(eval);
-        Source::tree(folder_of(&origin), path, filter(include, exclude)?, origin.clone()).map(TreeValue)
+        engine_core::source::find(folder_of(&origin), path, filter(include, exclude)?, origin.clone())
+            .map(TreeValue)
     }
 
     fn pick<'v>(
@@ -51,11 +53,11 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             Filter::default(),
             context.origin(eval),
         )?;
-        text::decode(&context.off_the_clock(|| context.session.read(&file))?, file.describe().as_ref())
+        text::decode(&context.off_the_clock(|| context.reader.read(&file))?, file.describe().as_ref())
     }
 
     fn files<'v>(tree: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Vec<String>> {
         let (context, tree) = (Context::of(eval), values::tree("`tree`", tree)?);
-        context.off_the_clock(|| context.session.files(&tree))
+        context.off_the_clock(|| context.reader.files(&tree))
     }
 }

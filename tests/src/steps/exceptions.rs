@@ -1,4 +1,4 @@
-//! Each test tries to break one row of the table in `engine/src/step/exceptions.rs`, or to get it applied to a
+//! Each test tries to break one row of the table in `engine/sandbox/src/step/exceptions.rs`, or to get it applied to a
 //! program that only has the name.
 
 use super::Trial;

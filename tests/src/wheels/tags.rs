@@ -129,7 +129,7 @@ fn a_claim_of_abi3_is_checked_against_symbols_as_abi3audit_does() {
                      print(subprocess.run([sys.executable, '-m', 'abi3audit', *glob.glob('result/*.whl')]).returncode)";
         assert_eq!(project.python(audit) == "0", expected.is_none(), "{symbol}");
     }
-    let table = crate::support::repository().join("engine/src/builtin/wheel/stable_abi.txt");
+    let table = crate::support::repository().join("engine/python/src/wheel/stable_abi.txt");
     project.with_variable("TABLE", table).python(
         r#"
         import abi3info, os

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
-use engine_core::{Host, problem, text};
+use engine_base::{Host, problem, text};
 use engine_store::Store;
 
 use super::Settings;

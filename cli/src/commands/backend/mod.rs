@@ -7,8 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_core::{Problem, Sdist, Session, Stage, StageFailed, problem, unchecked};
+use engine_base::{Problem, problem};
+use engine_core::model::Stage;
+use engine_core::realize::{Session, StageFailed};
 use engine_defs::OptionValue;
+use engine_python::packaging::{Sdist, WheelFile, unchecked};
 
 pub use self::settings::Settings;
 use crate::arguments::{Backend, Hook};
@@ -20,10 +23,10 @@ const CHOOSE: &str =
 
 /// Prints the path of the wheel or the sdist. For an editable install, a NUL and the link's path follow.
 pub fn run(session: &Session, settings: &Settings, flags: &Backend) -> Result<()> {
-    let sdist = matches!(flags.hook, Hook::Sdist).then(|| Sdist::start(session)).transpose()?;
+    let sdist = matches!(flags.hook, Hook::Sdist).then(|| Sdist::start(&session.inputs)).transpose()?;
     let (mut project, stage) = evaluate(session, settings)?;
     session.realize(std::slice::from_ref(&stage))?.remove(0).ok_or(StageFailed)?;
-    let wheel = session.wheel_of(&stage).map_err(|error| Problem::of(&error).hint(CHOOSE))?;
+    let wheel = WheelFile::of(&session.inputs, &stage).map_err(|error| Problem::of(&error).hint(CHOOSE))?;
     if let Some(sdist) = sdist {
         let (definition, _) = project.open(Some(&settings.def))?;
         let mut files = definition.files.clone();
@@ -45,7 +48,7 @@ pub fn run(session: &Session, settings: &Settings, flags: &Backend) -> Result<()
     }
     let mut paths = vec![wheel.path];
     if matches!(flags.hook, Hook::Editable) {
-        paths.push(editable::link(session, unchecked(&stage), &flags.abi)?);
+        paths.push(editable::link(&session.inputs, &session.outcomes(), unchecked(&stage), &flags.abi)?);
     }
     report::to_stdout(paths.iter().map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0))
 }

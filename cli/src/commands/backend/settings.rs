@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use engine_core::{problem, text};
+use engine_base::{problem, text};
 use serde::Deserialize;
 
 #[derive(Default, Deserialize)]

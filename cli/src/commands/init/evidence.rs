@@ -5,7 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use engine_core::{Host, Survey};
+use engine_base::Host;
+use engine_core::source::survey::Survey;
 
 /// Top folders whose code a default build leaves alone.
 const ASIDE: [&str; 13] = [

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result, bail};
-use engine_core::{Host, problem};
+use engine_base::{Host, problem};
 
 use self::evidence::Evidence;
 use crate::project::USUAL_FILE;

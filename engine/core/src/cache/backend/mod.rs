@@ -1,0 +1,70 @@
+//! The kinds of place where a cache can lie. Each only reads and writes small, whole files by name.
+
+mod aws;
+mod folder;
+mod http;
+mod reapi;
+mod s3;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_base::{Cancel, Host, problem};
+use url::Url;
+
+use crate::net::retry::Fault;
+use crate::net::{Endpoint, address};
+
+/// No file of a cache is larger, so a larger reply is nonsense and need not be read.
+pub(crate) const LARGEST_FILE: usize = 3 << 20;
+
+/// Each call is one try; the caller repeats it after a passing fault. No fault's text holds a credential.
+pub(crate) trait Backend: Send + Sync {
+    /// `None` if there is no such file. A name is a relative path of letters and digits.
+    fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault>;
+
+    /// The file's size, if it is there.
+    fn size(&self, name: &str) -> Result<Option<u64>, Fault>;
+
+    /// Replaces the file, so that a reader sees the old one or the new one.
+    fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault>;
+}
+
+pub(super) struct Opened {
+    /// For messages.
+    pub name: String,
+    /// Whether `--offline` allows it.
+    pub is_local: bool,
+    pub backend: Box<dyn Backend>,
+}
+
+/// Checks the settings, and makes no connection.
+pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
+    let local = |path: PathBuf| {
+        let name = path.display().to_string();
+        Ok(Opened { name, is_local: true, backend: Box::new(folder::Folder::new(path)) })
+    };
+    if endpoint.address.starts_with('/') {
+        return local(endpoint.address.clone().into());
+    }
+    let refuse = |fault: &str| {
+        problem!("the cache address {} {fault}", address::scrub(&endpoint.address))
+            .hint("name a folder, or write file:, http:, https:, s3:, grpc: or grpcs: and then //HOST/PATH")
+    };
+    let url: Url = endpoint.address.parse().map_err(|error| refuse(&format!("is not valid: {error}")))?;
+    match url.scheme() {
+        "file" => local(url.to_file_path().map_err(|()| refuse("names another machine"))?),
+        "s3" => s3::open(&url, endpoint, host, interrupt),
+        "http" | "https" => http::open(url, endpoint, host, interrupt),
+        "grpc" | "grpcs" => {
+            let client = crate::reapi::Client::new(endpoint, host, interrupt)?;
+            Ok(Opened {
+                name: client.name().to_owned(),
+                is_local: false,
+                backend: Box::new(reapi::Reapi(client)),
+            })
+        }
+        _ => bail!(refuse("is of no known kind")),
+    }
+}

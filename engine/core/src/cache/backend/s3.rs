@@ -1,0 +1,211 @@
+//! A cache in an S3 bucket. Requests are signed in their addresses, so no address is ever shown.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use engine_base::{Cancel, Host, problem};
+use md5::{Digest, Md5};
+use reqwest::Method;
+use reqwest::header::HeaderMap;
+use rusty_s3::{Bucket, S3Action, UrlStyle};
+use url::Url;
+
+use super::aws::Profile;
+use super::{Backend, LARGEST_FILE, Opened, http};
+use crate::net::line::{Line, Reply};
+use crate::net::retry::Fault;
+use crate::net::{Endpoint, address};
+
+/// How long a signature holds, which is also how far this machine's clock may be behind.
+const VALID: Duration = Duration::from_secs(900);
+
+struct S3 {
+    line: Line,
+    interrupt: Arc<Cancel>,
+    profile: Profile,
+    /// `None` for AWS itself.
+    server: Option<Url>,
+    /// Replaced when the server names another region.
+    bucket: Mutex<Bucket>,
+    /// Empty, or ending with a slash.
+    prefix: String,
+    headers: HeaderMap,
+}
+
+pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
+    let refuse = |fault: &str| {
+        problem!("an s3: cache address {fault}")
+            .hint("write s3://BUCKET/PREFIX?region=REGION&endpoint=URL&profile=NAME, where all but the bucket is optional")
+    };
+    if url.authority().contains(['@', ':']) {
+        bail!(refuse("has a login or a port").hint("keys go in the AWS variables or in ~/.aws/credentials"));
+    }
+    let (mut region, mut server, mut profile) = (None, None, None);
+    for (key, value) in url.query_pairs() {
+        *match &*key {
+            "region" => &mut region,
+            "endpoint" => &mut server,
+            "profile" => &mut profile,
+            _ => bail!(refuse("has an unknown setting")),
+        } = Some(value.into_owned());
+    }
+    let profile = Profile::read(host, profile);
+    let region = region.or_else(|| profile.setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region"));
+    let server =
+        server.or_else(|| profile.setting(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], "endpoint_url"));
+    let server = server.map(|text| if text.contains("://") { text } else { format!("https://{text}") });
+    let server =
+        server.map(|text| text.parse::<Url>()).transpose().map_err(|_| refuse("has no valid endpoint"))?;
+    let bucket =
+        bucket(server.as_ref(), url.host_str().unwrap_or_default(), region.as_deref().unwrap_or("us-east-1"));
+    let bucket = bucket.ok_or_else(|| refuse("has no valid bucket, region or endpoint"))?;
+
+    let mut name = address::shown(url).trim_end_matches('/').to_owned();
+    if let Some(server) = &server {
+        name += &format!(" at {}", address::shown(server).trim_end_matches('/'));
+    }
+    let mut settings = http::settings(endpoint);
+    if let (None, Some(path)) = (&settings.roots, profile.setting(&["AWS_CA_BUNDLE"], "ca_bundle")) {
+        (settings.roots, settings.roots_setting) =
+            (Some(host.path(host.folder(), path)), Some("AWS_CA_BUNDLE"));
+    }
+    let path = address::decode(url.path());
+    let backend = S3 {
+        line: Line::new(host, interrupt, settings, LARGEST_FILE),
+        interrupt: interrupt.clone(),
+        profile,
+        server,
+        bucket: bucket.into(),
+        prefix: path.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect(),
+        headers: http::own_headers(endpoint, &name)?,
+    };
+    Ok(Opened { name, is_local: false, backend: Box::new(backend) })
+}
+
+fn is_word(text: &str) -> bool {
+    (1..=255).contains(&text.len())
+        && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
+}
+
+fn bucket(server: Option<&Url>, name: &str, region: &str) -> Option<Bucket> {
+    if !is_word(name) || !is_word(region) || region.contains('.') {
+        return None;
+    }
+    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+    let url = server.cloned().or_else(|| format!("https://s3.{region}.{domain}").parse().ok())?;
+    // AWS's certificate does not cover a name with a dot.
+    let is_label = !name.contains(|it: char| it == '.' || it == '_' || it.is_ascii_uppercase());
+    let style = if server.is_none() && is_label { UrlStyle::VirtualHost } else { UrlStyle::Path };
+    Bucket::new(url, style, name.to_owned(), region.to_owned()).ok()
+}
+
+/// One word of an error's XML. The rest is never shown, since it repeats the signed request.
+fn field<'a>(reply: &'a Reply, tag: &str) -> Option<&'a str> {
+    let (_, rest) = str::from_utf8(&reply.body).ok()?.split_once(&format!("<{tag}>"))?;
+    Some(rest.split_once('<')?.0).filter(|word| is_word(word))
+}
+
+fn sign<'a>(mut action: impl S3Action<'a>, headers: &HeaderMap) -> Url {
+    let is_signed = |name: &str| name.starts_with("x-amz-") || name == "content-md5";
+    for (name, value) in headers.iter().filter(|(name, _)| is_signed(name.as_str())) {
+        action.headers_mut().insert(name.to_string(), String::from_utf8_lossy(value.as_bytes()).into_owned());
+    }
+    action.sign(VALID)
+}
+
+/// S3 refuses most of its own headers in a read, but needs a customer's encryption key again.
+fn is_for_reads(header: &str) -> bool {
+    header.strip_prefix("x-amz-").is_none_or(|name| {
+        matches!(name, "request-payer" | "expected-bucket-owner")
+            || name.starts_with("server-side-encryption-customer-")
+    })
+}
+
+impl S3 {
+    fn send(&self, method: &Method, name: &str, body: &[u8]) -> Result<Reply, Fault> {
+        let used = self.bucket.lock().unwrap().clone();
+        let reply = self.send_to(&used, method, name, body)?;
+        let region = reply.header("x-amz-bucket-region").or_else(|| field(&reply, "Region"));
+        let region =
+            region.filter(|it| matches!(reply.status.as_u16(), 301 | 307 | 400) && *it != used.region());
+        let Some(right) = region.and_then(|it| bucket(self.server.as_ref(), used.name(), it)) else {
+            return Ok(reply);
+        };
+        self.bucket.lock().unwrap().clone_from(&right);
+        self.send_to(&right, method, name, body)
+    }
+
+    fn send_to(&self, bucket: &Bucket, method: &Method, name: &str, body: &[u8]) -> Result<Reply, Fault> {
+        let (credentials, key) =
+            (self.profile.credentials(&self.interrupt)?, format!("{}{name}", self.prefix));
+        let mut headers = http::common_headers(method, name);
+        let url = if method == Method::PUT {
+            headers.extend(self.headers.clone());
+            // A bucket with Object Lock takes no write without a checksum, and every server knows this one.
+            headers.insert("content-md5", BASE64_STANDARD.encode(Md5::digest(body)).try_into()?);
+            sign(bucket.put_object(credentials.as_ref(), &key), &headers)
+        } else {
+            let own = self.headers.iter().filter(|(name, _)| is_for_reads(name.as_str()));
+            headers.extend(own.map(|(name, value)| (name.clone(), value.clone())));
+            match method == Method::HEAD {
+                true => sign(bucket.head_object(credentials.as_ref(), &key), &headers),
+                false => sign(bucket.get_object(credentials.as_ref(), &key), &headers),
+            }
+        };
+        self.line.send(method.clone(), &url, headers, body)
+    }
+
+    fn refusal(&self, reply: &Reply) -> Fault {
+        let code = field(reply, "Code").unwrap_or_default();
+        let problem = problem!("the server answered {}", format!("{} {code}", reply.status).trim_end());
+        Fault::Lasting(problem.hint(match (reply.status.as_u16(), code) {
+            (_, "RequestTimeout" | "OperationAborted") => return Fault::Passing(problem!("the server answered {code}"), None),
+            (_, "NoSuchBucket") => "check the bucket's name, or create it",
+            (_, "ExpiredToken" | "InvalidToken") => "renew the AWS credentials",
+            (301 | 307, _) | (_, "AuthorizationQueryParametersError") => "check the address's `region` and `endpoint`",
+            (401 | 403, _) if matches!(self.profile.credentials(&self.interrupt), Ok(None)) => {
+                "no AWS credentials were found; set AWS_PROFILE, or see `aws configure export-credentials`"
+            }
+            (401 | 403, _) => "check the AWS credentials, this machine's clock, and the rights s3:GetObject and s3:PutObject",
+            _ => return reply.refusal(),
+        }))
+    }
+}
+
+impl Backend for S3 {
+    fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
+        let reply = self.send(&Method::GET, name, &[])?;
+        // A wrong clock has the same code as a missing right, but not the same message.
+        let is_late = || {
+            [&b"expired"[..], b"valid yet", b"yet valid"]
+                .iter()
+                .any(|it| memchr::memmem::find(&reply.body, it).is_some())
+        };
+        match (reply.status.as_u16(), field(&reply, "Code")) {
+            (200, _) => http::content(reply).map(Some),
+            (404, code) if code != Some("NoSuchBucket") => Ok(None),
+            // Without s3:ListBucket, that is how S3 says that a key is missing.
+            (403, Some("AccessDenied")) if !is_late() => Ok(None),
+            _ => Err(self.refusal(&reply)),
+        }
+    }
+
+    fn size(&self, name: &str) -> Result<Option<u64>, Fault> {
+        let reply = self.send(&Method::HEAD, name, &[])?;
+        match (reply.status.as_u16(), http::length(&reply)) {
+            (200, Some(size)) => Ok(Some(size)),
+            // If the credentials are at fault, the write that follows says so.
+            (403 | 404, _) => Ok(None),
+            // The reply to HEAD has no body to give the reason.
+            (..500, _) => Ok(self.get(name)?.map(|bytes| bytes.len() as u64)),
+            _ => Err(self.refusal(&reply)),
+        }
+    }
+
+    fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
+        let reply = self.send(&Method::PUT, name, bytes)?;
+        if reply.status.is_success() { http::refuse_page(&reply) } else { Err(self.refusal(&reply)) }
+    }
+}

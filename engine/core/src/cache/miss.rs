@@ -1,0 +1,87 @@
+//! What a cache can still give for a stage that it lacks: the steps of a similar run, and what differs.
+
+use anyhow::Result;
+use engine_base::Origin;
+use engine_sandbox::step;
+use engine_store::{Digest, Store, Table};
+
+use super::entry::StageEntry;
+use super::history::{self, History, Run};
+use super::link::Cache;
+use super::listing::Parcel;
+use super::{Caches, Shelf};
+use crate::model::{Complaint, Event, Ingredients, Kind, Request};
+use crate::results::changes;
+
+/// The trees of steps that have been taken from a cache.
+const TAKEN: Table<()> = Table::new("steps-taken-1");
+
+/// How many runs are tried for one that a trusted key has signed.
+const TRIES: usize = 3;
+
+impl Caches {
+    /// Takes the steps, and says how the stage differs from the most similar run.
+    pub fn near_miss(&self, store: &Store, request: &Request, origin: &Origin, dry: bool) -> Option<String> {
+        let now = &request.ingredients();
+        let run = Run::of(store, now);
+        let (cache, entry) = self.living().find_map(|cache| {
+            let keys = cache.look(&history::name(request), History::parse)?.nearest(&run);
+            let mut names = keys.into_iter().take(TRIES).map(|key| Shelf::Results.path(key.0));
+            names
+                .find_map(|name| Some((cache, self.trusted_in::<StageEntry>(cache, &name, |_| true).ok()?.1)))
+        })?;
+        let theirs = &entry.ingredients;
+        let differing: Vec<_> =
+            theirs.0.iter().filter(|(name, value)| now.0.get(name) != Some(value)).collect();
+        for (tree, parcel) in &entry.seen {
+            if differing.iter().any(|(_, value)| **value == tree.to_string()) && !store.holds_blob(*tree) {
+                let _ = self.folders(store, parcel, &cache.name);
+            }
+        }
+
+        // A step hardly ever holds under another compiler.
+        let has_other_tools = theirs.only(Kind::Toolchain) != now.only(Kind::Toolchain);
+        if let (Some((tree, parcel)), false) = (&entry.steps, has_other_tools || dry)
+            && request.command.steps.is_some()
+            && let Err(error) = self.take_steps(store, cache, &request.name, *tree, parcel)
+        {
+            self.events
+                .emit(Event::Note(&format!("{}: no steps come from the cache: {error:#}", request.name)));
+        }
+        let summary = |old: &_, new: &_| changes::summary(&changes::between(store, None, old, new));
+        let but_tools = |all: &Ingredients| [Kind::Tree, Kind::Variable].map(|kind| all.only(kind));
+        let is_kin = theirs.0.get(&script()) == now.0.get(&script()) || but_tools(theirs) == but_tools(now);
+        if has_other_tools && is_kin && request.uses_host {
+            let tools = summary(&theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
+            cache.complain(Complaint::OtherTools {
+                stage: &request.name,
+                origin,
+                tools: tools.unwrap_or_default(),
+            });
+        }
+        Some(format!("since the cache's build, {}", summary(theirs, now)?))
+    }
+
+    fn take_steps(
+        &self,
+        store: &Store,
+        cache: &Cache,
+        stage: &str,
+        tree: Digest,
+        parcel: &Parcel,
+    ) -> Result<()> {
+        if store.get(&TAKEN, tree).is_some() && !store.is_wary() {
+            return Ok(());
+        }
+        let (listing, _) = self.folders(store, parcel, &cache.name)?;
+        let packs =
+            listing.packs.iter().filter(|pack| !pack.blobs.iter().all(|(it, size)| store.has(*it, *size)));
+        self.download(store, &packs.collect::<Vec<_>>(), &cache.name, &format!("{stage} steps"))?;
+        step::unbundle(store, tree)?;
+        Ok(store.set(&TAKEN, tree, &())?)
+    }
+}
+
+fn script() -> (Kind, String) {
+    (Kind::Setting, "script".to_owned())
+}

@@ -1,0 +1,227 @@
+//! Signing a stage's result and sending it, with its steps and the folders of its pinned tools.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use engine_base::Problem;
+use engine_sandbox::layout::{BUILD, INPUTS};
+use engine_sandbox::{processor, step};
+use engine_store::{Digest, Store, Table};
+
+use super::entry::{self, Signed, StageEntry, ToolsEntry};
+use super::history::{self, History, Run};
+use super::listing::Parcel;
+use super::upload::{Sent, Upload};
+use super::{Caches, Push, SecretKey, Shelf};
+use crate::model::{Complaint, Event, Ingredients, Key, Kind, Outcome, Request, Status, Toolchain, Warning};
+use crate::results::{self, Made};
+
+/// By a cache, a signer and a key: the output that this store has pushed. `engine push` checks all the same.
+const PUSHED: Table<Digest> = Table::new("pushed-1");
+
+#[derive(Default)]
+pub(super) struct Pushed {
+    /// By the cache's place in the list.
+    sent: HashMap<usize, Arc<Mutex<Sent>>>,
+    /// The keys of stages and toolchains that this session has sent there, or is sending.
+    done: HashSet<(usize, Digest)>,
+    /// The parcels of trees without their files.
+    folders: HashMap<(usize, Digest), Arc<Mutex<Option<Parcel>>>>,
+    failure: Option<Problem>,
+}
+
+/// Gives the pinned toolchains of a request, each with its name in a cache.
+pub(crate) type Toolchains<'a> = &'a dyn Fn() -> Result<Vec<(Digest, Toolchain)>>;
+
+impl Caches {
+    /// The first fault of a push that had to succeed.
+    pub fn check_pushes(&self) -> Result<()> {
+        self.pushed.lock().unwrap().failure.clone().map_or(Ok(()), |problem| Err(problem.into()))
+    }
+
+    /// Whether a stage that ended so is to be pushed.
+    pub(crate) fn wants_to_push(&self, store: &Store, outcome: &Outcome) -> bool {
+        match (self.push, &outcome.status, outcome.key) {
+            (Push::Never, ..) => false,
+            _ if outcome.is_weak => {
+                self.events.warn(Warning::WeakNotPushed);
+                false
+            }
+            (Push::Must, ..) => outcome.output().is_some(),
+            (Push::Try, Status::Built(_) | Status::Remote(_), _) => true,
+            (Push::Try, Status::Reused(_), Some(key)) => !super::is_promised(store, key.0),
+            _ => false,
+        }
+    }
+
+    /// Sends a stage that is done to each cache that takes it. The error is the store's, which another pass may mend.
+    pub(crate) fn push(
+        &self,
+        store: &Store,
+        request: &Request,
+        key: Key,
+        toolchains: Toolchains,
+    ) -> Result<()> {
+        let Some(secret) = &self.key else { return Ok(()) };
+        for (rank, cache) in self.all.iter().enumerate().filter(|(_, cache)| !cache.read_only) {
+            let names = [cache.name.clone(), secret.public().to_string(), key.to_string()];
+            let replaced = results::replaced(store, key).map(|time| time.to_string());
+            let note = Digest::of_fields("pushed", names.into_iter().chain(replaced));
+            let output = results::made(store, key).map(|made| made.output);
+            if self.push == Push::Try && store.get(&PUSHED, note) == output {
+                continue;
+            }
+            let sent = self.pushed.lock().unwrap().sent.entry(rank).or_default().clone();
+            let (events, label) = (&self.events, &format!("push of {}", request.name));
+            let upload = Upload { store, cache, sent: &sent, events, label, bytes: 0.into() };
+            let pusher = Pusher { caches: self, secret, rank, upload };
+            let Err(error) = pusher.once(key.0, || {
+                cache
+                    .check_open()
+                    .and_then(|()| pusher.toolchains(toolchains))
+                    .and_then(|()| pusher.result(request, key))
+            }) else {
+                output.iter().try_for_each(|output| store.set(&PUSHED, note, output))?;
+                continue;
+            };
+            if Problem::of(&error).is_damage() && self.can_heal(store) {
+                return Err(error);
+            } else if self.push == Push::Must {
+                let error = error.context(format!("cannot push stage `{}` to {}", request.name, cache.name));
+                self.pushed.lock().unwrap().failure.get_or_insert(Problem::of(&error));
+            } else {
+                cache.complain(Complaint::Refused { stage: &request.name, problem: Problem::of(&error) });
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Pusher<'a> {
+    caches: &'a Caches,
+    secret: &'a SecretKey,
+    rank: usize,
+    upload: Upload<'a>,
+}
+
+impl Pusher<'_> {
+    fn once(&self, key: Digest, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if !self.caches.pushed.lock().unwrap().done.insert((self.rank, key)) {
+            return Ok(());
+        }
+        work().inspect_err(|_| _ = self.caches.pushed.lock().unwrap().done.remove(&(self.rank, key)))
+    }
+
+    fn entries(&self, name: &str) -> Result<Vec<Signed>> {
+        Ok(self.upload.cache.read(name, |content| entry::parse(name, &content))?.unwrap_or_default())
+    }
+
+    fn result(&self, request: &Request, key: Key) -> Result<()> {
+        let Upload { store, cache, .. } = self.upload;
+        let (made, ingredients) = results::made(store, key)
+            .zip(results::ingredients(store, key))
+            .context("the store has lost its record")?;
+        let name = Shelf::Results.path(key.0);
+        let (mut entries, history) =
+            (self.entries(&name)?, cache.read(&history::name(request), History::parse)?);
+        let (history, run) = (history.unwrap_or_default(), Run::of(store, &ingredients));
+        let processor = made.is_native.then(|| *processor::IDENTITY);
+
+        // A result that replaces another takes the place of its steps too, whichever processor that was for.
+        let is_replacement = results::replaced(store, key).is_some();
+        let steps = step::bundle(store, &results::steps(store, key))?;
+        let is_stale = |it: &Signed| {
+            it.processor != processor && it.processor.is_none_or(|it| it == *processor::IDENTITY)
+        };
+        entries.retain(|it| !(is_replacement && it.signer == self.secret.public() && is_stale(it)));
+        let has_steps =
+            |entry: &StageEntry| !is_replacement || steps == entry.steps.as_ref().map(|(tree, _)| *tree);
+
+        let trusted = entries.iter().filter(|it| self.caches.trusted.contains(&it.signer));
+        let same = trusted.filter(|it| it.processor == processor).filter_map(Signed::body::<StageEntry>);
+        let same = same.into_iter().find(|entry| entry.output == made.output && has_steps(entry));
+        let body = match same {
+            // Signed again as it is, so that a new key takes over with no upload.
+            Some(entry) if self.is_whole(&entry)? => entry,
+            same => {
+                if same.is_none()
+                    && let Some(near) = history.nearest(&run).first()
+                    && let Ok((_, entry)) =
+                        self.caches.trusted_in(cache, &Shelf::Results.path(near.0), |_| true)
+                {
+                    self.learn(&entry);
+                }
+                self.send(request, made, ingredients, steps)?
+            }
+        };
+        let signed = Signed::new(self.secret, &name, processor, &body);
+        let is_new = !entries.contains(&signed);
+        entry::publish(cache, &name, signed, entries)?;
+        history.add(cache, request, run)?;
+        let bytes = self.upload.bytes.load(Ordering::Relaxed);
+        if is_new || bytes > 0 || self.caches.push == Push::Must {
+            let bytes = (is_new || bytes > 0).then_some(bytes);
+            self.caches.events.emit(Event::Pushed { stage: &request.name, cache: &cache.name, bytes });
+        }
+        Ok(())
+    }
+
+    /// Notes the packs of an entry, and gives all its objects if its listings can be read.
+    fn learn(&self, entry: &StageEntry) -> Option<Vec<super::listing::Object>> {
+        let mut objects = Vec::new();
+        for parcel in [&entry.parcel].into_iter().chain(entry.steps.iter().map(|(_, parcel)| parcel)) {
+            self.upload.holds_all(&parcel.0).ok().filter(|it| *it)?;
+            let listing = self.caches.listing(self.upload.store, parcel, &self.upload.cache.name).ok()?;
+            objects.extend(listing.packs.iter().flat_map(|pack| pack.objects.iter().copied()));
+            self.upload.sent.lock().unwrap().learn(listing.packs);
+        }
+        Some(objects)
+    }
+
+    fn is_whole(&self, entry: &StageEntry) -> Result<bool> {
+        self.learn(entry).map_or(Ok(false), |objects| self.upload.holds_all(&objects))
+    }
+
+    fn send(
+        &self,
+        request: &Request,
+        made: Made,
+        ingredients: Ingredients,
+        steps: Option<Digest>,
+    ) -> Result<StageEntry> {
+        let (store, Made { output, log, wants, .. }) = (self.upload.store, made);
+        let loose = [(log, store.read(log)?.len() as u64)];
+        let parcel = self.upload.trees(&[output], &loose)?;
+        let steps = steps.map(|tree| anyhow::Ok((tree, self.upload.trees(&[tree], &[])?))).transpose()?;
+        let is_own = |(kind, name, _): &(Kind, &str, &str)| match kind {
+            Kind::Tree => *name == BUILD || name.starts_with(INPUTS),
+            kind => *kind == Kind::Toolchain && request.uses_host,
+        };
+        let trees = ingredients.iter().filter(is_own).filter_map(|(_, _, value)| value.parse().ok());
+        let seen = trees.map(|tree| Ok((tree, self.folders(tree)?))).collect::<Result<_>>()?;
+        Ok(StageEntry { output, log, parcel, steps, wants, ingredients, seen })
+    }
+
+    fn folders(&self, tree: Digest) -> Result<Parcel> {
+        let cell = self.caches.pushed.lock().unwrap().folders.entry((self.rank, tree)).or_default().clone();
+        let mut parcel = cell.lock().unwrap();
+        Ok(match &*parcel {
+            Some(parcel) => parcel.clone(),
+            None => parcel.insert(self.upload.folders(&[tree])?).clone(),
+        })
+    }
+
+    fn toolchains(&self, all: Toolchains) -> Result<()> {
+        for (key, toolchain) in all()? {
+            self.once(key, || {
+                let name = Shelf::Tools.path(key);
+                let body = ToolsEntry { parcel: self.upload.folders(&toolchain.trees())?, toolchain };
+                let signed = Signed::new(self.secret, &name, None, &body);
+                entry::publish(self.upload.cache, &name, signed, self.entries(&name)?)
+            })?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! Saving one file, and checking it against its hash.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use engine_base::problem;
+use sha2::{Digest, Sha256};
+use url::Url;
+
+use super::folder::MOST_BYTES;
+use crate::model::Job;
+use crate::net::retry::{Fault, first_of};
+use crate::net::{Client, Settings, address};
+
+/// A file to download, and where to put it.
+pub struct Wanted<'a> {
+    pub name: &'a str,
+    pub sha256: Expected<'a>,
+    pub path: PathBuf,
+    pub log: &'a (dyn Fn(&str) + Sync),
+    /// Reports the bytes done so far, and of how many.
+    pub progress: &'a (dyn Fn(u64, Option<u64>) + Sync),
+}
+
+/// The sha256 that a file must have, and who says so.
+#[derive(Clone, Copy)]
+pub enum Expected<'a> {
+    ByDefinition(&'a str),
+    ByLock(&'a str),
+    /// The file is about to be pinned.
+    Any,
+}
+
+impl Wanted<'_> {
+    pub(super) fn get_from_mirrors(&self, job: &Job, mirrors: &[Url]) -> Result<String> {
+        let client = Client::new(job.host, job.cancel, job.offline, Settings::default());
+        let mirrors: Vec<_> = mirrors.iter().map(|url| (address::shown(url), url)).collect();
+        first_of(self.name, &mirrors, job.cancel, job.log, |url| self.get(&client, url))
+    }
+
+    /// Gives the file's sha256.
+    pub fn get(&self, client: &Client, url: &Url) -> Result<String, Fault> {
+        let too_large =
+            || Fault::Lasting(problem!("it is larger than the limit of {} GiB", MOST_BYTES >> 30));
+        let cannot_write = || format!("cannot write {}", self.path.display());
+        let mut download = client.get(url, "*/*")?;
+        if download.length.is_some_and(|length| length > MOST_BYTES) {
+            return Err(too_large());
+        }
+        let mut file = File::create(&self.path).with_context(cannot_write)?;
+        let (mut hasher, mut done) = (Sha256::new(), 0);
+        while let Some(chunk) = download.chunk()? {
+            done += chunk.len() as u64;
+            if done > MOST_BYTES {
+                return Err(too_large());
+            }
+            hasher.update(&chunk);
+            file.write_all(&chunk).with_context(cannot_write)?;
+            (self.progress)(done, download.length);
+        }
+        let real = format!("{:x}", hasher.finalize());
+        let (problem, remedy) = match self.sha256 {
+            Expected::ByDefinition("") => {
+                let problem = problem!("`sha256` is empty; {} has the sha256 {real}", self.name);
+                return Err(problem
+                    .hint(format!("if you trust this file, write sha256 = \"{real}\""))
+                    .into());
+            }
+            Expected::ByDefinition(stated) if stated != real => (
+                problem!("its sha256 is {real}, but the definition says {stated}"),
+                format!("write sha256 = \"{real}\""),
+            ),
+            Expected::ByLock(stated) if stated != real => {
+                (problem!("its sha256 is {real}, but engine.lock says {stated}"), "run `engine lock`".into())
+            }
+            _ => {
+                (self.log)(&format!("fetched {} ({done} bytes)", address::shown(url)));
+                return Ok(real);
+            }
+        };
+        Err(Fault::Lasting(problem.hint(match download.content_type.starts_with("text/html") {
+            true => "the server sent a web page, perhaps one that asks for a login; check the address".into(),
+            false => format!("if the file was meant to change and you trust it, {remedy}"),
+        })))
+    }
+}

@@ -1,0 +1,24 @@
+//! Plain values: stages as a definition names them, requests as a sandbox gets them, keys, and events.
+//! Nothing here reads a file or starts a program.
+
+mod event;
+mod filter;
+mod key;
+mod platform;
+mod recipe;
+mod request;
+mod stage;
+mod toolchain;
+mod tree;
+mod warning;
+
+pub use self::event::*;
+pub use self::filter::*;
+pub use self::key::*;
+pub use self::platform::*;
+pub use self::recipe::*;
+pub use self::request::*;
+pub use self::stage::*;
+pub use self::toolchain::*;
+pub use self::tree::*;
+pub use self::warning::*;

@@ -1,0 +1,174 @@
+//! Says which of the things that a stage missed are on this machine, and what to add to the definition.
+
+use std::path::Path;
+
+use engine_sandbox::sought::{Sought, Wants};
+use engine_store::empty_folder;
+
+use crate::keying::Inputs;
+use crate::model::{Request, Stage, ToolchainKind, Warning};
+use crate::results::Made;
+use crate::tools::host::{Hidden, Remedy, find_hidden};
+
+const FETCH_FIRST: &str =
+    "download beforehand with `fetch`, `fetch_git` or `fetch_pypi`, and pass the result in `inputs`";
+
+/// One thing to add, which may answer several searches.
+pub(crate) struct Advice {
+    pub sought: Vec<Sought>,
+    /// Finishes "it …".
+    what: String,
+    how: String,
+    /// Its name in `without`.
+    name: String,
+    /// Whether `how` would bring a part of this machine into the stage.
+    pub is_of_host: bool,
+}
+
+impl Advice {
+    pub fn hint(&self) -> String {
+        match &self.sought[0] {
+            Sought::Program(name) => format!("`{name}` is not among this stage's tools; {}", self.how),
+            _ => format!("the stage {}; {}", self.what, self.how),
+        }
+    }
+}
+
+/// For a stage that has succeeded. A reused result is as hollow as a new one, so it warns again.
+pub(super) fn warn(inputs: &Inputs, stage: &Stage, request: &Request, made: &Made) {
+    let (Inputs { store, host, events, .. }, origin, name) = (inputs, &stage.origin, &stage.name);
+    let without = stage.script().map_or(&[][..], |script| &script.without);
+    let with = |name: &str| [without, &[name.to_owned()]].concat();
+    let is_meant = |advice: &Advice| {
+        without.iter().any(|it| *it == advice.name || advice.sought.iter().any(|sought| sought.name() == it))
+    };
+    let (meant, others): (Vec<_>, Vec<_>) =
+        advise(inputs, stage, request, &made.wants).into_iter().partition(is_meant);
+    for Advice { what, how, name: missed, .. } in others {
+        events.warn(Warning::Missed { stage: name, origin, what, how, without: with(&missed) });
+    }
+    // A compile that fails for want of something that is left out on purpose is no news. The text quotes the compiler.
+    let is_explained = |text: &str| meant.iter().flat_map(|it| &it.sought).any(|it| text.contains(it.name()));
+    for sought in &made.wants {
+        match sought {
+            Sought::Caveat(text) => events.warn(Warning::Caveat { stage: name, text }),
+            Sought::Gap(gap, text) if !without.contains(gap) && !is_explained(text) => {
+                events.warn(Warning::Gap { stage: name, text, without: with(gap) })
+            }
+            _ => {}
+        }
+    }
+    if let Some(misfit) = request.builtin.as_ref().and_then(|it| it.recipe.misfit(store, host, made.output)) {
+        events.warn(Warning::Caveat { stage: name, text: &misfit.to_string() });
+    }
+    // A stage that only checks something has no use for `$out`.
+    let means_to_fill = ["$out", "${out}"].iter().any(|it| request.command.script.contains(it));
+    if made.output == empty_folder() && means_to_fill && !without.iter().any(|it| it == "output") {
+        events.warn(Warning::EmptyOutput { stage: name, origin });
+    }
+    if made.is_native {
+        events.warn(Warning::Native(name));
+    }
+}
+
+pub(crate) fn advise(inputs: &Inputs, stage: &Stage, request: &Request, wants: &Wants) -> Vec<Advice> {
+    let store = &inputs.store;
+    let is_in_sight = |hidden: &Hidden| match &hidden.sought {
+        Sought::Program(name) if request.programs.contains_key(name) => true,
+        _ => request.roots.iter().any(|root| {
+            matches!(store.find(*root, Path::new(&hidden.file), Some("/".as_ref())), Ok(Some(_)))
+        }),
+    };
+    let mut all: Vec<Advice> = Vec::new();
+    for hidden in find_hidden(store, &inputs.host, wants).into_iter().filter(|it| !is_in_sight(it)) {
+        let Some((how, is_of_host)) = remedy(stage, &hidden.remedy) else { continue };
+        if let Some(same) = all.iter_mut().find(|advice| advice.how == how) {
+            same.sought.push(hidden.sought);
+            continue;
+        }
+        let Hidden { sought, file, remedy } = hidden;
+        let kind = match sought {
+            Sought::Header(_) => "header",
+            Sought::Library(_) => "library",
+            Sought::Package(_) => "package",
+            _ => "program",
+        };
+        let what = format!(
+            "looked for the {kind} `{}`, which this machine has ({file}) but the sandbox hides",
+            sought.name()
+        );
+        let name = if let Remedy::Library(name) = remedy { name } else { sought.name().to_owned() };
+        all.push(Advice { sought: vec![sought], what, how, name, is_of_host });
+    }
+    if wants.contains(&Sought::Network) && stage.script().is_some() && !request.command.network {
+        let runs_cmake = request.programs.contains_key("cmake");
+        let more = if runs_cmake {
+            "; FetchContent takes it from the define FETCHCONTENT_SOURCE_DIR_<NAME>"
+        } else {
+            ""
+        };
+        let runs_python = request.programs.contains_key("python3");
+        let python =
+            if runs_python { "; Python packages go in pinned_tools(pypi = […]) or `requires`" } else { "" };
+        all.push(Advice {
+            sought: vec![Sought::Network],
+            what: "tried to download something, though a stage has no network".to_owned(),
+            how: format!("{FETCH_FIRST}{more}{python}"),
+            name: Sought::Network.name().to_owned(),
+            is_of_host: false,
+        });
+    }
+    if let Some(twins @ Sought::TwinHeaders(one, other)) =
+        wants.iter().find(|it| matches!(it, Sought::TwinHeaders(..)))
+    {
+        all.push(Advice {
+            sought: vec![twins.clone()],
+            what: format!("included {other}, which gcc takes for {one} since both have `#pragma once` and the same bytes"),
+            how: "all inputs have one date, so gcc cannot tell them apart; make them differ, as by a comment".to_owned(),
+            name: twins.name().to_owned(),
+            is_of_host: false,
+        });
+    }
+    all
+}
+
+/// What to do, and whether that is a change to `host_tools`. `None` if the definition already says so.
+fn remedy(stage: &Stage, remedy: &Remedy) -> Option<(String, bool)> {
+    let hosts = stage.toolchains().filter_map(|spec| match &spec.kind {
+        ToolchainKind::Host(tools) => Some((tools, &spec.origin)),
+        _ => None,
+    });
+    let hosts: Vec<_> = hosts.collect();
+    let with_compiler = hosts.iter().find(|(tools, _)| tools.has_compiler());
+    let conda = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty());
+    let place = with_compiler.or(hosts.first());
+    let (argument, item, mut items) = match (remedy, conda) {
+        (Remedy::Program(name), _) => return Some((format!("add host_tools({name:?}) to `tools`"), true)),
+        // A pinned compiler does not search the host's folders.
+        (_, Some(tools)) if with_compiler.is_none() => {
+            return Some((
+                format!("add the package of `{}` to `conda` in `{}`", remedy.name(), tools.name),
+                false,
+            ));
+        }
+        (Remedy::Library(name), _) if hosts.iter().any(|(tools, _)| tools.libraries.contains(name)) => {
+            return None;
+        }
+        (Remedy::Library(name), _) => {
+            ("libraries", name, place.map_or(Vec::new(), |it| it.0.libraries.clone()))
+        }
+        (Remedy::Path(path), _) => {
+            let paths = place.into_iter().flat_map(|it| &it.0.paths);
+            ("paths", path, paths.map(|path| path.display().to_string()).collect())
+        }
+    };
+    items.push(item.clone());
+    let how = match place {
+        Some((_, origin)) if items.len() == 1 => {
+            format!("add `{argument} = {items:?}` to host_tools at {origin}")
+        }
+        Some((_, origin)) => format!("write `{argument} = {items:?}` in host_tools at {origin}"),
+        None => format!("add `host_tools({argument} = {items:?})` to `tools`"),
+    };
+    Some((how, true))
+}

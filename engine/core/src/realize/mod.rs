@@ -1,0 +1,19 @@
+//! Realises stages: `schedule` decides which runs when, and `task` takes one from its key to its result.
+
+#![deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
+
+mod advice;
+mod diagnose;
+mod journal;
+mod narrator;
+mod reader;
+mod schedule;
+mod session;
+mod story;
+mod task;
+
+pub(crate) use self::diagnose::failure;
+pub(crate) use self::narrator::Narrator;
+pub use self::reader::Reader;
+pub use self::session::{Plugins, Session, Settings, StageFailed};
+pub use self::story::Story;

@@ -1,0 +1,180 @@
+//! One run of the engine: the layers put together, and the passes over a graph of stages.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use engine_base::parallel::few_or_many;
+use engine_base::{Cancel, Host, Problem, problem};
+use engine_sandbox::sought::Wants;
+use engine_store::{Digest, Store};
+
+use super::journal::Journal;
+use super::schedule::{self, Goal};
+use crate::cache::{Caches, Sharing};
+use crate::keying::{Inputs, Policy, Resolver};
+use crate::model::{Events, Outcome, Request, Script, Stage, ToolchainSpec, Warning};
+use crate::run::remote::{Cluster, Executor};
+use crate::run::{Runner, Terms};
+use crate::tools::pinned::Index;
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub jobs: usize,
+    pub keep_going: bool,
+    pub offline: bool,
+    /// Whether `engine.lock` must stay as it is.
+    pub locked: bool,
+    /// Whether a stage that the definition reads may be built.
+    pub build: bool,
+    /// The names of the stages to build again, with nothing reused.
+    pub rebuild: Vec<String>,
+    pub sharing: Sharing,
+    pub cluster: Option<Cluster>,
+    /// The size to which the store keeps itself.
+    pub max_size: Option<u64>,
+    /// Whether scripts run in the weak sandbox.
+    pub is_weak: bool,
+}
+
+/// The error of a run in which a stage failed. [`Event::Finished`] has told how.
+#[derive(Debug, thiserror::Error)]
+#[error("a stage failed")]
+pub struct StageFailed;
+
+/// What a language's crate adds, beside its recipes.
+#[derive(Clone, Copy)]
+pub struct Plugins {
+    pub index: &'static dyn Index,
+    /// Finds what a script's output may lack, given its request and its log.
+    pub review: fn(&dyn Resolver, &Script, &Request, Digest, &[u8]) -> Result<Wants>,
+}
+
+pub struct Session {
+    pub inputs: Inputs,
+    pub(crate) runner: Runner,
+    pub(crate) caches: Arc<Caches>,
+    pub(crate) journal: Journal,
+    pub settings: Settings,
+    pub(super) plugins: Plugins,
+}
+
+impl Session {
+    /// The caller sets both flags on Ctrl-C. A stage that fails sets only `cancel`.
+    pub fn new(
+        store: Store,
+        host: Host,
+        settings: Settings,
+        [cancel, interrupt]: [Arc<Cancel>; 2],
+        events: Events,
+        plugins: Plugins,
+    ) -> Result<Self> {
+        let Settings { jobs, offline, locked, .. } = settings;
+        let store = Arc::new(store);
+        let caches = Arc::new(Caches::open(settings.sharing.clone(), &host, offline, &interrupt, &events)?);
+        store.set_supplier(caches.clone());
+        let executor = settings.cluster.as_ref().map(|it| Executor::new(it, &host, &cancel)).transpose()?;
+        let terms = Terms {
+            jobs,
+            offline,
+            is_on_worker: false,
+            executor: executor.filter(|_| !offline).map(Arc::new),
+        };
+        let runner = Runner::new(store.clone(), host.clone(), cancel.clone(), events.clone(), terms);
+        let policy = Policy { shared: caches.clone(), index: plugins.index, locked, offline, jobs };
+        let inputs = Inputs::new(store, host, cancel, events, policy);
+        Ok(Self { inputs, runner, caches, journal: Journal::default(), settings, plugins })
+    }
+
+    /// Builds what is missing, and gives a read-only folder for each target. With `keep_going`,
+    /// a target that failed has none; [`Session::outcomes`] tells of it.
+    pub fn realize(&self, targets: &[Arc<Stage>]) -> Result<Vec<Option<PathBuf>>> {
+        self.healing(|| {
+            self.pass(targets)?;
+            let (inputs, store) = (&self.inputs, &self.inputs.store);
+            let show =
+                |_, stage: &Arc<Stage>| Ok(inputs.output(stage).map(|it| store.shown(it)).transpose()?);
+            few_or_many(targets, self.settings.jobs, show)
+        })
+    }
+
+    /// As [`Session::realize`], with no folder laid out.
+    pub fn build(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        self.healing(|| self.pass(targets))
+    }
+
+    /// Finds out which stages the store has, and builds none.
+    pub fn dry_run(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        self.healing(|| schedule::run(self, Goal { targets, spare: &[], is_dry: true }))
+    }
+
+    /// Fails unless each stage to be built again is one that the targets or their definition need.
+    pub fn check_rebuilds(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        if self.settings.rebuild.is_empty() {
+            return Ok(());
+        }
+        let read: Vec<_> = self.outcomes().into_iter().map(|it| it.stage).collect();
+        let known: Vec<_> =
+            Stage::closure(targets.iter().chain(&read)).into_iter().map(|it| &it.name).collect();
+        let Some(name) = self.settings.rebuild.iter().find(|name| !known.contains(name)) else {
+            return Ok(());
+        };
+        let problem = problem!("`--rebuild {name}` names no stage of this build").suggest(name, known);
+        Err(problem.hint("it takes a stage's own `name`; `engine graph` shows them").misuse().into())
+    }
+
+    /// The first fault of a push that had to succeed.
+    pub fn check_pushes(&self) -> Result<()> {
+        self.caches.check_pushes()
+    }
+
+    /// Every stage that this session has dealt with, once, each after those that it depends on.
+    pub fn outcomes(&self) -> Vec<Outcome> {
+        self.journal.outcomes()
+    }
+
+    /// Pins what the lock file lacks for these toolchains. With `is_afresh`, they get the newest packages that fit.
+    pub fn lock(&self, toolchains: &[&ToolchainSpec], is_afresh: bool) -> Result<()> {
+        let (pinner, since, mut base) = (self.inputs.pinner(), SystemTime::now(), Vec::new());
+        for (spec, tools) in toolchains.iter().filter_map(|spec| Some((spec, spec.pinned()?))) {
+            let pin =
+                || if is_afresh { pinner.renew(tools, &mut base, since) } else { pinner.fill_in(tools) };
+            self.healing(pin).map_err(|error| Problem::of(&error).at(&spec.origin))?;
+        }
+        Ok(())
+    }
+
+    /// One pass, which damage to the store ends.
+    pub(crate) fn pass(&self, targets: &[Arc<Stage>]) -> Result<()> {
+        schedule::run(self, Goal { targets, spare: &[], is_dry: false })
+    }
+
+    /// The stage's request, after a pass that realises all that it needs.
+    pub(crate) fn prepared(&self, stage: &Arc<Stage>) -> Result<Request> {
+        self.pass(&Vec::from_iter(stage.dependencies().into_iter().cloned()))?;
+        if !self.inputs.is_unblocked(stage) {
+            bail!(StageFailed);
+        }
+        self.inputs.prepare([stage].into_iter())?;
+        self.inputs.request(stage)
+    }
+
+    /// Does the work. If a cache does not keep a promise, does it again without that promise. If the
+    /// store turns out to have lost a piece, does it again, checking every piece.
+    pub(crate) fn healing<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        let Inputs { store, events, .. } = &self.inputs;
+        loop {
+            match work() {
+                Err(error) if Problem::of(&error).is_damage() && self.caches.can_heal(store) => {
+                    if !self.caches.take_news() {
+                        events.warn(Warning::Damage(error.root_cause().to_string()));
+                        store.grow_wary();
+                    }
+                    self.inputs.forget();
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! A blocking client of the Remote Execution API, version 2, for shared caches and for executors.
+//!
+//! It costs nothing until the first request. Each call is one try, unless it says otherwise.
+
+mod actions;
+mod blobs;
+mod connect;
+mod hash;
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use engine_base::{Cancel, Cancelled, Host, problem};
+use tokio::runtime::Runtime;
+use tonic::transport::Channel;
+use tonic::{Code, Request, Response, Status};
+
+use self::api::capabilities_client::CapabilitiesClient;
+pub(crate) use self::blobs::Fetched;
+use self::connect::Server;
+pub(crate) use self::hash::Function;
+use crate::net::Endpoint;
+use crate::net::retry::Fault;
+pub(crate) use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
+
+/// gRPC's usual limit on a message is 4 MiB.
+const LARGEST_BATCH: usize = 2 << 20;
+const LARGEST_REPLY: usize = 8 << 20;
+/// Before each further try.
+const PAUSES: [Duration; 3] =
+    [Duration::from_millis(200), Duration::from_millis(800), Duration::from_millis(3200)];
+/// How often a call that waits looks at the cancel flag.
+const TICK: Duration = Duration::from_millis(50);
+
+pub(crate) struct Client {
+    server: Server,
+    cancel: Arc<Cancel>,
+    link: OnceLock<Link>,
+    capabilities: OnceLock<Capabilities>,
+}
+
+struct Link {
+    channel: Channel,
+    runtime: Runtime,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Capabilities {
+    pub function: Function,
+    pub executes: bool,
+    /// In bytes.
+    batch: usize,
+    largest_blob: Option<i64>,
+}
+
+/// When a call last made progress.
+#[derive(Clone)]
+struct Pulse(Arc<Mutex<Instant>>);
+
+impl Pulse {
+    fn new() -> Self {
+        Self(Arc::new(Mutex::new(Instant::now())))
+    }
+
+    fn beat(&self) {
+        *self.0.lock().unwrap() = Instant::now();
+    }
+
+    fn silence(&self) -> Duration {
+        self.0.lock().unwrap().elapsed()
+    }
+}
+
+impl Client {
+    /// Checks the settings, and makes no connection.
+    pub fn new(endpoint: &Endpoint, host: &Host, cancel: &Arc<Cancel>) -> Result<Self> {
+        let server = Server::new(endpoint, host)?;
+        Ok(Self { server, cancel: cancel.clone(), link: OnceLock::new(), capabilities: OnceLock::new() })
+    }
+
+    /// The address, with no credential.
+    pub fn name(&self) -> &str {
+        &self.server.name
+    }
+
+    pub fn capabilities(&self) -> Result<Capabilities, Fault> {
+        if let Some(known) = self.capabilities.get() {
+            return Ok(*known);
+        }
+        let said = self.ask_capabilities()?;
+        if let Some(oldest) = said.deprecated_api_version.or(said.low_api_version).filter(|it| it.major > 2) {
+            let problem = problem!("it needs version {} of the Remote Execution API", oldest.major);
+            return Err(Fault::Lasting(problem.hint("engine speaks version 2; use a newer engine")));
+        }
+        let cache = said.cache_capabilities.unwrap_or_default();
+        let execution = said.execution_capabilities.filter(|it| it.exec_enabled);
+        let suits = |function: &Function| {
+            let number = function.number();
+            (cache.digest_functions.is_empty() || cache.digest_functions.contains(&number))
+                && execution.as_ref().is_none_or(|it| match &it.digest_functions[..] {
+                    [] => [0, number].contains(&it.digest_function),
+                    listed => listed.contains(&number),
+                })
+        };
+        let function = Function::ALL.into_iter().find(suits).ok_or_else(|| {
+            Fault::Lasting(
+                problem!("it offers no digest function that engine takes")
+                    .hint("set the server to SHA-256, BLAKE3, SHA-384 or SHA-512"),
+            )
+        })?;
+        let batch = usize::try_from(cache.max_batch_total_size_bytes).ok().filter(|it| *it > 0);
+        Ok(*self.capabilities.get_or_init(|| Capabilities {
+            function,
+            executes: execution.is_some(),
+            batch: batch.unwrap_or(LARGEST_BATCH).min(LARGEST_BATCH),
+            largest_blob: Some(cache.max_cas_blob_size_bytes).filter(|it| *it > 0),
+        }))
+    }
+
+    /// Repeats a call after each passing fault, a few times.
+    pub fn retrying<T>(&self, mut call: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+        let mut pauses = PAUSES.into_iter();
+        loop {
+            match (call(), pauses.next()) {
+                (Ok(answer), _) => return Ok(answer),
+                (Err(Fault::Passing(..)), Some(pause)) => self.cancel.sleep(pause)?,
+                (Err(Fault::Passing(problem, _) | Fault::Lasting(problem)), _) => return Err(problem.into()),
+                (Err(Fault::Fatal(error)), _) => return Err(error),
+            }
+        }
+    }
+
+    fn ask_capabilities(&self) -> Result<api::ServerCapabilities, Fault> {
+        let request = self.request(api::GetCapabilitiesRequest { instance_name: self.instance() });
+        self.call(0, CapabilitiesClient::new(self.channel()?).get_capabilities(request))?
+            .map_err(|status| self.fault(&status))
+    }
+
+    fn instance(&self) -> String {
+        self.server.instance.clone()
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        *request.metadata_mut() = self.server.headers.clone();
+        request
+    }
+
+    fn channel(&self) -> Result<Channel, Fault> {
+        Ok(self.link()?.channel.clone())
+    }
+
+    fn link(&self) -> Result<&Link, Fault> {
+        if let Some(link) = self.link.get() {
+            return Ok(link);
+        }
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let channel = {
+            let _inside = runtime.enter();
+            self.server.endpoint.connect_lazy()
+        };
+        Ok(self.link.get_or_init(|| Link { channel, runtime }))
+    }
+
+    /// A call with one reply. Moving `bytes` earns it more time, since its progress cannot be seen.
+    fn call<T>(
+        &self,
+        bytes: usize,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<Result<T, Status>, Fault> {
+        let limit = self.server.timeout + Duration::from_secs((bytes >> 16) as u64);
+        Ok(self.wait(limit, &Pulse::new(), call)?.map(Response::into_inner))
+    }
+
+    fn wait<T>(&self, limit: Duration, pulse: &Pulse, work: impl Future<Output = T>) -> Result<T, Fault> {
+        // A server that is silent for so long is not tried again: each try would take as long.
+        self.wait_or_none(limit, pulse, work)?.ok_or_else(|| {
+            Fault::Lasting(
+                problem!("it was silent for {} s", limit.as_secs())
+                    .hint("if it is only slow, raise its `timeout` in the configuration file"),
+            )
+        })
+    }
+
+    fn wait_or_none<T>(
+        &self,
+        limit: Duration,
+        pulse: &Pulse,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Fault> {
+        self.link()?.runtime.block_on(async {
+            let mut work = std::pin::pin!(work);
+            while !self.cancel.is_set() {
+                match tokio::time::timeout(TICK, &mut work).await {
+                    Ok(answer) => return Ok(Some(answer)),
+                    Err(_) if pulse.silence() > limit => return Ok(None),
+                    Err(_) => {}
+                }
+            }
+            Err(Cancelled.into())
+        })
+    }
+
+    fn fault(&self, status: &Status) -> Fault {
+        let cause = std::iter::successors(std::error::Error::source(status), |it| it.source()).last();
+        let text =
+            cause.map_or_else(|| format!("{:?}: {}", status.code(), status.message()), |it| it.to_string());
+        let problem = problem!("{}", self.server.scrub(&text));
+        // A proxy refuses with a web page, which tonic reports as a broken message.
+        let is_refused = ["status: 401", "status: 403"].iter().any(|it| status.message().contains(it));
+        match if is_refused { Code::Unauthenticated } else { status.code() } {
+            Code::Unauthenticated | Code::PermissionDenied => Fault::Lasting(
+                problem.hint("check its token, headers, client certificate or login in .netrc"),
+            ),
+            Code::InvalidArgument | Code::NotFound => {
+                Fault::Lasting(problem.hint("check the instance name, which is the path of its address"))
+            }
+            Code::Unimplemented | Code::OutOfRange | Code::AlreadyExists => Fault::Lasting(problem),
+            _ => Fault::Passing(problem, None),
+        }
+    }
+
+    /// For a status that lies inside a reply.
+    fn check(&self, status: Option<bazel_remote_apis::google::rpc::Status>) -> Result<(), Fault> {
+        match status.filter(|it| it.code != 0) {
+            Some(status) => Err(self.fault(&Status::new(Code::from(status.code), status.message))),
+            None => Ok(()),
+        }
+    }
+}
+
+fn nonsense(what: &str) -> Fault {
+    Fault::Lasting(problem!("it answered with {what}"))
+}

@@ -1,0 +1,56 @@
+//! What the runs on this machine share: the job budget, the memory, and the way to a cluster.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Result;
+use engine_base::{Cancel, Host};
+use engine_sandbox::budget::Budget;
+use engine_store::Store;
+
+use super::memory::Memory;
+use super::remote::Executor;
+use crate::model::{Events, Request};
+
+pub(crate) struct Runner {
+    /// Made when a request first runs. It lies in the store, so it is dropped first.
+    budget: Mutex<Option<Arc<Budget>>>,
+    pub store: Arc<Store>,
+    pub host: Host,
+    pub cancel: Arc<Cancel>,
+    pub events: Events,
+    pub terms: Terms,
+    pub memory: Memory,
+    /// How many requests are running or could be.
+    pub runnable: AtomicUsize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Terms {
+    pub jobs: usize,
+    pub offline: bool,
+    /// Whether this process is an action on a cluster.
+    pub is_on_worker: bool,
+    pub executor: Option<Arc<Executor>>,
+}
+
+impl Runner {
+    pub fn new(store: Arc<Store>, host: Host, cancel: Arc<Cancel>, events: Events, terms: Terms) -> Self {
+        let (budget, memory, runnable) = Default::default();
+        Self { budget, store, host, cancel, events, terms, memory, runnable }
+    }
+
+    pub fn budget(&self) -> Result<Arc<Budget>> {
+        let mut budget = self.budget.lock().unwrap();
+        Ok(match &*budget {
+            Some(budget) => budget.clone(),
+            None => budget.insert(Budget::new(&self.store, self.terms.jobs)?).clone(),
+        })
+    }
+
+    /// The network, GPUs and SDKs are this machine's own.
+    pub fn executor_for(&self, request: &Request) -> Option<&Executor> {
+        let travels = !request.command.network && request.gpu.is_none() && request.sdks.is_empty();
+        self.terms.executor.as_deref().filter(|_| travels)
+    }
+}

@@ -1,0 +1,125 @@
+//! Runs a request's script in a sandbox.
+
+use std::fs;
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::{Result, bail};
+use engine_base::{Problem, problem};
+use engine_sandbox::namespaces::Exit;
+use engine_sandbox::sought::{self, Counters, Sought};
+use engine_sandbox::step::{self, Audience, Layout, Mode, Spec};
+use engine_store::{Costless, Digest};
+
+use super::sdks::Sdks;
+use super::workplace::{self, Workplace};
+use super::{Ended, Run, ScriptFailed, native, weak};
+use crate::model::Request;
+
+/// `request` is the run's own, or that with a command of its recipe's.
+pub(super) fn run(run: &Run, request: &Request) -> Result<Digest> {
+    let sent = run.runner.executor_for(request).map(|it| it.run(run, request)).transpose()?.flatten();
+    let output = sent.map_or_else(|| run_here(run, request), Ok)?.map_err(ScriptFailed)?;
+    if let Some(expected) = request.command.output_hash.as_ref().filter(|_| !request.command.accepts(output))
+    {
+        let mut problem =
+            problem!("the output of stage `{}` does not have the digest in its `output_hash`", request.name);
+        problem.excerpt = vec![format!("expected {expected:?}"), format!("   found \"{output}\"")];
+        bail!(problem.hint("if you trust this output, put the digest that was found in `output_hash`"))
+    }
+    Ok(output)
+}
+
+pub(super) fn run_here(run: &Run, request: &Request) -> Result<Ended> {
+    if request.weak.is_some() {
+        return weak::run(run, request);
+    }
+    let (store, work) = (&run.runner.store, run.runner.store.scratch()?);
+    let exit = run_in(run, request, work.path())?;
+    if exit != Exit::Status(0) {
+        if let Some(key) = run.manner.keeps_failure.filter(|_| request.builtin.is_none())
+            && fs::write(work.path().join(workplace::KEY), key.to_string()).is_ok()
+        {
+            store.keep_failed(work.path(), run.place()).or_do_without();
+        }
+        return Ok(Err(exit));
+    }
+    if request.build.is_some() {
+        ["build", "tmp"].into_iter().for_each(|name| store.discard(&work.path().join(name)));
+    }
+    take_output(run, &work.path().join("out")).map(Ok)
+}
+
+/// The writable folders are made in `work`.
+pub(super) fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
+    check_network(run, request)?;
+    let (Run { runner, manner, .. }, command) = (run, &request.command);
+    let (began, sdks) = (SystemTime::now(), Sdks::of(&runner.store, request));
+    let Workplace { sandbox, root, jobs } = Workplace::lay_out(run, request, &sdks, work, true)?;
+    let started = sandbox.start().or_else(|error| sdks.confirm(run).and(Err(error)))?;
+    let counters = (!command.network).then(|| Counters::open(started.pid())).flatten();
+    run.work()?;
+    runner.memory.watch();
+    let steps = match command.steps.as_deref().filter(|_| manner.mode != Mode::Off) {
+        Some(named) => {
+            let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
+            let writable = writable.chain(["/dev/shm".into()]).collect();
+            let (mounts, pending, unkeyed) = (sdks.trees()?, sdks.pending.clone(), jobs.variables.clone());
+            let (pinned, arch) = (request.pinned.clone(), request.platform.arch());
+            Some((Layout { root, mounts, pinned, arch, pending, writable, unkeyed, began }, named))
+        }
+        None => None,
+    };
+    let spec = Spec {
+        name: &request.name,
+        place: run.place(),
+        mode: manner.mode,
+        timeout: command.timeout,
+        work,
+        lists_compiles: manner.lists_compiles,
+        store: &runner.store,
+        cancel: &runner.cancel,
+        budget: &runner.budget()?,
+        audience: run,
+        report: &run.report,
+    };
+    let exit = step::supervise(&spec, &started, steps);
+    sdks.confirm(run)?;
+    run.report().wants.extend(counters.is_some_and(Counters::show_an_attempt).then_some(Sought::Network));
+    wind_up(run, request, exit?)
+}
+
+pub(super) fn check_network(run: &Run, request: &Request) -> Result<()> {
+    if request.command.network && run.runner.terms.offline {
+        bail!(
+            problem!("stage `{}` needs the network, and `--offline` forbids it", request.name)
+                .hint("realise it once without `--offline`")
+        );
+    }
+    Ok(())
+}
+
+/// Call this when the script has ended.
+pub(super) fn wind_up(run: &Run, request: &Request, exit: Exit) -> Result<Exit> {
+    if run.log.ends_within_a_line() {
+        run.print(b"\n");
+    }
+    if exit == Exit::Status(0) {
+        let mut report = run.report();
+        report.wants.extend(sought::in_log(&run.log.bytes(), false));
+        report.is_native |= !report.saw_commands && native::is_asked_for(&run.runner.store, request)?;
+        if request.builtin.is_none() {
+            run.hold(None);
+        }
+    }
+    Ok(exit)
+}
+
+pub(super) fn take_output(run: &Run, folder: &Path) -> Result<Digest> {
+    run.runner.store.adopt(folder).map_err(|error| {
+        let mut problem = Problem::of(&error.into());
+        let message = problem.message.replace(&*folder.to_string_lossy(), "$out");
+        problem.message = format!("cannot store the output of stage `{}`: {message}", run.request.name);
+        problem.into()
+    })
+}

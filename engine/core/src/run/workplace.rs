@@ -1,0 +1,122 @@
+//! Lays out all that a script's sandbox is made of.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use engine_sandbox::layout::{BUILD, DRIVER, HOME, JOBSERVER, RUN_SCRIPT};
+use engine_sandbox::namespaces::{Mount, Sandbox};
+use engine_store::{Costless, Digest, Node, Store};
+
+use super::jobs::{self, Jobs};
+use super::sdks::Sdks;
+use super::{Run, root};
+use crate::model::Request;
+
+/// In a failed stage's folder: the key that it ran under.
+pub(super) const KEY: &str = "key";
+
+/// That of the failed run whose folders are kept in this place.
+pub(crate) fn failed_key(store: &Store, place: Digest) -> Option<String> {
+    fs::read_to_string(store.failed(place).join(KEY)).or_miss()
+}
+
+pub(super) struct Workplace<'a> {
+    pub sandbox: Sandbox,
+    /// `/` as the script sees it.
+    pub root: Digest,
+    pub jobs: Jobs<'a>,
+}
+
+impl<'a> Workplace<'a> {
+    /// The writable folders lie in `work`. Unless it `is_new`, they are there from an earlier run.
+    pub fn lay_out(run: &Run<'a>, request: &Request, sdks: &Sdks, work: &Path, is_new: bool) -> Result<Self> {
+        let runner = run.runner;
+        let (store, out, mut mounts) = (&runner.store, request.out(), Vec::new());
+        for (name, at) in [
+            ("build", Path::new(BUILD)),
+            ("tmp", Path::new("/tmp")),
+            ("home", Path::new(HOME)),
+            ("out", &out),
+        ] {
+            let from = work.join(name);
+            if is_new {
+                fs::create_dir(&from)
+                    .and_then(|()| fs::set_permissions(&from, fs::Permissions::from_mode(0o755)))
+                    .with_context(|| format!("cannot create {}", from.display()))?;
+            }
+            mounts.push(Mount { from, at: at.to_owned(), writable: true });
+        }
+        let root = root::compose(store, request, request.command.network.then_some(&runner.host))?;
+        let root_folder = match request.build.filter(|_| is_new) {
+            None => store.mountable(root)?,
+            Some(tree) => std::thread::scope(|scope| {
+                let copy = scope.spawn(|| store.checkout(tree, &work.join("build")));
+                let folder = store.mountable(root);
+                copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(folder)
+            })?,
+        };
+        let mut show = |from, at| mounts.push(Mount { from, at, writable: false });
+        for (at, tree) in &request.mounts {
+            let role = Digest::of_fields("mount", [run.place().as_ref(), at.as_os_str().as_encoded_bytes()]);
+            show(store.mountable_as(*tree, role)?, at.clone());
+        }
+        // Host tools may lie in the folders that each stage gets afresh.
+        for private in ["/tmp", "/dev/shm"].map(Path::new) {
+            if let Some(Node::Folder(folder)) = store.find(root, private, None)? {
+                for name in store.tree(folder)?.keys() {
+                    show(store.mountable(folder)?.join(name), private.join(name));
+                }
+            }
+        }
+        let jobs = jobs::plan(run, request, root);
+        if jobs.has_jobserver {
+            show(runner.budget()?.path().to_owned(), JOBSERVER.into());
+        }
+        let (mut covers, root) = (sdks.mounts(root, work)?, sdks.over(root)?);
+        if let Some(gpu) = &request.gpu {
+            gpu.libraries.iter().for_each(|(name, real)| show(real.clone(), Path::new(DRIVER).join(name)));
+            covers.extend(gpu.devices.iter().map(|at| Mount {
+                from: at.clone(),
+                at: at.clone(),
+                writable: false,
+            }));
+        }
+        let mut files = root::overrides(store, request, root)?;
+        files.extend(sdks.scripts(&request.command.script));
+
+        let sandbox = Sandbox {
+            root: root_folder,
+            mounts,
+            covers,
+            files,
+            variables: variables(run, request, &jobs),
+            network: request.command.network,
+            may_borrow_proc: runner.terms.is_on_worker,
+            may_write_proc: request.gpu.is_some(),
+            arguments: RUN_SCRIPT.map(Into::into).into(),
+            streams: None,
+        };
+        Ok(Self { sandbox, root, jobs })
+    }
+}
+
+/// The request's, and those that are no part of its key.
+pub(super) fn variables(run: &Run, request: &Request, jobs: &Jobs) -> BTreeMap<String, String> {
+    let mut variables = request.variables.clone();
+    variables.extend(jobs.variables.clone());
+    for (name, value) in
+        request.command.network.then(|| root::network_variables(&run.runner.host)).into_iter().flatten()
+    {
+        variables.entry(name).or_insert(value);
+    }
+    if let Some(gpu) = &request.gpu {
+        // Before a toolkit's stub of the driver.
+        let path = variables.entry("LD_LIBRARY_PATH".to_owned()).or_default();
+        *path = format!("{DRIVER}:{path}").trim_end_matches(':').to_owned();
+        variables.extend(gpu.variables.clone());
+    }
+    variables
+}

@@ -1,0 +1,46 @@
+//! Packages from conda-forge: choosing them, and turning them into trees. No conda program is needed.
+
+mod base;
+mod channel;
+mod condarc;
+mod environment;
+mod for_host;
+mod layout;
+mod listing;
+mod old_systems;
+mod package;
+mod relocate;
+mod solve;
+
+use anyhow::Result;
+use engine_store::Digest;
+
+pub(crate) use self::for_host::FOR_HOST_COMPILERS;
+pub use self::package::licence;
+pub use self::solve::names;
+pub(super) use self::solve::{Solution, solve};
+use super::Installer;
+use super::lock::Entry;
+use crate::model::{Base, PinnedTools};
+
+/// The toolchain's tree, and the utilities that come with it.
+pub(super) fn install(
+    installer: &Installer,
+    tools: &PinnedTools,
+    prefix: &str,
+    entry: &Entry,
+) -> Result<(Digest, Base)> {
+    let (store, platform) = (installer.store, tools.platform);
+    let wanted: Vec<_> = entry.conda.iter().chain(&entry.base).collect();
+    let unpacked = package::obtain(installer, &tools.name, &wanted)?;
+    let (own, base) = unpacked.split_at(entry.conda.len());
+    let tree = old_systems::adapt(
+        store,
+        platform,
+        prefix,
+        environment::compose(store, platform, prefix, &entry.conda, own)?,
+    )?;
+    let named = solve::names(&tools.conda)?;
+    let named: Vec<_> = own.iter().filter(|package| named.contains(&package.name)).collect();
+    Ok((for_host::add_links(store, prefix, tree, &named)?, base::compose(store, platform, base)?))
+}

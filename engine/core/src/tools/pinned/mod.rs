@@ -1,0 +1,138 @@
+//! `pinned_tools`: packages that `engine.lock` names by hash, installed once into the store.
+//!
+//! A run that finds nothing new reads the lock file's bytes and one record, and parses neither.
+
+pub mod conda;
+mod installer;
+pub mod inventory;
+pub(crate) mod lock;
+mod locking;
+mod pinning;
+pub mod prefix;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use engine_sandbox::layout::STAGES;
+use engine_store::{Digest, Store, Table};
+
+pub use self::installer::Installer;
+pub use self::lock::lock_beside;
+use self::lock::{Entry, LockFile};
+use self::pinning::Pinning;
+pub use self::pinning::{Index, Interpreter};
+use crate::model::{Package, PinnedTools, Prefix, Toolchain};
+
+/// The version changes with the type. That in a key changes whenever the same packages would give other files.
+const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-2");
+
+/// Pins toolchains, and installs them.
+#[derive(Clone, Copy)]
+pub struct Pinner<'a> {
+    pub installer: Installer<'a>,
+    pub shared: &'a dyn Shared,
+    pub index: &'a dyn Index,
+    /// Whether `engine.lock` must stay as it is.
+    pub locked: bool,
+}
+
+/// Toolchains that other machines have installed. They come as folders, whose files are only promised.
+pub trait Shared: Send + Sync {
+    fn toolchain(&self, store: &Store, name: &str, key: Digest) -> Result<Option<Toolchain>>;
+    /// Whether this tree was made here, or its promise still stands.
+    fn may_rely_on(&self, tree: Digest) -> bool;
+    fn note_made(&self, tree: Digest);
+}
+
+impl<'a> Pinner<'a> {
+    /// This waits for threads that use rayon's pool, so it must not run on that pool.
+    pub fn resolve(&self, tools: &PinnedTools) -> Result<Toolchain> {
+        let (store, tools, file) = (self.installer.store, &self.pinning(tools)?, self.file(&tools.lock));
+        let bytes = file.bytes()?;
+        let by_file = tools.key(Digest::of(&bytes));
+        if let Some(toolchain) = self.installed(by_file) {
+            return Ok(toolchain);
+        }
+        let found = file.parse(&bytes)?.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
+        let entry = match &found {
+            Some(entry) => entry.clone(),
+            None if is_bare(tools) => Entry::new(tools),
+            None => self.complete(&file, tools)?,
+        };
+        let by_entry = tools.key(entry.digest());
+        let toolchain = match self.installed(by_entry) {
+            Some(toolchain) => toolchain,
+            None => {
+                let shared = self.shared.toolchain(store, &tools.name, by_entry)?;
+                let toolchain = shared.map_or_else(|| self.install(tools, &entry), Ok)?;
+                toolchain.prefix.iter().for_each(|prefix| self.shared.note_made(prefix.tree));
+                store.set(&INSTALLED, by_entry, &toolchain)?;
+                toolchain
+            }
+        };
+        if found.is_some() {
+            store.set(&INSTALLED, by_file, &toolchain)?;
+        }
+        Ok(toolchain)
+    }
+
+    /// The toolchain's name in a shared cache, and what the store has under that name.
+    pub(crate) fn for_sharing(&self, tools: &PinnedTools) -> Result<Option<(Digest, Toolchain)>> {
+        let (tools, lock) = (&self.pinning(tools)?, self.file(&tools.lock).read()?);
+        let entry = lock.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
+        let key = tools.key(entry.unwrap_or_else(|| Entry::new(tools)).digest());
+        Ok(self.installer.store.get(&INSTALLED, key).map(|toolchain| (key, toolchain)))
+    }
+
+    pub(crate) fn packages(&self, tools: &PinnedTools) -> Result<Vec<Package>> {
+        let lock = self.file(&tools.lock).read()?;
+        Ok(lock.get(&self.pinning(tools)?)?.into_iter().flat_map(Entry::packages).cloned().collect())
+    }
+
+    fn pinning<'t>(&self, tools: &'t PinnedTools) -> Result<Pinning<'t>> {
+        let interpreter = tools.conda.is_empty().then(|| self.index.among(self, &tools.neighbours));
+        Ok(Pinning { tools, interpreter: interpreter.transpose()? })
+    }
+
+    fn file(&self, path: &Path) -> LockFile<'a> {
+        LockFile::new(self.installer.host, self.installer.cancel, path)
+    }
+
+    fn installed(&self, key: Digest) -> Option<Toolchain> {
+        let (store, toolchain) = (self.installer.store, self.installer.store.get(&INSTALLED, key)?);
+        let is_whole = self.shared.may_rely_on(toolchain.prefix.as_ref()?.tree)
+            && toolchain.trees().into_iter().all(|tree| store.trusts_tree(tree));
+        is_whole.then_some(toolchain)
+    }
+
+    fn install(&self, tools: &Pinning, entry: &Entry) -> Result<Toolchain> {
+        match self.install_conda(tools, entry)? {
+            (prefix, Some(interpreter)) => {
+                interpreter.install(&self.installer, &tools.name, &entry.pypi, prefix)
+            }
+            (prefix, None) => prefix::toolchain(self.installer.store, prefix),
+        }
+    }
+
+    /// The conda packages, and the interpreter that the others are for.
+    fn install_conda(
+        &self,
+        tools: &Pinning,
+        entry: &Entry,
+    ) -> Result<(Prefix, Option<Arc<dyn Interpreter>>)> {
+        let at = format!("{STAGES}/{}", tools.name);
+        if entry.conda.is_empty() {
+            let tree = self.installer.store.put_tree(Default::default())?;
+            return Ok((Prefix { at, tree, base: None }, tools.interpreter.clone()));
+        }
+        let (tree, base) = conda::install(&self.installer, tools, &at, entry)?;
+        let interpreter = (!tools.pypi.is_empty()).then(|| self.index.in_conda(&self.installer, tree, &base));
+        Ok((Prefix { at, tree, base: Some(base) }, interpreter.transpose()?))
+    }
+}
+
+/// With no package, there is nothing to pin.
+fn is_bare(tools: &PinnedTools) -> bool {
+    tools.conda.is_empty() && tools.pypi.is_empty()
+}

@@ -1,0 +1,83 @@
+//! A pinned toolchain on this machine, and how the packages of an index plug into it.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Result;
+use engine_store::Digest;
+
+use super::{Installer, Pinner};
+use crate::model::{Base, Neighbour, Package, PinnedTools, Prefix, Toolchain};
+
+/// Finds the interpreter that a toolchain's `pypi` packages are for.
+pub trait Index: Send + Sync {
+    /// The first that these tools have, or else the host's.
+    fn among(&self, pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Arc<dyn Interpreter>>;
+    /// The one among a toolchain's own conda packages.
+    fn in_conda(&self, installer: &Installer, tree: Digest, base: &Base) -> Result<Arc<dyn Interpreter>>;
+    /// Refuses a stage with these programs, if it could not use the packages of one of its toolchains.
+    fn check_together(
+        &self,
+        toolchains: &[Arc<Toolchain>],
+        programs: &BTreeMap<String, String>,
+    ) -> Result<()>;
+}
+
+pub trait Interpreter {
+    /// With its version. It names the toolchain's entry in the lock file.
+    fn name(&self) -> &str;
+    /// All of it that shapes an installed toolchain.
+    fn ingredients(&self) -> Vec<Digest>;
+    /// The packages that it has from other toolchains, as `name==version`.
+    fn provided(&self) -> Vec<String>;
+    /// Whether it can use a package. The lock may come from a newer machine.
+    fn takes(&self, package: &Package) -> bool;
+    /// Chooses packages, and prefers those in `keep`.
+    fn choose(&self, installer: &Installer, wanted: &[String], keep: &[Package]) -> Result<Vec<Package>>;
+    /// The toolchain, with the packages added to its folder.
+    fn install(
+        &self,
+        installer: &Installer,
+        name: &str,
+        packages: &[Package],
+        prefix: Prefix,
+    ) -> Result<Toolchain>;
+}
+
+pub(super) struct Pinning<'a> {
+    pub tools: &'a PinnedTools,
+    /// What `pypi` is for if there is no conda package.
+    pub interpreter: Option<Arc<dyn Interpreter>>,
+}
+
+impl Deref for Pinning<'_> {
+    type Target = PinnedTools;
+
+    fn deref(&self) -> &PinnedTools {
+        self.tools
+    }
+}
+
+impl Pinning<'_> {
+    pub fn provided(&self) -> Vec<String> {
+        self.interpreter.iter().flat_map(|it| it.provided()).collect()
+    }
+
+    /// Which of the toolchain's entries in the lock file serves this machine.
+    pub fn target(&self) -> String {
+        let interpreter = self.interpreter.as_ref().map(|it| format!("-{}", it.name()));
+        format!("{}{}", self.platform.subdir(), interpreter.unwrap_or_default())
+    }
+
+    /// The key of this toolchain's record, given what pins it.
+    pub fn key(&self, pins: Digest) -> Digest {
+        let names = Digest::of_fields("names", [&self.name, self.platform.subdir()]);
+        let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
+        let interpreter = self.interpreter.iter().flat_map(|it| it.ingredients());
+        Digest::of_fields(
+            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 3" },
+            [names, lists[0], lists[1], pins].into_iter().chain(interpreter),
+        )
+    }
+}

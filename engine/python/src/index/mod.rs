@@ -1,0 +1,327 @@
+//! Finding a file by its name in Python package indexes: the simple API, as HTML (PEP 503) or JSON (PEP 691).
+
+pub(crate) mod pip;
+mod uv;
+
+use anyhow::{Result, bail};
+use engine_base::{Cancel, Cause, Problem, problem};
+use engine_core::fetch::{Fetch, Supplier, Wanted};
+use engine_core::model::Job;
+use engine_core::net::retry::{Fault, first_of};
+use engine_core::net::{Client, address};
+use regex_lite::{Captures, Regex};
+use serde::Deserialize;
+use url::Url;
+
+use self::pip::Pip;
+use self::uv::{Uv, UvIndex};
+
+const ACCEPT: &str =
+    "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
+const LARGEST_PAGE: usize = 256 << 20;
+const SDIST_ENDINGS: [&str; 6] = [".tar.gz", ".zip", ".tar.bz2", ".tar.xz", ".tgz", ".tar"];
+
+/// The normalised name of the project that an sdist or wheel belongs to.
+pub(crate) fn project_of(file: &str) -> Option<String> {
+    if file.len() > 255 || !file.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+!".contains(&byte))
+    {
+        return None;
+    }
+    let name = if let Some(stem) = file.strip_suffix(".whl") {
+        stem.split('-').next().filter(|_| matches!(stem.split('-').count(), 5 | 6))?
+    } else {
+        // Older sdists have dashes in the name, in the version, or in both.
+        let stem = SDIST_ENDINGS.iter().find_map(|ending| file.strip_suffix(ending))?;
+        let splits = || stem.match_indices('-').map(|(at, _)| (&stem[..at], &stem[at + 1..]));
+        let exact = splits().find(|(_, version)| version.parse::<pep440_rs::Version>().is_ok());
+        exact.or_else(|| splits().find(|(_, rest)| rest.starts_with(|first: char| first.is_ascii_digit())))?.0
+    };
+    Some(name.parse::<pep508_rs::PackageName>().ok().filter(|_| !name.is_empty())?.to_string())
+}
+
+/// What `fetch_pypi` gives: an sdist or a wheel from wherever the user's pip would look.
+pub fn fetch(file: &str, sha256: &str, unpack: bool, strip: usize) -> Result<Fetch> {
+    let project = project_of(file).ok_or_else(|| {
+        problem!("`{}` is not the file name of an sdist or a wheel", address::scrub(file))
+            .hint("give the whole name, such as `pyyaml-6.0.3.tar.gz`")
+    })?;
+    Fetch::file(Project(project), file.into(), sha256, unpack, strip)
+}
+
+struct Project(String);
+
+impl Supplier for Project {
+    fn ingredients(&self, name: &str) -> Vec<(String, String)> {
+        vec![("pypi file".to_owned(), name.to_owned())]
+    }
+
+    fn get(&self, job: &Job, wanted: &Wanted) -> Result<String> {
+        Index::new(&Pip::load(job.host)?, job.cancel, job.offline)?.get(&self.0, wanted)
+    }
+}
+
+/// All the places where the user's uv and pip look for packages.
+pub(crate) struct Index<'a> {
+    find_links: Vec<Url>,
+    indexes: Vec<Url>,
+    uv: Uv,
+    client: Client<'a>,
+    cancel: &'a Cancel,
+}
+
+impl<'a> Index<'a> {
+    pub(crate) fn new(pip: &Pip<'a>, cancel: &'a Cancel, offline: bool) -> Result<Self> {
+        let (find_links, indexes) = (pip.find_links()?, pip.indexes()?);
+        let mut uv = pip.uv.clone();
+        uv.indexes = pip.uv_indexes().to_vec();
+        if find_links.is_empty() && indexes.is_empty() && uv.indexes.is_empty() {
+            let hint = "unset `no-index`, or name a folder that holds the files in PIP_FIND_LINKS";
+            bail!(problem!("pip is set to use no index").hint(hint).misuse());
+        }
+        let client = Client::new(pip.host, cancel, offline, pip.connection());
+        Ok(Self { find_links, indexes, uv, client, cancel })
+    }
+
+    /// Downloads a project's file, and gives its sha256.
+    pub(crate) fn get(&self, project: &str, wanted: &Wanted) -> Result<String> {
+        first_of(wanted.name, &self.pages(project), self.cancel, wanted.log, |page| {
+            wanted.get(&self.client, &locate(&self.client, page, wanted.name)?)
+        })
+    }
+
+    /// For each place, its address and the names of the project's files there. Each is asked once.
+    pub(crate) fn listings(&self, project: &str) -> Vec<(String, Result<Vec<String>, Fault>)> {
+        let names = |links: Vec<Link>| {
+            let names = links.into_iter().map(|(name, _)| name);
+            names.filter(|name| project_of(name).as_deref() == Some(project)).collect()
+        };
+        let list = |(shown, page)| (shown, links(&self.client, &page).map(names));
+        self.pages(project).into_iter().map(list).collect()
+    }
+
+    /// The pages that a project must be chosen from, if uv would not look at the others. A fault is an error:
+    /// to go on would take a stranger's package of that name.
+    pub(crate) fn home(&self, project: &str) -> Result<Option<Vec<Url>>> {
+        if self.uv.indexes.is_empty() {
+            return Ok(None);
+        }
+        // A flat index is among `find_links`.
+        let only =
+            |index: &UvIndex| Ok(Some(Vec::from_iter((!index.is_flat).then(|| page(&index.url, project)))));
+        if let Some(index) = self.uv.source(project)? {
+            return only(index);
+        }
+        for index in self.uv.indexes.iter().filter(|it| !it.is_explicit) {
+            let page = if index.is_flat { index.url.clone() } else { page(&index.url, project) };
+            let is_absent = |fault: &Problem| {
+                matches!(fault.cause, Some(Cause::Status(it)) if it == 404 || index.passed_over.contains(&it))
+                    || (page.scheme() == "file"
+                        && !index.is_flat
+                        && index.url.to_file_path().is_ok_and(|it| it.is_dir() && !it.join(project).exists()))
+            };
+            let what = format!("the list of `{project}` from uv's index");
+            let has_it = first_of(&what, &[(address::shown(&page), ())], self.cancel, &|_| {}, |()| {
+                match links(&self.client, &page) {
+                    Err(Fault::Lasting(fault) | Fault::Passing(fault, _)) if is_absent(&fault) => Ok(false),
+                    links => Ok(links?.iter().any(|(name, _)| project_of(name).as_deref() == Some(project))),
+                }
+            });
+            if has_it
+                .map_err(|it| Problem::of(&it).hint("UV_NO_CONFIG=1 makes engine pass over uv's files"))?
+                && self.uv.takes_first
+            {
+                return only(index);
+            }
+        }
+        Ok(None)
+    }
+
+    fn pages(&self, project: &str) -> Vec<(String, Url)> {
+        let own = self.uv.source(project).ok().flatten();
+        let of_uv = own.into_iter().chain(self.uv.indexes.iter().filter(|it| !it.is_explicit));
+        let indexes = of_uv.filter(|it| !it.is_flat).map(|it| &it.url).chain(&self.indexes);
+        let pages = self.find_links.iter().cloned().chain(indexes.map(|index| page(index, project)));
+        pages.map(|page| (address::shown(&page), page)).collect()
+    }
+}
+
+fn page(index: &Url, project: &str) -> Url {
+    let mut page = index.clone();
+    page.set_path(&format!("{}/{project}/", index.path().trim_end_matches('/')));
+    page
+}
+
+/// A file's name, and its address.
+type Link = (String, Url);
+
+fn named(url: Url) -> Link {
+    (address::file_name(&url).unwrap_or_default(), url)
+}
+
+fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {
+    let links = links(client, page)?;
+    match links.iter().find(|(name, _)| name == file) {
+        Some((_, url)) => Ok(url.clone()),
+        None => {
+            Err(Fault::Lasting(problem!("it lists no such file").suggest(file, links.iter().map(|it| &it.0))))
+        }
+    }
+}
+
+fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
+    let mut page = page.clone();
+    let local = Some(&page).filter(|page| page.scheme() == "file").and_then(|page| page.to_file_path().ok());
+    if let Some(folder) = local.filter(|path| path.is_dir()) {
+        let entries = folder.read_dir().map_err(|error| Fault::Lasting(problem!("{error}")))?;
+        let mut files: Vec<_> =
+            entries.filter_map(|entry| Url::from_file_path(entry.ok()?.path()).ok()).map(named).collect();
+        if let Some((_, listing)) = files.iter().find(|(name, _)| name == "index.html").cloned() {
+            files.extend(links(client, &listing)?);
+        }
+        return Ok(files);
+    }
+    // `find-links` may name a package's file itself.
+    if address::file_name(&page).is_some_and(|name| project_of(&name).is_some()) {
+        return Ok(vec![named(page)]);
+    }
+    let mut download = client.get(&page, ACCEPT)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = download.chunk()? {
+        body.extend(chunk);
+        if body.len() > LARGEST_PAGE {
+            return Err(Fault::Lasting(problem!("the page is larger than {} MiB", LARGEST_PAGE >> 20)));
+        }
+    }
+    page = download.url;
+    let (version, links) = if download.content_type.contains("json") {
+        json_links(&page, &body)
+            .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))?
+    } else {
+        let html = String::from_utf8_lossy(&body);
+        (html_version(&html), html_links(&page, &html).into_iter().map(named).collect())
+    };
+    // PEP 629 has a client fail on a major version that it does not know.
+    match version.filter(|it| it.split('.').next().and_then(|major| major.parse::<u32>().ok()) > Some(1)) {
+        Some(version) => Err(Fault::Lasting(
+            problem!("it has version {version} of the simple API")
+                .hint("use a newer engine, or another index"),
+        )),
+        None => Ok(links),
+    }
+}
+
+/// Also gives the API's version. A file's address need not end in its name.
+fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<(Option<String>, Vec<Link>)> {
+    #[derive(Deserialize)]
+    struct Project {
+        #[serde(default)]
+        meta: serde_json::Value,
+        files: Vec<File>,
+    }
+    #[derive(Deserialize)]
+    struct File {
+        filename: Option<String>,
+        url: String,
+    }
+    let Project { meta, files } = serde_json::from_slice(body)?;
+    let link = |File { filename, url }| {
+        let (last, url) = named(address::follow(page, &url)?);
+        Some((filename.unwrap_or(last), url))
+    };
+    Ok((meta["api-version"].as_str().map(str::to_owned), files.into_iter().filter_map(link).collect()))
+}
+
+fn html_version(html: &str) -> Option<String> {
+    let tag = r#"(?i)<meta\s+name=["']pypi:repository-version["']\s+content=["']([\d.]+)"#;
+    let head = &html[..html.floor_char_boundary(4096)];
+    Some(Regex::new(tag).expect("the pattern is valid").captures(head)?[1].to_owned())
+}
+
+fn html_links(page: &Url, html: &str) -> Vec<Url> {
+    // Quoted values may hold `>`, as `data-requires-python=">=3.9"` does.
+    let tag = r#"(?is)<!--.*?-->|<(a|base)\s(?:(?:"[^"]*"|'[^']*'|[^>"'])*?\s)??href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#;
+    let tag = Regex::new(tag).expect("the pattern is valid");
+    let entity = Regex::new("&(?:amp|#([0-9]+)|#[xX]([0-9a-fA-F]+));").expect("the pattern is valid");
+    let letter = |found: &Captures| {
+        let code = |group, radix| u32::from_str_radix(found.get(group)?.as_str(), radix).ok();
+        code(1, 10).or(code(2, 16)).and_then(char::from_u32).unwrap_or('&').to_string()
+    };
+    let (mut base, mut links) = (page.clone(), Vec::new());
+    for found in tag.captures_iter(html) {
+        let Some(href) = (2..=4).find_map(|group| found.get(group)) else { continue };
+        match address::follow(&base, &entity.replace_all(href.as_str(), letter)) {
+            Some(url) if found[1].eq_ignore_ascii_case("base") => base = url,
+            link => links.extend(link),
+        }
+    }
+    links
+}
+
+#[cfg(any(test, fuzzing))]
+pub fn fuzz() -> engine_base::fuzz::Target {
+    let page: Url = "https://me:pw@example.org/simple/a/".parse().unwrap();
+    let seeds = [
+        r#"<meta name="pypi:repository-version" content="1.0"><base href="/x/"><a href='../a-1&#43;x.zip#sha256=0'>a</a>"#,
+        r#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c-1.zip", "url": "//example.com/c.zip"}]}"#,
+        "zope.interface-5.0-1-py3-none-any.whl",
+    ];
+    engine_base::fuzz::Target::texts(&seeds, move |text| {
+        let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1).map(|it| it.1);
+        for link in html_links(&page, text).into_iter().chain(json) {
+            assert!(
+                link.scheme().starts_with("http")
+                    && (link.password() != Some("pw") || link.origin() == page.origin())
+            );
+        }
+        html_version(text);
+        assert!(project_of(text).is_none_or(|name| !name.contains('/')));
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_name_gives_its_project() {
+        for (file, project) in [
+            ("PyYAML-6.0.1.tar.gz", Some("pyyaml")),
+            ("python-dateutil-2.8.2.tar.gz", Some("python-dateutil")),
+            ("zope.interface-5.0-1.zip", Some("zope-interface")),
+            ("django-2fa-1.0.tar.gz", Some("django-2fa")),
+            ("pytz-2004d.tar.bz2", Some("pytz")),
+            ("scipy_openblas32-0.3.30+cpu-py3-none-any.whl", Some("scipy-openblas32")),
+            ("a-1.whl", None),
+            ("-1.0.zip", None),
+            ("a.tar.gz", None),
+            ("../a-1.0.tar.gz", None),
+        ] {
+            assert_eq!(project_of(file).as_deref(), project, "{file}");
+        }
+    }
+
+    #[test]
+    fn a_fetch_is_keyed_by_its_file() {
+        let ingredients =
+            |file| fetch(file, "", false, 0).map(|it| engine_core::model::Recipe::ingredients(&it));
+        assert_ne!(ingredients("a-1.zip").unwrap(), ingredients("a-2.zip").unwrap());
+        assert!(ingredients("pyyaml").unwrap_err().to_string().contains("not the file name"));
+    }
+
+    #[test]
+    fn links_are_read_as_a_browser_would() {
+        let page = "https://example.org/simple/a/".parse().unwrap();
+        let html = r#"<!-- <a href="old"> --><A data-requires-python=">=3 href=no" data-href="no"
+            HREF='../../f/a-1&#43;x.zip?p=1&amp;q=2#sha256=0'>a</A><a href="file:///a"></a>
+            <base href="/other/"><a href=b.zip>b</a><abbr href="no">"#;
+        let links: Vec<String> = html_links(&page, html).into_iter().map(String::from).collect();
+        assert_eq!(
+            links,
+            ["https://example.org/f/a-1+x.zip?p=1&q=2#sha256=0", "https://example.org/other/b.zip"]
+        );
+        let json = br#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c.zip", "url": "../7"}]}"#;
+        let link = ("c.zip".to_owned(), "https://example.org/simple/7".parse().unwrap());
+        assert_eq!(json_links(&page, json).unwrap(), (Some("1.1".into()), vec![link]));
+        assert_eq!(html_version(r#"<meta name="pypi:repository-version" content="2.0">"#).unwrap(), "2.0");
+    }
+}

@@ -1,0 +1,132 @@
+//! What a wheel needs where it is installed: its Python and its dependencies, from the definition if it tells.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::Result;
+use engine_base::paths::inner_path;
+use engine_base::text;
+use engine_core::keying::Resolver;
+use engine_core::model::{Filter, Stage, Tool, ToolchainKind, ToolchainSpec, Tree};
+use engine_core::realize::Reader;
+use regex_lite::Regex;
+
+use super::{WheelFile, lineage, unchecked};
+use crate::pinned::python_of;
+use crate::wheel::{Headers, Wheel};
+
+/// A Python with none of the tools that it came with.
+pub enum WheelPython {
+    /// A program's name or path.
+    Host(String),
+    /// The conda packages to ask for.
+    Conda(Vec<String>),
+}
+
+/// The first Python among the tools of this stage, or of the nearest one that it depends on.
+pub fn wheel_python(reader: Reader, stage: &Arc<Stage>) -> Result<WheelPython> {
+    for stage in lineage(unchecked(stage)) {
+        for tool in stage.tools() {
+            let Tool::Toolchain(spec) = tool else { continue };
+            let found = match &spec.kind {
+                ToolchainKind::Host(tools) => python_of(tools).map(|it| WheelPython::Host(it.to_owned())),
+                ToolchainKind::Pinned(tools) => {
+                    conda_python(reader, spec, &tools.conda, stage.script().is_none())?.map(|python| {
+                        WheelPython::Conda(python.into_iter().chain(later_sysroot(&tools.conda)).collect())
+                    })
+                }
+                ToolchainKind::Sdk(_) => None,
+            };
+            if let Some(python) = found {
+                return Ok(python);
+            }
+        }
+    }
+    Ok(WheelPython::Host("python3".to_owned()))
+}
+
+/// The toolchain is installed only if its packages leave the version open.
+fn conda_python(
+    reader: Reader,
+    spec: &ToolchainSpec,
+    conda: &[String],
+    is_likely: bool,
+) -> Result<Option<Vec<String>>> {
+    static EXACT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^python ?=?=? ?3\.\d+(\.\d+)?(\.\*)?$").expect("it is a pattern"));
+    let named: Vec<_> = conda.iter().filter(|it| it.starts_with("python")).collect();
+    match named[..] {
+        [only] if EXACT.is_match(only) => return Ok(Some(vec![only.clone()])),
+        [] if conda.is_empty() || !is_likely => return Ok(None),
+        _ => {}
+    }
+    let toolchain = reader.inputs.toolchain(Some(spec))?;
+    // conda also links `python3.1` to later versions.
+    let versions = toolchain.programs.iter().filter_map(|(name, _)| {
+        let version = name.strip_prefix("python3.")?;
+        Some((version.trim_end_matches('t').parse::<u32>().ok()?, version.ends_with('t')))
+    });
+    Ok(versions.max().map(|(minor, is_free)| {
+        [format!("python=3.{minor}")]
+            .into_iter()
+            .chain(is_free.then(|| "python-freethreading".into()))
+            .collect()
+    }))
+}
+
+/// Its `Requires-Dist`, without what only extras need. The wheel is built if nothing else tells.
+pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>) -> Result<Vec<String>> {
+    let stage = unchecked(stage);
+    if let Some(wheel) = stage.recipe::<Wheel>()
+        && let Some(metadata) = wheel.metadata()
+    {
+        return Ok(requirements(&String::from_utf8_lossy(metadata)));
+    }
+    if let Some(declared) =
+        lineage(stage).into_iter().take(2).find_map(|it| declared_requirements(reader, it))
+    {
+        return Ok(declared);
+    }
+    reader.files(&Tree::Output(stage.clone()))?;
+    let output = reader.inputs.content(&Tree::Output(stage.clone()))?.folder;
+    let metadata = WheelFile::find(stage, &reader.inputs.store.mountable(output)?)?.metadata()?;
+    Ok(requirements(&String::from_utf8_lossy(&metadata)))
+}
+
+/// Those of the `[project]` table, if this is the build of a `python_project` and they are not dynamic.
+fn declared_requirements(reader: Reader, stage: &Stage) -> Option<Vec<String>> {
+    let script = stage.script().filter(|it| it.command.script.contains("/driver.py wheel\n"))?;
+    let folder = script
+        .command
+        .script
+        .lines()
+        .rev()
+        .find_map(|it| it.strip_prefix("cd '/build/")?.strip_suffix('\''))?;
+    let path = inner_path(folder).ok()?.join("pyproject.toml");
+    let bytes = script.src.iter().find_map(|(at, tree)| {
+        let file =
+            tree.clone().pick(path.strip_prefix(at).ok()?.to_str()?, Filter::default(), stage.origin.clone());
+        reader.read(&file.ok()?).ok()
+    })?;
+    let mut document: toml::Table = text::decode(&bytes, &path).ok()?.parse().ok()?;
+    let project = document.remove("project")?;
+    let list = |key| project.get(key).map_or(Some(Vec::<String>::new()), |it| it.clone().try_into().ok());
+    list("dependencies")
+        .filter(|_| list("dynamic").is_some_and(|it| !it.iter().any(|key| key == "dependencies")))
+}
+
+/// A wheel that was built for a later glibc than the usual one must be checked on that.
+fn later_sysroot(conda: &[String]) -> Option<String> {
+    let minor = |spec: &str| {
+        spec.split_once("2.")?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok()
+    };
+    conda.iter().find(|spec| spec.starts_with("sysroot_") && minor(spec) > Some(28)).cloned()
+}
+
+fn requirements(metadata: &str) -> Vec<String> {
+    let headers = Headers::read(metadata);
+    let all = headers.all("Requires-Dist");
+    let is_extra = |marker: &str| marker.replace(' ', "").contains("extra==");
+    all.filter(|it| !it.split_once(';').is_some_and(|(_, marker)| is_extra(marker)))
+        .map(str::to_owned)
+        .collect()
+}

@@ -1,0 +1,151 @@
+//! Where each file of a wheel goes in a toolchain's folder, as "Binary distribution format" has it.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use engine_core::tools::pinned::prefix;
+use engine_store::{Digest, Node, Store, Tree};
+
+use crate::wheel::check_format;
+
+/// A wheel's files, sorted into their places.
+pub(super) struct Spread {
+    /// For `site-packages`.
+    pub modules: Digest,
+    /// For the toolchain's folder itself.
+    pub rest: Digest,
+}
+
+pub(super) struct Layout<'a> {
+    pub store: &'a Store,
+    /// The interpreter's path in a stage.
+    pub python: String,
+    /// Where each project's headers get a folder.
+    pub include: String,
+}
+
+impl Layout<'_> {
+    pub fn spread(&self, project: &str, wheel: Digest) -> Result<Spread> {
+        let store = self.store;
+        let mut top = (*store.tree(wheel)?).clone();
+        let (info_name, info) =
+            take_folder(&mut top, ".dist-info", None).context("it has no .dist-info folder")?;
+        let data = take_folder(&mut top, ".data", Some(project));
+        let mut info = (*store.tree(info)?).clone();
+        let text = |info: &Tree, name: &str| match info.get(std::ffi::OsStr::new(name)) {
+            Some(Node::File { digest, .. }) => {
+                Ok(String::from_utf8_lossy(&store.read(*digest)?).into_owned())
+            }
+            _ => anyhow::Ok(String::new()),
+        };
+        check_format(&text(&info, "WHEEL")?)?;
+
+        let headers = format!("{}/{project}", self.include);
+        let (mut modules, mut rest) = (vec![store.put_tree(top)?], Vec::new());
+        let commands = self.commands(&text(&info, "entry_points.txt")?)?;
+        let mut added: Vec<_> =
+            commands.keys().map(|name| format!("../../../bin/{}", name.display())).collect();
+        rest.push(store.nest("bin".as_ref(), Node::Folder(store.put_tree(commands)?))?);
+        let schemes = data.as_ref().map(|(_, data)| store.tree(*data)).transpose()?.unwrap_or_default();
+        for (scheme, node) in schemes.iter() {
+            match (scheme.to_str(), node) {
+                (Some("purelib" | "platlib"), Node::Folder(folder)) => modules.push(*folder),
+                (Some("data"), Node::Folder(folder)) => rest.push(*folder),
+                (Some("headers"), Node::Folder(_)) => rest.push(store.nest(headers.as_ref(), node.clone())?),
+                (Some("scripts"), Node::Folder(folder)) => {
+                    rest.push(store.nest("bin".as_ref(), self.scripts(*folder)?)?)
+                }
+                _ => bail!("its .data folder holds `{}`, which has no place to go", scheme.display()),
+            }
+        }
+
+        added.push(format!("{info_name}/INSTALLER"));
+        let record =
+            record(&text(&info, "RECORD")?, data.as_ref().map(|(name, _)| &**name), &headers, &added)?;
+        info.insert("RECORD".into(), store.put_file(&record, false)?);
+        info.insert("INSTALLER".into(), store.put_file(b"engine\n", false)?);
+        modules.push(store.nest(Path::new(&info_name), Node::Folder(store.put_tree(info)?))?);
+        Ok(Spread { modules: store.overlay(&modules)?, rest: store.overlay(&rest)? })
+    }
+
+    /// Makes each file a program, and points `#!python` at the toolchain's interpreter.
+    fn scripts(&self, folder: Digest) -> Result<Node> {
+        let mut scripts = (*self.store.tree(folder)?).clone();
+        for node in scripts.values_mut() {
+            *node = match *node {
+                Node::Folder(inner) => self.scripts(inner)?,
+                Node::File { digest, size, .. } => match self.store.read(digest)?.strip_prefix(b"#!python") {
+                    Some(rest) => {
+                        let end = rest.iter().position(|byte| *byte == b'\n').unwrap_or(rest.len());
+                        let script = [b"#!", self.python.as_bytes(), &rest[end..]].concat();
+                        self.store.put_file(&script, true)?
+                    }
+                    None => Node::File { digest, size, executable: true },
+                },
+                Node::Link(_) => continue,
+            };
+        }
+        Ok(Node::Folder(self.store.put_tree(scripts)?))
+    }
+
+    /// A program for each command in `entry_points.txt`.
+    fn commands(&self, entry_points: &str) -> Result<Tree> {
+        let (mut commands, mut is_command) = (Tree::new(), false);
+        for line in entry_points.trim_start_matches('\u{feff}').lines().map(str::trim) {
+            if let Some(group) = line.strip_prefix('[') {
+                is_command = matches!(group.trim_end_matches(']').trim(), "console_scripts" | "gui_scripts");
+            } else if is_command && !line.is_empty() && !line.starts_with(['#', ';']) {
+                let (name, module, function) = command(line)
+                    .with_context(|| format!("its entry point `{line}` is not `name = module:function`"))?;
+                let script = prefix::entry_point(&self.python, module, function);
+                commands.insert(name.into(), self.store.put_file(script.as_bytes(), true)?);
+            }
+        }
+        Ok(commands)
+    }
+}
+
+/// Takes out the folder `NAME-VERSION` with this ending.
+fn take_folder(top: &mut Tree, ending: &str, project: Option<&str>) -> Option<(String, Digest)> {
+    let found = top.iter().find_map(|(name, node)| {
+        let (owner, _) = name.to_str()?.strip_suffix(ending)?.rsplit_once('-')?;
+        let is_own = project.is_none() || crate::requirement::normalise(owner).as_deref() == project;
+        match node {
+            Node::Folder(folder) if is_own => Some((name.to_str()?.to_owned(), *folder)),
+            _ => None,
+        }
+    })?;
+    top.remove(std::ffi::OsStr::new(&found.0));
+    Some(found)
+}
+
+/// The parts of `name = module:function [extras]`.
+fn command(line: &str) -> Option<(&str, &str, &str)> {
+    let (name, target) = line.split_once('=')?;
+    let (module, function) = target.split('[').next()?.split_once(':')?;
+    let (name, module, function) = (name.trim(), module.trim(), function.trim());
+    let is_word = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || c == '_');
+    let is_file_name = !matches!(name, "" | "." | "..") && !name.contains(['/', '\0']);
+    (is_file_name && module.split('.').chain(function.split('.')).all(is_word))
+        .then_some((name, module, function))
+}
+
+/// `RECORD` with each file where it now is, since packages find their own programs through it.
+fn record(old: &str, data: Option<&str>, headers: &str, added: &[String]) -> Result<Vec<u8>> {
+    let mut rows = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(old.as_bytes());
+    let mut new = csv::Writer::from_writer(Vec::new());
+    for row in rows.records() {
+        let row = row.context("cannot read its RECORD")?;
+        let [path, hash, size] = [0, 1, 2].map(|column| row.get(column).unwrap_or_default());
+        let moved = data.and_then(|data| path.strip_prefix(data)?.strip_prefix('/')?.split_once('/'));
+        match moved {
+            Some(("scripts", path)) => new.write_record([&format!("../../../bin/{path}"), "", ""]),
+            Some(("headers", path)) => new.write_record([&format!("../../../{headers}/{path}"), hash, size]),
+            Some(("data", path)) => new.write_record([&format!("../../../{path}"), hash, size]),
+            Some((_, path)) => new.write_record([path, hash, size]),
+            None => new.write_record([path, hash, size]),
+        }?;
+    }
+    added.iter().try_for_each(|path| new.write_record([path, "", ""]))?;
+    Ok(new.into_inner()?)
+}

@@ -1,0 +1,160 @@
+//! The `pypi` half of `pinned_tools`: pip chooses wheels (`resolve`), each is unpacked once into the
+//! store (`wheels`), and together they become the toolchain's folder (`install`).
+
+mod complaint;
+mod install;
+mod layout;
+mod neighbours;
+mod python;
+mod resolve;
+mod wheels;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use engine_base::{Origin, problem};
+use engine_core::model::{
+    Base, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
+};
+use engine_core::tools::pinned::{Index, Installer, Interpreter, Pinner, conda, lock_beside};
+use engine_store::Digest;
+
+pub(crate) use self::neighbours::python_of;
+use self::python::Python;
+use crate::requirement::check;
+
+/// The names that manylinux tags had before PEP 600, by glibc's minor version.
+const OLD_TAGS: [(u32, &str); 3] = [(17, "manylinux2014"), (12, "manylinux2010"), (5, "manylinux1")];
+
+/// Lists each toolchain's `site-packages`, for `engine_sites.py`.
+const SITES: &str = "ENGINE_PYTHON_SITES";
+
+/// What `pinned_tools` gives. `python` lists tools, and `pypi` is then for the first Python among them.
+pub fn tools(
+    name: &str,
+    conda: Vec<String>,
+    pypi: Vec<String>,
+    python: Option<&[Tool]>,
+    origin: &Origin,
+) -> Result<PinnedTools> {
+    check_name(name)?;
+    let tidy = |list: Vec<String>| -> Vec<String> {
+        let words = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        list.iter().map(words).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    };
+    let (mut conda, pypi) = (tidy(conda), tidy(pypi));
+    if python.is_some() && !conda.is_empty() {
+        bail!(
+            problem!("the toolchain `{name}` has both `conda` and `python`")
+                .hint("give the conda packages a toolchain of their own, and pass that as `python`")
+        );
+    }
+    if conda.is_empty() && pypi.is_empty() && python.is_none() {
+        bail!(problem!("the toolchain `{name}` has no package").hint("list some in `conda` or `pypi`"));
+    }
+    if conda.iter().any(|text| text.contains("://")) {
+        bail!(
+            problem!("the toolchain `{name}` names a package by its address")
+                .hint("give its name and version; mirrors belong in your conda settings")
+        );
+    }
+    pypi.iter().try_for_each(|text| check(text, "`pypi`"))?;
+    let has_python = conda::names(&conda)?.iter().any(|name| name == "python");
+    if !pypi.is_empty() && !conda.is_empty() && !has_python {
+        conda = tidy([conda, vec!["python".to_owned()]].concat());
+    }
+    let neighbours = python.unwrap_or_default().iter().filter_map(neighbours::of).collect();
+    let lock = lock_beside(&origin.root);
+    Ok(PinnedTools { name: name.to_owned(), platform: Platform::HOST, conda, pypi, lock, neighbours })
+}
+
+/// The version of the first Python among these tools, or else of the host's.
+pub(crate) fn python_among(pinner: &Pinner, tools: &[Tool]) -> Result<[u64; 3]> {
+    Ok(Python::among(pinner, &Vec::from_iter(tools.iter().filter_map(neighbours::of)))?.version())
+}
+
+pub(crate) struct PyPi;
+
+impl Index for PyPi {
+    fn among(&self, pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Arc<dyn Interpreter>> {
+        Ok(Arc::new(Python::among(pinner, neighbours)?))
+    }
+
+    fn in_conda(&self, installer: &Installer, tree: Digest, base: &Base) -> Result<Arc<dyn Interpreter>> {
+        Ok(Arc::new(Python::of_conda(installer, tree, base)?))
+    }
+
+    /// Refuses a stage whose `python3` could not import the Python packages of one of its toolchains.
+    fn check_together<'a>(
+        &self,
+        toolchains: &'a [Arc<Toolchain>],
+        programs: &BTreeMap<String, String>,
+    ) -> Result<()> {
+        let sites = toolchains.iter().filter_map(|toolchain| toolchain.search_paths.get(SITES)?.first());
+        let sites: Vec<_> =
+            sites.filter_map(|site| site.strip_suffix("/site-packages")?.rsplit_once("/lib/")).collect();
+        let (Some(&(folder, version)), Some(python3)) = (sites.first(), programs.get("python3")) else {
+            return Ok(());
+        };
+        let name = |folder: &'a str| folder.rsplit('/').next().unwrap_or(folder);
+        let first = name(folder);
+        if *python3 != format!("{folder}/bin/python3") {
+            bail!(
+                problem!("`python3` is {python3}, which cannot import the Python packages of `{first}`")
+                    .hint(format!("put `{first}` before the other Python in `tools`"))
+                    .misuse()
+            );
+        }
+        if let Some(&(other, theirs)) = sites.iter().find(|(_, theirs)| *theirs != version) {
+            bail!(
+                problem!(
+                    "the packages of `{first}` are for {version}, and those of `{}` for {theirs}",
+                    name(other)
+                )
+                .hint("give both toolchains the same Python, or make one toolchain of them")
+                .misuse()
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Interpreter for Python {
+    fn name(&self) -> &str {
+        Python::name(self)
+    }
+
+    fn ingredients(&self) -> Vec<Digest> {
+        let neighbours = self.provided().into_iter().chain(self.conda_folder().map(str::to_owned));
+        [self.identity()].into_iter().chain(neighbours.map(|text| Digest::of(text.as_bytes()))).collect()
+    }
+
+    fn provided(&self) -> Vec<String> {
+        self.provided.iter().map(|(name, version)| format!("{name}=={version}")).collect()
+    }
+
+    /// Whether this wheel's C library is old enough.
+    fn takes(&self, package: &Package) -> bool {
+        let tags = package.file.trim_end_matches(".whl").rsplit('-').next().unwrap_or_default();
+        let needs = |tag: &str| match tag.strip_prefix("manylinux_2_") {
+            Some(rest) => rest.split('_').next()?.parse().ok(),
+            None => OLD_TAGS.iter().find(|(_, old)| tag.starts_with(old)).map(|(minor, _)| *minor),
+        };
+        tags.split('.').any(|tag| needs(tag) <= self.glibc())
+    }
+
+    fn choose(&self, installer: &Installer, wanted: &[String], keep: &[Package]) -> Result<Vec<Package>> {
+        resolve::resolve(installer, self, wanted, keep)
+    }
+
+    fn install(
+        &self,
+        installer: &Installer,
+        name: &str,
+        packages: &[Package],
+        prefix: Prefix,
+    ) -> Result<Toolchain> {
+        install::install(installer, name, self, packages, prefix)
+    }
+}

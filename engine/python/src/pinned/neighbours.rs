@@ -1,0 +1,64 @@
+//! The `python` argument of `pinned_tools`: which Python a list of tools has, and with which packages.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use engine_core::model::{HostTools, Neighbour, Tool, ToolchainKind};
+use engine_core::tools::host;
+use engine_core::tools::pinned::Pinner;
+
+use super::SITES;
+use super::python::Python;
+
+pub(super) fn of(tool: &Tool) -> Option<Neighbour> {
+    let Tool::Toolchain(spec) = tool else { return None };
+    match &spec.kind {
+        ToolchainKind::Host(tools) => python_of(tools).map(|program| Neighbour::Host(program.to_owned())),
+        ToolchainKind::Pinned(tools) => Some(Neighbour::Pinned(tools.clone())),
+        ToolchainKind::Sdk(_) => None,
+    }
+}
+
+impl Python {
+    /// The first that these tools have, or else the host's `python3`.
+    pub fn among(pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Self> {
+        let (installer, mut found, mut trees) = (&pinner.installer, None, Vec::new());
+        for neighbour in neighbours {
+            let tools = match neighbour {
+                Neighbour::Pinned(tools) => tools,
+                Neighbour::Host(_) if found.is_some() => continue,
+                Neighbour::Host(program) => {
+                    found = Some(Self::of_host(installer, program)?);
+                    continue;
+                }
+            };
+            let toolchain = pinner.resolve(tools)?;
+            let Some(prefix) = &toolchain.prefix else { continue };
+            let is_first = found.is_none() && toolchain.programs.iter().any(|(name, _)| name == "python3");
+            if is_first {
+                found = Some(match &prefix.base {
+                    Some(base) => Self::of_conda(installer, prefix.tree, base)?.lying_in(&prefix.at),
+                    None => Self::among(pinner, &tools.neighbours)?,
+                });
+            }
+            if is_first || toolchain.search_paths.contains_key(SITES) {
+                trees.push(prefix.tree);
+            }
+        }
+        let mut python = found.map_or_else(|| Self::of_host(installer, "python3"), Ok)?;
+        // Of two versions, the earlier tool's is imported.
+        let mut provided = BTreeMap::new();
+        for tree in trees.into_iter().rev() {
+            provided.extend(python.packages_in(installer, tree)?);
+        }
+        python.provided = provided;
+        Ok(python)
+    }
+}
+
+/// `python3` if it is among the programs, as that is what a stage runs.
+pub(crate) fn python_of(tools: &HostTools) -> Option<&str> {
+    let all = || tools.programs.iter().map(|it| (it.rsplit('/').next().unwrap_or(it), it.as_str()));
+    let plain = all().find(|(name, _)| *name == "python3");
+    plain.or_else(|| all().find(|(name, _)| host::is_python(name))).map(|(_, program)| program)
+}

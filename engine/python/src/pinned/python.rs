@@ -1,0 +1,248 @@
+//! The interpreter that packages are pinned and installed for.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use bincode::{Decode, Encode};
+use engine_base::problem;
+use engine_core::model::{Base, HostTools, Platform, Toolchain};
+use engine_core::tools::host;
+use engine_core::tools::pinned::{Installer, inventory};
+use engine_store::{Digest, Node, Table};
+use serde::Deserialize;
+
+const QUESTION: &str = include_str!("facts.py");
+const FACTS: Table<Facts> = Table::new("python-facts-2");
+
+/// What `facts.py` prints.
+#[derive(Debug, Default, Deserialize, Encode, Decode)]
+struct Facts {
+    name: String,
+    version: [u64; 3],
+    /// Outside any venv.
+    executable: PathBuf,
+    /// The minor version.
+    glibc: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(super) struct Python {
+    pub(super) home: Home,
+    facts: Facts,
+    /// Where a stage has conda's Python, if that is another toolchain's.
+    conda_folder: Option<String>,
+    /// The version of each package that it imports from other toolchains.
+    pub provided: BTreeMap<String, String>,
+}
+
+#[derive(Debug)]
+pub(super) enum Home {
+    /// What `host_tools("python3")` gives.
+    Host(Box<Toolchain>),
+    /// The conda packages of the toolchain.
+    Conda(Digest),
+}
+
+/// What a program said, and whether it succeeded.
+pub(super) struct Said {
+    pub is_success: bool,
+    pub text: String,
+}
+
+impl Python {
+    /// `program` is a name on the user's `PATH`, or a path.
+    pub(super) fn of_host(installer: &Installer, program: &str) -> Result<Self> {
+        let mut tools = HostTools::default();
+        tools.programs.push(program.into());
+        let toolchain = host::resolve(installer.store, installer.host, &tools).map_err(|error| {
+            engine_base::Problem::of(&error)
+                .hint(
+                    "with no conda packages, `pypi` is for the host's python3; conda = [\"python\"] pins one",
+                )
+                .misuse()
+        })?;
+        Self::at(installer, Home::Host(toolchain.into()))
+    }
+
+    /// The one in a tree of conda packages. Stages run it on the glibc of `base`.
+    pub fn of_conda(installer: &Installer, tree: Digest, base: &Base) -> Result<Self> {
+        let mut python = Self::at(installer, Home::Conda(tree))?;
+        python.facts.glibc = base.glibc.get(1).copied();
+        Ok(python)
+    }
+
+    /// Marks conda's Python as that of another toolchain, whose folder this is.
+    pub(super) fn lying_in(self, folder: &str) -> Self {
+        Self { conda_folder: Some(folder.to_owned()), ..self }
+    }
+
+    pub fn conda_folder(&self) -> Option<&str> {
+        self.conda_folder.as_deref()
+    }
+
+    fn at(installer: &Installer, home: Home) -> Result<Self> {
+        let mut python =
+            Self { home, facts: Facts::default(), conda_folder: None, provided: BTreeMap::new() };
+        let key = Digest::of_fields("facts", [python.identity().as_ref(), QUESTION.as_bytes()]);
+        if let Some(facts) = installer.store.get(&FACTS, key) {
+            return Ok(Self { facts, ..python });
+        }
+        let answer = python.ask(installer, python.command(installer)?.args(["-I", "-c", QUESTION]))?;
+        python.facts = serde_json::from_str(answer.lines().last().unwrap_or_default())
+            .context("`python3` did not answer as Python 3 does")?;
+        installer.store.set(&FACTS, key, &python.facts)?;
+        Ok(python)
+    }
+
+    /// Such as `python3.12` or `python3.13t`.
+    pub fn name(&self) -> &str {
+        &self.facts.name
+    }
+
+    pub fn version(&self) -> [u64; 3] {
+        self.facts.version
+    }
+
+    /// Changes with any of the interpreter's files.
+    pub fn identity(&self) -> Digest {
+        match &self.home {
+            Home::Host(toolchain) => {
+                Digest::of_fields("host python", [toolchain.root.as_ref(), program(toolchain).as_bytes()])
+            }
+            Home::Conda(tree) => *tree,
+        }
+    }
+
+    /// What a venv links to.
+    pub(super) fn executable(&self) -> PathBuf {
+        let in_conda = self.conda_folder().map(|folder| Path::new(folder).join("bin/python3"));
+        in_conda.unwrap_or_else(|| self.facts.executable.clone())
+    }
+
+    /// From the toolchain's folder.
+    pub(super) fn site(&self) -> String {
+        format!("lib/{}/site-packages", self.name())
+    }
+
+    /// The minor version of the one that stages run on.
+    pub(super) fn glibc(&self) -> Option<u32> {
+        self.facts.glibc
+    }
+
+    /// Such as `python3.12 on x86_64 with glibc 2.28`.
+    pub(super) fn describe(&self) -> String {
+        let glibc = self.facts.glibc.map(|minor| format!(" with glibc 2.{minor}")).unwrap_or_default();
+        format!("{} on {}{glibc}", self.name(), Platform::HOST.arch())
+    }
+
+    /// The names and versions of the Python packages that conda has put in the toolchain's own folder.
+    pub(super) fn installed(&self, installer: &Installer) -> Result<Vec<(String, String)>> {
+        match self.home {
+            Home::Conda(tree) if self.conda_folder.is_none() => self.packages_in(installer, tree),
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// Those in a toolchain's folder.
+    pub(super) fn packages_in(&self, installer: &Installer, tree: Digest) -> Result<Vec<(String, String)>> {
+        let Some(Node::Folder(site)) = installer.store.find(tree, self.site().as_ref(), None)? else {
+            return Ok(Vec::new());
+        };
+        Ok(installer
+            .store
+            .tree(site)?
+            .keys()
+            .filter_map(|name| inventory::distribution(name.to_str()?))
+            .collect())
+    }
+
+    /// Starts the interpreter outside the sandbox, with none of the user's settings for Python or pip.
+    pub(super) fn command(&self, installer: &Installer) -> Result<Command> {
+        let mut command = match &self.home {
+            Home::Host(toolchain) => installer.host.command(program(toolchain)),
+            Home::Conda(tree) => {
+                let mut command =
+                    installer.host.command(installer.store.mountable(*tree)?.join("bin/python3"));
+                // In the C locale, Python 3.6 cannot read a path with accents, and the store's may have them.
+                command.env_remove("LD_LIBRARY_PATH").env("LC_ALL", "C.UTF-8");
+                command
+            }
+        };
+        for (name, _) in installer.host.variables() {
+            if ["PIP_", "PYTHON", "_PYTHON", "_CONDA_PYTHON"]
+                .iter()
+                .any(|it| name.to_string_lossy().starts_with(it))
+            {
+                command.env_remove(name);
+            }
+        }
+        // It must write nothing into the store's copy.
+        command.arg("-B").env("PYTHONDONTWRITEBYTECODE", "1").current_dir("/");
+        Ok(command)
+    }
+
+    /// Runs a command that must succeed, and gives what it printed.
+    pub(super) fn ask(&self, installer: &Installer, command: &mut Command) -> Result<String> {
+        let said = run(installer, command)?;
+        if said.is_success {
+            return Ok(said.text);
+        }
+        let mut problem = match self.home {
+            Home::Host(_) => {
+                problem!("the host's `python3` failed").hint("check that it runs in your own shell")
+            }
+            Home::Conda(_) => problem!("conda's Python failed on this machine")
+                .hint("to set up Python packages, it runs outside the sandbox, on the host's glibc"),
+        };
+        problem.excerpt = said.text.lines().rev().take(10).map(str::to_owned).collect();
+        problem.excerpt.reverse();
+        Err(problem.into())
+    }
+}
+
+impl PartialEq for Python {
+    fn eq(&self, other: &Self) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Python {}
+
+impl std::hash::Hash for Python {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
+    }
+}
+
+fn program(toolchain: &Toolchain) -> &str {
+    toolchain.programs.first().map_or("python3", |(_, path)| path)
+}
+
+/// Runs a command to its end, or until the run is cancelled.
+pub(super) fn run(installer: &Installer, command: &mut Command) -> Result<Said> {
+    let scratch = installer.store.scratch()?;
+    let path = scratch.path().join("said");
+    let output = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
+    let program = Path::new(command.get_program()).display().to_string();
+    let started = command.stdout(output.try_clone()?).stderr(output).spawn();
+    let mut child = started.with_context(|| format!("cannot run `{program}`"))?;
+    loop {
+        let status = child.try_wait()?;
+        // Ctrl-C reaches the child too, and that is no failure of its own.
+        if let Err(cancelled) =
+            installer.cancel.sleep(Duration::from_millis(if status.is_some() { 0 } else { 5 }))
+        {
+            let _ = child.kill();
+            let _ = child.wait();
+            return Err(cancelled.into());
+        }
+        if let Some(status) = status {
+            let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
+            return Ok(Said { is_success: status.success(), text });
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The parsers of this crate that are fuzzed.
+
+use engine_base::fuzz::Named;
+
+pub const TARGETS: &[Named] = &[("steps", crate::step::stored::fuzz)];
+
+#[cfg(test)]
+#[path = "../../fuzz/mutation.rs"]
+mod mutation;

@@ -1,0 +1,27 @@
+//! Runs a script where it sees only what it is given. This crate knows nothing of stages, toolchains or Python.
+//!
+//! A spec goes in, and a report comes out. Each module uses only those in later lines of this list:
+//!
+//! - `fuzz` lists the parsers that are fuzzed.
+//! - `step` follows the script's programs, and replays those that have run before.
+//! - `weak` makes do where the machine forbids namespaces.
+//! - `namespaces` makes the sandbox. `sought` notes what a script looked for in vain.
+//! - `layout` has the fixed paths, `budget` the job slots, `processor` the CPU's identity, and `process` two calls
+//!   that are not safe.
+
+// A part of the `engine` binary, not a library for others.
+#![doc(hidden)]
+
+pub mod budget;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+pub mod layout;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
+pub mod namespaces;
+pub mod process;
+pub mod processor;
+pub mod sought;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
+pub mod step;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
+pub mod weak;

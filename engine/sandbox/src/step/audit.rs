@@ -1,0 +1,31 @@
+//! Compares a step's real run with the stored one that would have been replayed.
+
+use std::collections::BTreeMap;
+
+use super::stored::{Step, What};
+use super::world::show;
+use super::{Spec, WrongStep};
+
+/// The run keeps the first difference.
+pub(super) fn compare(spec: &Spec, label: &str, stored: &Step, real: &Step) {
+    let [before, now] = [stored, real].map(outputs);
+    // These logs name temporary folders, and so differ in every run.
+    let is_log = |path: &[u8]| {
+        ["/CMakeOutput.log", "/CMakeError.log", "/CMakeConfigureLog.yaml", "/.ninja_log"]
+            .iter()
+            .any(|name| path.ends_with(name.as_bytes()))
+    };
+    let file =
+        before.keys().chain(now.keys()).find(|path| before.get(*path) != now.get(*path) && !is_log(path));
+    // CMake prints how long it took.
+    let is_timed = before.keys().any(|path| path.ends_with(b"/CMakeCache.txt"));
+    if file.is_some() || (stored.printed != real.printed && !is_timed) {
+        let file = file.map(|path| show(path).into_owned());
+        spec.report().wrong_step.get_or_insert(WrongStep { label: label.to_owned(), file });
+    }
+}
+
+fn outputs(step: &Step) -> BTreeMap<&[u8], Option<(&What, u32)>> {
+    let removed = step.removed.iter().map(|path| (&path[..], None));
+    removed.chain(step.made.iter().map(|made| (&made.path[..], Some((&made.what, made.mode))))).collect()
+}

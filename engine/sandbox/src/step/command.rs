@@ -1,0 +1,125 @@
+//! What a step is asked to do: the part of its identity that is known before it runs.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use engine_store::{Costless, Digest};
+use nix::sys::resource::Resource;
+
+use super::exceptions::{Exception, JOB_FLAGS, Kind};
+use super::kernel::{Image, Process};
+use super::streams::Streams;
+use super::world::{World, show};
+use super::{Uncached, uncached};
+use crate::layout::SANDBOX_VERSION;
+
+/// A program that meets one of these is told so, and may go on in another way.
+const LIMITS: [Resource; 3] = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA, Resource::RLIMIT_FSIZE];
+
+pub(super) struct Command {
+    pub kind: Kind,
+    pub image: Image,
+    pub folder: Vec<u8>,
+    umask: String,
+    limits: Vec<Option<u64>>,
+    /// For each of the image's variables: what the step gets instead, if it gets it at all.
+    variables: Vec<Option<Vec<u8>>>,
+    /// Those that count for the key.
+    pub keyed: Vec<Vec<u8>>,
+    /// Descriptors that the step inherits, but can no longer know of.
+    pub jobserver: Vec<i32>,
+}
+
+impl Command {
+    pub fn inspect(world: &World, process: Process, kind: Kind, image: Image) -> Result<Self, Uncached> {
+        if image.file.starts_with(b"/dev/fd/") {
+            return Err(uncached!("it was started from a descriptor"));
+        }
+        let mut jobserver = Vec::new();
+        let variables: Vec<_> = (image.variables.iter())
+            .map(|text| match split(text) {
+                (b"out", _) if kind.has(Exception::Out) => None,
+                (name, value) if JOB_FLAGS.contains(&name) && kind.has(Exception::JobFlags) => {
+                    Some([name, b"=", &without_jobs(value, &mut jobserver)].concat())
+                        .filter(|text| text.len() > name.len() + 1)
+                }
+                _ => Some(text.clone()),
+            })
+            .collect();
+        let is_keyed =
+            |text: &&Vec<u8>| !(is_set_to(&world.layout.unkeyed, text) && kind.has(Exception::JobCounts));
+        let keyed = variables.iter().flatten().filter(is_keyed).cloned().collect();
+        Ok(Self {
+            kind,
+            folder: process.link("cwd")?,
+            umask: process.status("Umask")?,
+            limits: LIMITS.iter().map(|it| process.limit(*it)).collect::<Result<_, _>>()?,
+            image,
+            variables,
+            keyed,
+            jobserver,
+        })
+    }
+
+    pub fn key(&self, arch: &str, streams: &Streams) -> Digest {
+        let Image { file, arguments, .. } = &self.image;
+        let count = arguments.len();
+        let head = format!(
+            "{SANDBOX_VERSION} {arch} {:?} {} {:?} {} {count}",
+            self.kind,
+            self.umask,
+            self.limits,
+            streams.describe()
+        );
+        let fields = [head.as_bytes(), file, &self.folder].into_iter();
+        Digest::of_fields(
+            "engine step 2",
+            fields.chain(arguments.iter().chain(&self.keyed).map(Vec::as_slice)),
+        )
+    }
+
+    /// Takes from the program what its key leaves out, so that it cannot depend on it.
+    pub fn hide_variables(&self, process: &Process) -> io::Result<()> {
+        self.image.replace_variables(process, &self.variables)
+    }
+}
+
+pub(super) fn split(variable: &[u8]) -> (&[u8], &[u8]) {
+    let end = variable.iter().position(|byte| *byte == b'=').unwrap_or(variable.len());
+    (&variable[..end], variable.get(end + 1..).unwrap_or_default())
+}
+
+fn is_set_to(values: &BTreeMap<String, String>, variable: &[u8]) -> bool {
+    let (name, value) = split(variable);
+    values.get(&*show(name)).is_some_and(|it| it.as_bytes() == value)
+}
+
+/// Make's flags without those on parallel jobs. After `--` come variables, which stay.
+fn without_jobs(flags: &[u8], jobserver: &mut Vec<i32>) -> Vec<u8> {
+    let mut is_flag = true;
+    let words = flags.split(|byte| *byte == b' ').filter(|word| {
+        is_flag &= *word != b"--";
+        if is_flag && word.starts_with(b"--jobserver-") {
+            jobserver
+                .extend(show(split(word).1).split(',').filter_map(|number| number.parse::<i32>().or_miss()));
+            return false;
+        }
+        !(is_flag && word.starts_with(b"-j"))
+    });
+    words.collect::<Vec<_>>().join(&b' ').trim_ascii_end().to_vec()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_flags_on_jobs_are_dropped() {
+        let mut jobserver = Vec::new();
+        let mut kept =
+            |flags: &str| String::from_utf8(without_jobs(flags.as_bytes(), &mut jobserver)).unwrap();
+        assert_eq!(kept(" -j2 --jobserver-auth=3,4"), "");
+        assert_eq!(kept("ks -j8 --jobserver-auth=fifo:/tmp/f -- X=a\\ -j3"), "ks -- X=a\\ -j3");
+        assert_eq!(jobserver, [3, 4]);
+    }
+}

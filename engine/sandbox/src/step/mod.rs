@@ -1,0 +1,129 @@
+//! Steps: runs of compilers and the like inside a stage, reused while all that they saw still holds.
+//!
+//! `tracer` stops every program of the stage as it starts, and `programs` says whether it is a step.
+//! If so, `stored` looks for an earlier run of the same `command` whose facts are true of the
+//! `world` now. With one, `replay` makes its files and the program is ended before it has done
+//! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
+//! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off.
+
+use std::sync::{OnceLock, mpsc};
+
+use anyhow::{Context, Result, anyhow};
+
+pub use self::bundle::{bundle, unbundle};
+use self::disk::Disk;
+use self::kernel::{Filter, Tracee};
+pub use self::pending::Pending;
+pub use self::programs::is_compiler;
+pub use self::spec::{Audience, Mode, News, Report, Spec, StepCounts, WrongStep};
+pub use self::stored::StepName;
+use self::take::Steps;
+use self::tracer::Tracer;
+use self::watch::Watch;
+pub use self::world::Layout;
+use self::world::World;
+use crate::namespaces::{Exit, Started};
+
+mod audit;
+mod bundle;
+mod census;
+mod command;
+mod concern;
+mod disk;
+mod exceptions;
+mod fact;
+mod gate;
+mod genuine;
+mod kernel;
+mod order;
+mod pending;
+mod printed;
+mod programs;
+mod record;
+mod replay;
+mod spec;
+pub(crate) mod stored;
+mod streams;
+mod take;
+mod tracer;
+mod watch;
+mod why;
+mod world;
+
+/// Why a step's run cannot be kept. It finishes the sentence "the step is not kept: …".
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Uncached(String);
+
+macro_rules! uncached {
+    ($($format:tt)*) => { $crate::step::Uncached(format!($($format)*)) };
+}
+pub(crate) use uncached;
+
+impl From<std::io::Error> for Uncached {
+    fn from(error: std::io::Error) -> Self {
+        uncached!("engine could not follow it: {error}")
+    }
+}
+
+impl From<engine_store::Error> for Uncached {
+    fn from(error: engine_store::Error) -> Self {
+        uncached!("{:#}", anyhow::Error::from(error))
+    }
+}
+
+/// Runs the sandbox's script to its end. With a layout and more programs that are steps, it has steps if this
+/// machine allows them.
+pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String])>) -> Result<Exit> {
+    let Spec { work, timeout, cancel, audience, .. } = *spec;
+    let print = |bytes: &[u8]| audience.print(bytes);
+    let disk = Disk::open(work).with_context(|| format!("cannot write in {}", work.display()))?;
+    let init = match attach(sandbox, steps.is_some()) {
+        Ok(init) => init,
+        Err(cause) => {
+            steps.inspect(|_| audience.hear(News::NoSteps(&cause)));
+            audience.hear(News::NoOrder(&cause));
+            return sandbox.run(timeout, cancel, &print);
+        }
+    };
+    spec.report().saw_commands = steps.is_some();
+    if let Err(cause) = concern::FOR_TRACER.impose(sandbox) {
+        audience.hear(News::NoOrder(&cause));
+    }
+    let ((orders, inbox), (census, folders, fault, killing, was_full)) =
+        (mpsc::channel(), Default::default());
+    let watch = Watch { spec, sandbox, census, disk, folders, orders, fault, killing, was_full };
+    let steps = match steps {
+        Some((layout, named)) => {
+            Some(Steps { watch: &watch, world: World::new(spec.store, sandbox.pid(), layout)?, named })
+        }
+        None => None,
+    };
+    let (status, early) = std::thread::scope(|scope| {
+        let tracer = Tracer::new(scope, &watch, steps.as_ref(), init);
+        let watcher = scope.spawn(|| sandbox.watch(timeout, cancel, &print));
+        (tracer.follow(inbox), watcher.join())
+    });
+    let early = early.map_err(|_| anyhow!("cannot follow the stage's output"))??;
+    let status = status.context("cannot wait for the sandbox")?;
+    drop(steps);
+    let accident = watch.accident();
+    match (early, watch.fault.into_inner(), accident) {
+        (Some(exit), ..) => Ok(exit),
+        (_, Some(fault), _) => Err(fault),
+        (.., Some(accident)) if status == 0 => Err(accident.into()),
+        _ => Ok(Exit::Status(status)),
+    }
+}
+
+fn attach(sandbox: &Started, has_steps: bool) -> Result<Tracee> {
+    static LISTENS: OnceLock<()> = OnceLock::new();
+    kernel::check(sandbox.pid())?;
+    // The tracer could let go of no process then, and `steps = False` is the remedy for that.
+    if !has_steps && LISTENS.get().is_none() {
+        Filter::try_a_listener().context("seccomp is refused")?;
+        LISTENS.get_or_init(|| ());
+    }
+    Tracee::seize(sandbox.pid())
+        .context("ptrace is refused; a debugger may be attached to engine, or the machine may forbid it")
+}

@@ -1,0 +1,280 @@
+//! Which programs are steps.
+
+use std::io;
+
+use super::exceptions::{Exception, Kind};
+use super::kernel::{Image, Process};
+use super::world::{World, base_name, show};
+use super::{Uncached, genuine};
+use crate::layout::{JOBSERVER, OVERRIDES};
+
+/// Under any prefix that ends in `-`, and any version suffix, if the program is the real one.
+const COMPILERS: &[&str] = &[
+    "cc",
+    "c++",
+    "c89",
+    "c99",
+    "cpp",
+    "gcc",
+    "g++",
+    "clang",
+    "clang++",
+    "icc",
+    "icpc",
+    "icx",
+    "icpx",
+    "nvc",
+    "nvc++",
+    "nvcc",
+    "hipcc",
+    "ptxas",
+    "nvlink",
+    "fatbinary",
+    "gfortran",
+    "f77",
+    "f95",
+    "flang",
+    "flang-new",
+    "ifort",
+    "ifx",
+    "nvfortran",
+    "as",
+    "nasm",
+    "yasm",
+    "ld",
+    "ld.bfd",
+    "ld.gold",
+    "ld.lld",
+    "lld",
+    "ar",
+    "ranlib",
+    "strip",
+    "objcopy",
+];
+
+/// These read any variable that their input names, so none can be hidden from them.
+const TRANSLATORS: &[&str] = &["cython", "rustc"];
+
+const INTERPRETERS: &[&str] =
+    &["sh", "bash", "dash", "python", "pypy", "perl", "ruby", "tclsh", "node", "lua"];
+
+/// They act on the times of files, and their own commands are the steps.
+const BUILD_TOOLS: &[&str] = &["make", "gmake", "ninja"];
+
+/// With one of these, CMake does something other than configure.
+const OTHER_CMAKE_MODES: &[&str] = &[
+    "-E",
+    "-P",
+    "-N",
+    "--build",
+    "--install",
+    "--open",
+    "--workflow",
+    "--find-package",
+    "--check-build-system",
+    "--check-stamp-file",
+    "--check-stamp-list",
+    "--regenerate-during-build",
+    "--version",
+    "--help",
+];
+
+pub(super) struct Program {
+    pub kind: Kind,
+    pub name: String,
+    /// The compiler's path, if the process is a shell that is only there to start it.
+    through_shell: Option<Vec<u8>>,
+}
+
+impl Program {
+    /// The step that a process is about to run, if it is one. `named` is the stage's `steps` argument.
+    pub fn recognise(
+        world: &World,
+        process: Process,
+        image: &Image,
+        named: &[String],
+    ) -> Result<Option<Self>, Uncached> {
+        let Image { file, arguments, .. } = image;
+        // The script there only starts the real program, which is the step.
+        if file.starts_with(OVERRIDES.as_bytes()) {
+            return Ok(None);
+        }
+        let step = |kind, path: &[u8], through_shell| Self {
+            kind,
+            name: show(base_name(path)).into_owned(),
+            through_shell,
+        };
+        // Ninja starts each command through a shell, which costs more than a replay does.
+        if let (b"/bin/sh", [_, flag, line]) = (&file[..], &arguments[..])
+            && flag == b"-c"
+            && let Some(path) = only_program(line).filter(|path| is_compiler(&show(base_name(path))))
+        {
+            let kind = kind_of(world, path, image)?.filter(|kind| kind.has(Exception::Ages));
+            return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
+        }
+        let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
+        if is_compiler(&own) || (is_cmake(&own) && !arguments.iter().any(is_mode)) {
+            let path = if file.starts_with(b"/") {
+                file.clone()
+            } else {
+                [&process.link("cwd")?, &file[..]].join(&b'/')
+            };
+            if let Some(kind) = kind_of(world, &path, image)? {
+                return Ok(Some(step(kind, file, None)));
+            }
+        }
+        Ok(asked_for(file, arguments, named).map(|path| step(Kind::Other, path, None)))
+    }
+
+    /// Whether the files of a replay may be just as old as what came before.
+    pub fn may_tie(&self, process: Process) -> io::Result<bool> {
+        Ok(self.kind.has(Exception::TiedTimes)
+            && self.through_shell.is_some()
+            && base_name(&process.parent()?.link("exe")?) == b"ninja")
+    }
+
+    /// The program's path and its arguments, without a shell or an interpreter that starts it.
+    pub fn words(&self, image: &Image) -> Vec<String> {
+        if let (Some(_), [.., line]) = (&self.through_shell, &image.arguments[..]) {
+            return shlex::split(&show(line)).unwrap_or_default();
+        }
+        let own = image.arguments.iter().take(3).rposition(|it| *it == image.file).unwrap_or(0);
+        [&image.file]
+            .into_iter()
+            .chain(image.arguments.iter().skip(own + 1))
+            .map(|it| show(it).into_owned())
+            .collect()
+    }
+
+    /// For messages: the name, and the output or else the last argument.
+    pub fn label(&self, image: &Image) -> String {
+        let arguments: Vec<&[u8]> = match (&self.through_shell, &image.arguments[..]) {
+            (Some(_), [.., line]) => line.split(|byte| *byte == b' ').collect(),
+            (_, all) => all.iter().skip(1).map(Vec::as_slice).collect(),
+        };
+        let output = arguments.windows(2).find(|pair| pair[0] == b"-o").map(|pair| pair[1]);
+        match (output, arguments.last()) {
+            (Some(output), _) => format!("{} -o {}", self.name, show(output)),
+            (None, Some(last)) if base_name(last) != self.name.as_bytes() => {
+                format!("{} {:.80}", self.name, show(last))
+            }
+            _ => self.name.clone(),
+        }
+    }
+}
+
+/// For a program that has the name of a compiler or of CMake.
+fn kind_of(world: &World, path: &[u8], image: &Image) -> Result<Option<Kind>, Uncached> {
+    let name = show(base_name(path));
+    let Some(binary) = genuine::binary(world, path)? else {
+        let is_wrapper = is_compiler(&name) && genuine::is_wrapper(world, path)?;
+        return Ok(is_wrapper.then(|| Kind::of_compiler(image)));
+    };
+    let real_name = show(base_name(&binary.path));
+    Ok(match real_name.trim_end_matches(".real") {
+        real if binary.is_marked && is_compiler(real) && is_compiler(&name) => Some(Kind::of_compiler(image)),
+        real if binary.is_marked && is_cmake(real) && is_cmake(&name) => Some(Kind::Configure),
+        // Such as ccache under a compiler's name, or a vendor's own compiler.
+        _ => is_plain_name(&name).then_some(Kind::Other),
+    })
+}
+
+/// The program or script that is a step by its name alone.
+fn asked_for<'a>(file: &'a [u8], arguments: &'a [Vec<u8>], named: &[String]) -> Option<&'a [u8]> {
+    let script = is_among(&show(base_name(file)), INTERPRETERS).then(|| script_of(arguments)).flatten();
+    [file].into_iter().chain(script).find(|path| {
+        let (name, is_meant) =
+            (show(base_name(path)), |it: &String| base_name(it.as_bytes()) == base_name(path));
+        !BUILD_TOOLS.contains(&&*name)
+            && (TRANSLATORS.contains(&unversioned(&name)) || named.iter().any(is_meant))
+    })
+}
+
+/// Whether a compiler's name has no prefix, or a target's such as `aarch64-linux-gnu-`.
+fn is_plain_name(name: &str) -> bool {
+    let bare = unversioned(name);
+    is_compiler(name) && (!bare.contains('-') || COMPILERS.contains(&bare) || bare.matches('-').count() > 1)
+}
+
+fn is_cmake(name: &str) -> bool {
+    unversioned(name) == "cmake"
+}
+
+fn unversioned(name: &str) -> &str {
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
+}
+
+pub fn is_compiler(name: &str) -> bool {
+    is_among(name, COMPILERS)
+}
+
+/// Whether it is a build tool that takes no slots from engine's jobserver.
+pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
+    let has_jobserver = |text: &Vec<u8>| text.starts_with(b"MAKEFLAGS=") && show(text).contains(JOBSERVER);
+    let sets_jobs = |argument: &Vec<u8>| argument.starts_with(b"-j") || argument.starts_with(b"--jobs");
+    match &*show(base_name(&image.file)) {
+        "xargs" => image.arguments.iter().any(|it| it.starts_with(b"-P") || it.starts_with(b"--max-procs")),
+        name => {
+            BUILD_TOOLS.contains(&name)
+                && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
+        }
+    }
+}
+
+pub(super) fn is_pkg_config(file: &[u8]) -> bool {
+    is_among(&show(base_name(file)), &["pkg-config", "pkgconf"])
+}
+
+fn is_among(name: &str, known: &[&str]) -> bool {
+    [name, unversioned(name)].iter().any(|name| {
+        known
+            .iter()
+            .any(|it| name.strip_suffix(it).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('-')))
+    })
+}
+
+/// The absolute path that a shell's command line runs, if it does nothing else and expands nothing.
+fn only_program(line: &[u8]) -> Option<&[u8]> {
+    let path = line.split(|byte| *byte == b' ').next()?;
+    let is_plain = !line.iter().any(|byte| b";&|<>$`*?[(\n".contains(byte))
+        && !path.iter().any(|byte| b"\\'\"\t".contains(byte))
+        && !path.starts_with(OVERRIDES.as_bytes());
+    (is_plain && path.starts_with(b"/")).then_some(path)
+}
+
+/// The script, or the module after `-m`, that an interpreter is given.
+fn script_of(arguments: &[Vec<u8>]) -> Option<&[u8]> {
+    let first = arguments.iter().skip(1).find(|it| !it.starts_with(b"-") || *it == b"-c")?;
+    (first != b"-c").then_some(first)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn programs_are_known_by_their_names() {
+        for name in ["cc", "aarch64-linux-gnu-g++-12", "clang-17.0", "gcc13", "ld.gold", "f77", "flang-new"] {
+            assert!(is_plain_name(name), "{name}");
+        }
+        for name in ["llvm-ar", "gen-cpp"] {
+            assert!(is_compiler(name) && !is_plain_name(name), "{name}");
+        }
+        assert!(is_cmake("cmake3") && !is_cmake("run-cmake") && !is_compiler("tar"));
+        assert_eq!(only_program(b"/usr/bin/cc -c a.c"), Some(&b"/usr/bin/cc"[..]));
+        assert_eq!(only_program(b"/usr/bin/cc;/usr/bin/cc"), None);
+
+        let is_asked_for = |line: &str| {
+            let arguments: Vec<_> = line.split(' ').map(|word| word.as_bytes().to_vec()).collect();
+            asked_for(&arguments[0], &arguments, &["tools/gen.py".to_owned(), "make".to_owned()]).is_some()
+        };
+        for line in
+            ["./gen.py", "python3.11 -u /build/gen.py x", "python3 -m cython a.pyx", "cython3", "rustc"]
+        {
+            assert!(is_asked_for(line), "{line}");
+        }
+        for line in ["make", "sh -c gen.py", "cat gen.py", "./run-cython"] {
+            assert!(!is_asked_for(line), "{line}");
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Runs a step for real, and learns from its system calls what it saw and what it changed.
+//!
+//! Each call waits until it has been noted, so the files are seen as they are just before it.
+//! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
+//! `ledger`, and `effects` works out at the end what a replay must do.
+
+use std::io;
+use std::sync::{Arc, mpsc};
+
+use engine_base::limits;
+use engine_store::Costless;
+
+use self::account::Account;
+use self::calls::{Call, FILTER, PRINTING_FILTER, Place};
+use self::inquiry::{Asked, Inquiry};
+use self::ledger::Ledger;
+pub(super) use self::ledger::Writers;
+use self::paths::End;
+use super::Uncached;
+use super::census::Family;
+use super::command::Command;
+use super::exceptions::{Exception, Kind};
+use super::fact::Fact;
+use super::kernel::{Listener, Notice, Process};
+use super::stored::Recorded;
+use super::streams::Streams;
+use super::watch::{Held, Order, Watch};
+use super::world::World;
+use crate::processor;
+use crate::sought::{Lookups, Sought};
+use crate::step::uncached;
+
+mod account;
+mod calls;
+mod cmake;
+mod effects;
+mod inquiry;
+mod ledger;
+mod paths;
+mod times;
+
+/// How a program tells of a write that failed. A quota shows in no figure that engine could ask for.
+const NO_ROOM: [&[u8]; 2] = [b"No space left on device", b"Disk quota exceeded"];
+
+pub(super) struct Recording<'a> {
+    watch: &'a Watch<'a>,
+    world: &'a World<'a>,
+    kind: Kind,
+    /// The step's first process.
+    root: Process,
+    family: Arc<Family>,
+    listener: Arc<Listener>,
+    streams: Streams,
+    state: State<'a>,
+    /// Processes that have asked for a new program, whose arguments are yet to be read.
+    starting: Vec<Process>,
+    is_native: bool,
+    inquiry: Inquiry,
+    lookups: Lookups,
+    twins: Option<Sought>,
+}
+
+enum State<'a> {
+    Running(Box<Account<'a>>),
+    Ended(Box<Recorded>),
+    Spoilt(Uncached),
+}
+
+/// Looks at a program's arguments and variables, and at the response files among them.
+fn is_native(world: &World, process: Process) -> Result<bool, Uncached> {
+    let (arguments, variables) = (process.bytes("cmdline")?, process.bytes("environ")?);
+    let mut is_native = processor::is_asked_for(&arguments) || processor::is_asked_for(&variables);
+    for name in arguments.split(|byte| *byte == 0).filter_map(|word| word.strip_prefix(b"@")) {
+        let (mut ledger, place) = (Ledger::new(world, Kind::Other), Place::absolute(b"/proc/self/cwd", name));
+        if let End::At(path, Fact::File { .. }) = paths::resolve(&mut ledger, process, &place.0, true)? {
+            is_native |= processor::is_asked_for(&world.read(&path, 16 << 20)?);
+        }
+    }
+    Ok(is_native)
+}
+
+impl<'a> Recording<'a> {
+    pub fn start(
+        watch: &'a Watch<'a>,
+        world: &'a World<'a>,
+        mut held: Held,
+        command: &Command,
+        streams: Streams,
+    ) -> Result<Self, Uncached> {
+        let (root, kind, mut ledger) = (*held.process(), command.kind, Ledger::new(world, command.kind));
+        ledger.spare.clone_from(&streams.spare);
+        ledger.outlets = streams.files().map(|file| file.identity).collect();
+        paths::resolve(&mut ledger, root, &command.folder, true)?;
+        paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
+        let (captures, (reply, answer)) = (streams.capture()?, mpsc::channel());
+        if let Err(error) = command.hide_variables(&root) {
+            // Its stack may be half rewritten.
+            watch.fail_unless_gone(root, error);
+        }
+        let family = Family::under(if ledger.outlets.is_empty() { &FILTER } else { &PRINTING_FILTER });
+        held.send(Order::Confine(family.clone(), captures, reply));
+        let listener = answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))?.into();
+        let ignores_sizes =
+            kind.has(Exception::Sizes) && !command.image.arguments.iter().any(|it| cmake::may_ask(it, false));
+        let account =
+            Account { ledger, sleepers: None, needs_empty_streams: false, ignores_sizes, printing: None };
+        let (state, starting, lookups) = (State::Running(account.into()), vec![root], Lookups::default());
+        Ok(Self {
+            watch,
+            world,
+            kind,
+            root,
+            family,
+            listener,
+            streams,
+            state,
+            starting,
+            is_native: false,
+            inquiry: Inquiry::default(),
+            lookups,
+            twins: None,
+        })
+    }
+
+    /// Returns when the step and all that it started have ended. The stage learns whether any of them
+    /// depends on this processor, and what they looked for in vain.
+    pub fn follow(mut self) -> Result<Recorded, Uncached> {
+        let (watch, listener) = (self.watch, self.listener.clone());
+        let lose_output =
+            |error| watch.fail(anyhow::Error::from(error).context("cannot pass on what a step printed"));
+        std::thread::scope(|scope| {
+            if let Some(pump) = self.streams.pump()
+                && let Err(error) =
+                    std::thread::Builder::new().spawn_scoped(scope, || pump().unwrap_or_else(lose_output))
+            {
+                watch.fail(limits::no_thread(&error).into());
+            }
+            watch.listen(&listener, |notice| self.hear(notice));
+        });
+        self.streams.flush().unwrap_or_else(lose_output);
+        let mut wants = self.lookups.finish();
+        wants.extend(self.twins);
+        let recorded = match self.state {
+            _ if watch.fault.get().is_some() => Err(uncached!("its stage failed")),
+            State::Running(_) => Err(uncached!("it was killed")),
+            State::Ended(mut recorded) => {
+                recorded.step.processor = self.is_native.then(|| *processor::IDENTITY);
+                recorded.wants.clone_from(&wants);
+                Ok(*recorded)
+            }
+            State::Spoilt(why) => Err(why),
+        };
+        watch.spec.report().wants.extend(wants);
+        watch.spec.report().is_native |= self.is_native;
+        recorded
+    }
+
+    fn hear(&mut self, notice: &Notice) -> io::Result<()> {
+        let mut call = calls::decode(notice);
+        if let Some(at) = self.starting.iter().position(|process| *process == notice.thread) {
+            match is_native(self.world, self.starting.swap_remove(at)) {
+                Ok(is_native) => self.is_native |= is_native,
+                Err(why) if !matches!(call, Ok(Call::Exit(_))) => call = Err(why),
+                Err(why) => self.state = State::Spoilt(why),
+            }
+        }
+        self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
+        if self.kind.has(Exception::HostInformation)
+            && notice.thread == self.root
+            && matches!(&call, Ok(Call::Open { at, .. }) if self.inquiry.defers(&at.0))
+        {
+            call = Ok(Call::Harmless);
+        }
+        self.is_native |= !self.kind.has(Exception::MachineSize)
+            && matches!(&call, Ok(Call::Open { at, .. }) if at.0 == b"/proc/cpuinfo");
+        let is_end = matches!(call, Ok(Call::Exit(_))) && self.root.has_thread(notice.thread)?;
+        if is_end {
+            self.streams.flush()?;
+        }
+        let state = std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())));
+        let next = match (state, call) {
+            (State::Running(account), Ok(Call::Exit(status))) if is_end => {
+                self.end(account, status).map(|recorded| State::Ended(recorded.into()))
+            }
+            (State::Running(mut account), call) => {
+                call.and_then(|call| self.note(&mut account, notice, call)).map(|()| State::Running(account))
+            }
+            (State::Ended(_), _) if !is_end => Err(uncached!("a process of its outlived it")),
+            (state, _) => Ok(state),
+        };
+        self.state = next.unwrap_or_else(State::Spoilt);
+        if is_end && let Err(why) = self.judge_inquiry() {
+            self.state = State::Spoilt(why);
+        }
+        self.family.pass(notice);
+        let is_made = self.watch.serve(&self.listener, notice)?;
+        if let State::Running(account) = &mut self.state
+            && let Some((identity, bytes)) = account.printing.take().filter(|_| is_made)
+            && let Some(Err(why)) = self.streams.file(identity).map(|file| file.note(&bytes))
+        {
+            self.state = State::Spoilt(why);
+        }
+        Ok(())
+    }
+
+    fn judge_inquiry(&mut self) -> Result<(), Uncached> {
+        let asked = self.inquiry.conclude(self.world, self.root);
+        self.is_native |= !matches!(asked, Ok(Asked::Nothing | Asked::Amounts));
+        match asked? {
+            Asked::Nothing => Ok(()),
+            _ => Err(uncached!("it asks what /proc/cpuinfo or /proc/meminfo say")),
+        }
+    }
+
+    /// It serves hints alone.
+    fn read_cmake_cache(&mut self, ledger: &Ledger) {
+        let caches = ledger.touched.keys().filter(|path| path.ends_with(b"/CMakeCache.txt"));
+        for cache in caches.filter_map(|path| self.world.read(path, 16 << 20).or_miss()) {
+            self.lookups.note_cmake_cache(&String::from_utf8_lossy(&cache));
+        }
+    }
+
+    /// The step's first process is about to exit, and its parent has not seen that yet.
+    fn end(&mut self, mut account: Box<Account>, status: i32) -> Result<Recorded, Uncached> {
+        self.read_cmake_cache(&account.ledger);
+        self.twins = times::twin_headers(&account.ledger)?;
+        if status != 0 {
+            return Err(uncached!("it exited with status {status}"));
+        }
+        self.watch.census.confirm_end(&self.family, self.root)?;
+        let printed = self.streams.close(self.world, self.root)?;
+        self.watch.check_room()?;
+        let tells_of = |text: &&[u8]| printed.iter().any(|it| memchr::memmem::find(it, text).is_some());
+        if self.watch.was_full() || NO_ROOM.iter().any(tells_of) {
+            return Err(uncached!("the disk was full"));
+        }
+        let mut recorded = effects::conclude(&mut account.ledger, &printed)?;
+        recorded.step.needs_empty_streams = account.needs_empty_streams;
+        recorded.step.needs_quiet = account.sleepers.is_some();
+        if account.sleepers.is_some() && account.sleepers != self.world.others(self.root)? {
+            return Err(uncached!("it appends to or locks a file while other processes run"));
+        }
+        if self.world.is_standing() { Ok(recorded) } else { Err(uncached!("it was killed")) }
+    }
+}

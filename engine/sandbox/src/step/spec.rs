@@ -1,0 +1,115 @@
+//! What the supervisor of a sandbox is told, and what it tells in return.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use engine_base::Cancel;
+use engine_store::{Digest, Store};
+
+use super::stored::StepName;
+use crate::budget::Budget;
+use crate::sought::Wants;
+
+/// One run of a script.
+pub struct Spec<'a> {
+    /// For messages.
+    pub name: &'a str,
+    /// Runs with the same place are compared, to say why a step ran.
+    pub place: Digest,
+    pub mode: Mode,
+    pub timeout: Option<Duration>,
+    /// Holds the sandbox's writable folders.
+    pub work: &'a Path,
+    /// Whether the report is to have `compiles`.
+    pub lists_compiles: bool,
+    pub store: &'a Store,
+    pub cancel: &'a Cancel,
+    pub budget: &'a Arc<Budget>,
+    pub audience: &'a dyn Audience,
+    /// It fills as the script runs, so a run that fails has one too.
+    pub report: &'a Mutex<Report>,
+}
+
+/// What a run does with the steps of a script that has them.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Mode {
+    Off,
+    #[default]
+    On,
+    /// Each runs, and replaces the stored ones.
+    Afresh,
+    /// Each runs, and is compared with the stored one. None is kept.
+    Audit,
+}
+
+pub trait Audience: Sync {
+    /// Takes what the script prints.
+    fn print(&self, bytes: &[u8]);
+    fn hear(&self, news: News);
+    /// A path of the sandbox, as the user knows it.
+    fn shown(&self, path: &Path) -> String;
+}
+
+pub enum News<'a> {
+    Counted(StepCounts),
+    Ended {
+        label: &'a str,
+        began: Instant,
+        is_reused: bool,
+    },
+    NotKept {
+        label: &'a str,
+        why: &'a dyn Display,
+    },
+    /// This machine does not allow steps, for this cause.
+    NoSteps(&'a dyn Display),
+    /// The same for listing folders in order.
+    NoOrder(&'a dyn Display),
+}
+
+#[derive(Default)]
+pub struct Report {
+    pub counts: StepCounts,
+    /// The steps that were replayed or kept.
+    pub taken: Vec<StepName>,
+    /// Each step that ran, and why.
+    pub reasons: Vec<(String, String)>,
+    /// What its programs were seen to look for in vain.
+    pub wants: Wants,
+    /// Whether the output may be tuned to this machine's processor.
+    pub is_native: bool,
+    /// Whether the script's commands were looked at. If not, `is_native` tells nothing.
+    pub saw_commands: bool,
+    /// The first that an audit has found.
+    pub wrong_step: Option<WrongStep>,
+    /// Each compiler's folder, and its path and arguments.
+    pub compiles: Vec<(PathBuf, Vec<String>)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct StepCounts {
+    pub run: u32,
+    pub reused: u32,
+}
+
+/// A stored step whose output is not what a real run gives.
+#[derive(Clone, serde::Serialize)]
+pub struct WrongStep {
+    pub label: String,
+    /// The first file that differs. With none, what it printed differs.
+    pub file: Option<String>,
+}
+
+impl Spec<'_> {
+    pub(super) fn report(&self) -> MutexGuard<'_, Report> {
+        self.report.lock().unwrap()
+    }
+
+    pub(super) fn note_step(&self, label: &str, why: String) {
+        const MOST: usize = 1000;
+        let reasons = &mut self.report().reasons;
+        reasons.extend((reasons.len() < MOST).then(|| (label.to_owned(), why)));
+    }
+}

@@ -1,0 +1,295 @@
+//! The files of a running sandbox, as facts that a step can depend on.
+//!
+//! A path here is absolute in the sandbox, as bytes, with no link, `.` or `..` on the way. The root is empty.
+//! Read-only mounts are answered from their trees, and the rest from the disk.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use engine_store::{Costless, Digest, FIXED_TIME, Node, Stamp, Store};
+use nix::errno::Errno;
+use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
+use nix::sys::stat::{FileStat, Mode, fstatat};
+use nix::unistd::Pid;
+
+use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
+use super::kernel::{Process, Sleepers};
+use super::record::Writers;
+use super::{Uncached, uncached};
+use crate::layout::{INPUTS, STAGES};
+
+/// What is mounted where, and what else the steps need to know of their stage.
+pub struct Layout {
+    /// The toolchains, at `/`.
+    pub root: Digest,
+    pub mounts: BTreeMap<PathBuf, Digest>,
+    /// Those of the mounts that are toolchains.
+    pub pinned: Vec<PathBuf>,
+    /// The processor that the sandbox shows, as `uname -m` names it.
+    pub arch: &'static str,
+    pub writable: Vec<PathBuf>,
+    /// The variables that no key covers, with the values that engine gave them.
+    pub unkeyed: BTreeMap<String, String>,
+    pub pending: std::sync::Arc<super::Pending>,
+    /// A moment before the sandbox was made.
+    pub began: SystemTime,
+}
+
+/// A fact, and what `stat` said if it came from the disk.
+#[derive(Clone)]
+pub(super) struct Found {
+    pub fact: Fact,
+    pub stat: Option<FileStat>,
+}
+
+pub(super) struct World<'a> {
+    pub store: &'a Store,
+    pub layout: Layout,
+    pub init: Process,
+    pub writers: Writers,
+    /// For `genuine`.
+    pub marked: Mutex<HashMap<Digest, bool>>,
+    root: OwnedFd,
+    digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
+    /// Paths that are absent for as long as their folder has this stamp.
+    absences: Mutex<HashMap<Vec<u8>, Stamp>>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(store: &'a Store, init: Pid, layout: Layout) -> io::Result<Self> {
+        let root = fcntl::open(
+            format!("/proc/{init}/root").as_str(),
+            OFlag::O_PATH | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )?;
+        Ok(Self {
+            store,
+            layout,
+            init: Process(init),
+            writers: Writers::default(),
+            marked: Mutex::default(),
+            root,
+            digests: Mutex::default(),
+            absences: Mutex::default(),
+        })
+    }
+
+    pub fn is_writable(&self, path: &[u8]) -> bool {
+        // An SDK may be mounted under `/tmp`.
+        let holds = |top: &PathBuf| below(path, top).is_some();
+        self.layout.writable.iter().any(holds) && !self.layout.mounts.keys().any(holds)
+    }
+
+    /// Whether it lies in a tree, and so cannot change.
+    pub fn is_fixed(&self, path: &[u8]) -> bool {
+        self.tree_of(path).is_some()
+    }
+
+    pub fn is_toolchain(&self, path: &[u8]) -> bool {
+        self.tree_of(path).is_some_and(|(_, rest)| rest.len() == path.len())
+    }
+
+    /// Once the sandbox has ended its mounts are gone, and their files seem absent.
+    pub fn is_standing(&self) -> bool {
+        self.init.link("root").is_ok()
+    }
+
+    /// The stage's processes outside a step, if they are all asleep.
+    pub fn others(&self, step: Process) -> io::Result<Option<Sleepers>> {
+        self.init.sleepers(step, |_| Ok(true))
+    }
+
+    /// Asks for sleepers a few times, since a step's parent may be on its way into a wait.
+    pub fn quiet(&self, ask: impl Fn() -> io::Result<Option<Sleepers>>) -> io::Result<Option<Sleepers>> {
+        let attempt = |number: u64| {
+            std::thread::sleep(Duration::from_millis(number * number));
+            ask().transpose()
+        };
+        (0..4).find_map(attempt).transpose()
+    }
+
+    /// A path by which engine reaches the same file.
+    pub fn on_host(&self, path: &[u8]) -> PathBuf {
+        std::ffi::OsString::from_vec(
+            [format!("/proc/self/fd/{}", self.root.as_raw_fd()).as_bytes(), path].concat(),
+        )
+        .into()
+    }
+
+    /// Opens the folder that holds `path`, following no link, and gives the name in it.
+    pub fn open_parent<'p>(&self, path: &'p [u8]) -> io::Result<(OwnedFd, &'p [u8])> {
+        let how =
+            OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        Ok((fcntl::openat2(&self.root, relative(parent(path)), how)?, base_name(path)))
+    }
+
+    pub fn look(&self, path: &[u8], depth: Depth) -> Result<Found, Uncached> {
+        let Found { mut fact, stat } = match self.tree_of(path) {
+            Some((tree, rest)) => Found { fact: fact_of(self.node(tree, rest)?), stat: None },
+            None => {
+                self.look_on_disk(path).map_err(|error| uncached!("cannot read {}: {error}", show(path)))?
+            }
+        };
+        match (&mut fact, &stat) {
+            (Fact::File { content, .. }, Some(stat)) if depth == Depth::Content => {
+                *content = Some(self.digest(path, stat)?)
+            }
+            (Fact::Folder { listing, .. }, _) if depth == Depth::Content => {
+                *listing = Some(digest_of(&self.list(path)?))
+            }
+            _ => {}
+        }
+        Ok(Found { fact: fact.limited(depth), stat })
+    }
+
+    /// `folder` is what `stat` said of its folder after the moment `asked`.
+    pub fn is_absent(&self, path: &[u8], folder: Option<Stamp>, asked: SystemTime) -> bool {
+        if folder.is_some() && self.absences.lock().unwrap().get(path) == folder.as_ref() {
+            return true;
+        }
+        let is_absent =
+            self.look(path, Depth::Kind).or_miss().is_some_and(|found| found.fact == Fact::Absent);
+        if let Some(stamp) = folder.filter(|stamp| is_absent && stamp.is_settled_at(asked)) {
+            self.absences.lock().unwrap().insert(path.to_vec(), stamp);
+        }
+        is_absent
+    }
+
+    pub fn list(&self, path: &[u8]) -> Result<Listing, Uncached> {
+        if let Some((tree, rest)) = self.tree_of(path) {
+            let Some(Node::Folder(folder)) = self.node(tree, rest)? else { return Ok(Listing::new()) };
+            let entry = |(name, node): (&std::ffi::OsString, &Node)| {
+                (name.as_bytes().to_vec(), fact_of(Some(node.clone())).kind())
+            };
+            return Ok(self.store.tree(folder)?.iter().map(entry).collect());
+        }
+        let mut listing = Listing::new();
+        for entry in fs::read_dir(self.on_host(path))? {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let kinds = [(kind.is_file(), b'f'), (kind.is_dir(), b'd'), (kind.is_symlink(), b'l')];
+            listing
+                .insert(entry.file_name().into_vec(), kinds.iter().find(|it| it.0).map_or(b's', |it| it.1));
+        }
+        Ok(listing)
+    }
+
+    /// Where a path leads when its links are followed, if that is a file of machine code.
+    pub fn compiled_program(&self, path: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        let how =
+            OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let (file, mut magic) = (File::from(fcntl::openat2(&self.root, path, how)?), [0; 4]);
+        let is_code = io::Read::read(&mut &file, &mut magic)? == 4 && magic == *b"\x7fELF";
+        is_code.then(|| Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd()))).transpose()
+    }
+
+    /// The first bytes of a file.
+    pub fn read(&self, path: &[u8], most: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(4096);
+        io::Read::read_to_end(&mut io::Read::take(File::open(self.on_host(path))?, most), &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// A file's time in nanoseconds, unless it is merely when this run of the stage wrote the file.
+    pub fn chosen_time(&self, stat: &FileStat) -> Option<i64> {
+        let seconds = |time: SystemTime| {
+            time.duration_since(UNIX_EPOCH).or_miss().map_or(0, |since| since.as_secs() as i64)
+        };
+        let this_run = seconds(self.layout.began) - 5..seconds(SystemTime::now()) + 5;
+        (!this_run.contains(&stat.st_mtime)).then(|| modified(stat))
+    }
+
+    /// The tree that holds `path`, and the rest of the path.
+    fn tree_of<'p>(&self, path: &'p [u8]) -> Option<(Digest, &'p [u8])> {
+        let mounted = self.layout.mounts.iter().find_map(|(top, tree)| Some((*tree, below(path, top)?)));
+        let is_live = || {
+            self.is_writable(path) || [STAGES, INPUTS].iter().any(|top| below(path, top.as_ref()).is_some())
+        };
+        mounted.or_else(|| (!is_live()).then_some((self.layout.root, path)))
+    }
+
+    fn node(&self, tree: Digest, path: &[u8]) -> Result<Option<Node>, Uncached> {
+        let mut node = Some(Node::Folder(tree));
+        for name in path.split(|byte| *byte == b'/').skip(1) {
+            let Some(Node::Folder(folder)) = node else { return Ok(None) };
+            node = self.store.tree(folder)?.get(OsStr::from_bytes(name)).cloned();
+        }
+        Ok(node)
+    }
+
+    fn look_on_disk(&self, path: &[u8]) -> io::Result<Found> {
+        let stat = match fstatat(&self.root, relative(path), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            Err(Errno::ENOENT | Errno::ENOTDIR) => return Ok(Found { fact: Fact::Absent, stat: None }),
+            Err(Errno::ENAMETOOLONG) if base_name(path).len() > 255 => {
+                return Ok(Found { fact: Fact::Absent, stat: None });
+            }
+            outcome => outcome?,
+        };
+        let mode = stat.st_mode & 0o7777 | if self.is_writable(path) { 0 } else { READ_ONLY };
+        let fact = match stat.st_mode & libc::S_IFMT {
+            libc::S_IFREG => {
+                let (time, size) = (self.chosen_time(&stat), Some(stat.st_size as u64));
+                Fact::File { mode, has_twin: stat.st_nlink > 1, time, size, content: None }
+            }
+            libc::S_IFDIR => Fact::Folder {
+                mode,
+                time: self.chosen_time(&stat).filter(|_| stat.st_mtime != FIXED_TIME),
+                listing: None,
+            },
+            libc::S_IFLNK => Fact::Link(fcntl::readlinkat(&self.root, relative(path))?.into_vec()),
+            _ => Fact::Special,
+        };
+        Ok(Found { fact, stat: Some(stat) })
+    }
+
+    fn digest(&self, path: &[u8], stat: &FileStat) -> Result<Digest, Uncached> {
+        let (expected, now) = (Stamp::from_stat(stat), SystemTime::now());
+        if let Some((_, digest)) =
+            self.digests.lock().unwrap().get(path).filter(|(stamp, _)| *stamp == expected)
+        {
+            return Ok(*digest);
+        }
+        match self.store.hash_file(&self.on_host(path))? {
+            (Node::File { digest, .. }, stamp) if stamp == expected => {
+                if stamp.is_settled_at(now) {
+                    self.digests.lock().unwrap().insert(path.to_vec(), (stamp, digest));
+                }
+                Ok(digest)
+            }
+            _ => Err(uncached!("{} changed while it ran", show(path))),
+        }
+    }
+}
+
+pub(super) fn modified(stat: &FileStat) -> i64 {
+    stat.st_mtime.saturating_mul(SECOND).saturating_add(stat.st_mtime_nsec)
+}
+
+/// What follows `top` in `path`, if `path` is `top` or lies in it.
+pub(super) fn below<'p>(path: &'p [u8], top: &Path) -> Option<&'p [u8]> {
+    path.strip_prefix(top.as_os_str().as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]))
+}
+
+pub(super) fn parent(path: &[u8]) -> &[u8] {
+    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
+}
+
+pub(super) fn base_name(path: &[u8]) -> &[u8] {
+    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
+}
+
+pub(super) fn show(path: &[u8]) -> Cow<'_, str> {
+    String::from_utf8_lossy(path)
+}
+
+fn relative(path: &[u8]) -> &[u8] {
+    path.get(1..).unwrap_or(b".")
+}
