@@ -1,4 +1,4 @@
-//! Past each limit in `docs/limits.md`, a quick and clear refusal, under a cap on memory and time.
+//! Past each limit in `docs/reference/limits.md`, a quick and clear refusal, under a cap on memory and time.
 
 use crate::support::{Done, Project, binary};
 
