@@ -45,9 +45,11 @@ fn imports(module: &Module, text: &str) -> Vec<Module> {
             }
         }
         let items = found.get(3).map_or("", |it| it.as_str()).split(',').map(|it| it.trim().split("::"));
-        all.extend(items.map(|item| base.iter().cloned().chain(item.map(str::to_owned)).collect()));
+        all.extend(items.map(|item| {
+            base.iter().cloned().chain(item.filter(|it| !it.is_empty()).map(str::to_owned)).collect()
+        }));
     }
-    all.retain(|it: &Module| it.first().is_some_and(|name| !name.is_empty()));
+    all.retain(|it: &Module| !it.is_empty());
     all
 }
 
