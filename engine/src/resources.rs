@@ -10,15 +10,12 @@ use crate::{Problem, problem};
 
 /// Reads a size such as `512M`, `2G` or `1.5GiB`. The units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let upper = text.trim().to_uppercase();
-    let (number, unit) = upper.split_at(upper.find(|c: char| c.is_alphabetic()).unwrap_or(upper.len()));
-    let power = ["", "K", "M", "G", "T"]
-        .iter()
-        .position(|it| *it == unit.trim_end_matches("IB").trim_end_matches('B'));
-    match (number.trim().parse::<f64>(), power) {
-        (Ok(number), Some(power)) if number > 0.0 => {
-            Ok(((number * 1024_f64.powi(power as i32)) as u64).max(1))
-        }
+    // The library wants a digit before the point.
+    match parse_size::Config::new()
+        .with_binary()
+        .parse_size(format!("0{}", text.trim().trim_start_matches('+')))
+    {
+        Ok(bytes @ 1..) => Ok(bytes),
         _ => bail!(
             problem!("{text:?} is not a size").hint("write a number and a unit, such as \"512M\" or \"2G\"")
         ),
@@ -129,7 +126,9 @@ mod tests {
 
     #[test]
     fn sizes() {
-        for (text, bytes) in [("2G", 2 << 30), ("512 mb", 512 << 20), ("1.5GiB", 3 << 29), ("100", 100)] {
+        for (text, bytes) in
+            [("2G", 2 << 30), ("512 mb", 512 << 20), ("1.5GiB", 3 << 29), ("100", 100), (".5k", 512)]
+        {
             assert_eq!(parse_size(text).unwrap(), bytes);
         }
         for text in ["", "G", "-1G", "0", "2X", "two"] {

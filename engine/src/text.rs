@@ -2,18 +2,59 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use configparser::ini::{Ini, IniDefault};
+use encoding_rs::UTF_8;
+use regex_lite::Regex;
 
 use crate::problem;
 
-/// UTF-8 with no byte order mark and with `\n` line ends. `name` is for the error.
+/// The one place where a file's bytes become text. Also says whether they were taken for UTF-8.
+fn unicode(bytes: &[u8]) -> (String, bool) {
+    let (text, encoding, _) = UTF_8.decode(bytes);
+    // Some programs add a mark at each save. A lone CR ends a line too, as in Python.
+    (text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"), encoding == UTF_8)
+}
+
+/// From UTF-8, or the UTF-16 that PowerShell writes: no byte order mark, and `\n` line ends. `name` is for the error.
 pub fn decode(bytes: &[u8], name: &Path) -> Result<String> {
-    let text = std::str::from_utf8(bytes).map_err(|error| {
-        let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+    match unicode(bytes) {
+        (text, true) => require_utf8(bytes, name).map(|()| text),
+        (text, false) => Ok(text),
+    }
+}
+
+/// As [`decode`], with U+FFFD for what is no text.
+pub fn lossy(bytes: &[u8]) -> String {
+    unicode(bytes).0
+}
+
+pub fn require_utf8(bytes: &[u8], name: &Path) -> Result<()> {
+    let Err(error) = str::from_utf8(bytes) else { return Ok(()) };
+    let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+    bail!(
         problem!("{}:{line} is not UTF-8 text", name.display()).hint("save the file with the UTF-8 encoding")
-    })?;
-    // A lone CR ends a line too, as in Python; otherwise a comment would swallow what follows it.
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    )
+}
+
+/// The names and values in a section of an INI file. A line that is no setting is a name with no value.
+pub type Section = Vec<(String, Option<String>)>;
+
+/// What comes before the first title has an empty one. If `continues`, a deeper line adds to the value above it.
+pub fn ini(text: &str, delimiters: &[char], continues: bool) -> Vec<(String, Section)> {
+    let mut dialect = IniDefault::default();
+    (dialect.default_section, dialect.delimiters) = (String::new(), delimiters.to_vec());
+    (dialect.case_sensitive, dialect.multiline, dialect.enable_inline_comments) = (true, continues, false);
+    // The library would stop at a line with no name or no `]`, and take `[::1]` in a list for a title.
+    let odd = Regex::new(r"(?m)^([ \t]*)([=:]|\[[^\]\n]*$)|^([ \t]+)(\[[0-9a-fA-F]*:)").expect("it is valid");
+    let sections = Ini::new_from_defaults(dialect).read(odd.replace_all(text, "$1$3\0$2$4").into());
+    let plain = |text: String| text.replace('\0', "");
+    let setting = |(name, value): (_, Option<_>)| (plain(name), value.map(plain));
+    sections
+        .into_iter()
+        .flatten()
+        .map(|(title, all)| (title, all.into_iter().map(setting).collect()))
+        .collect()
 }
 
 /// A hint for a syntax error at `offset`, if its line holds a space that only looks like a plain one.
@@ -38,4 +79,29 @@ pub(crate) fn some_of(names: &[String]) -> String {
     const MOST: usize = 5;
     let more = names.len().checked_sub(MOST + 1).map(|more| format!(" and {} more", more + 1));
     names[..names.len().min(MOST)].join(", ") + &more.unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_encoding_with_a_mark_is_read() {
+        let text = "\u{feff}\u{feff}é\r\nb\rc";
+        let wide = |unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<_>>();
+        for bytes in [text.into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
+            assert_eq!(decode(&bytes, "f".as_ref()).unwrap(), "é\nb\nc");
+        }
+        assert_eq!(decode(b"a\n\xe9", "f".as_ref()).unwrap_err().to_string(), "f:2 is not UTF-8 text");
+        assert_eq!(lossy(b"a\n\xe9"), "a\n\u{fffd}");
+    }
+
+    #[test]
+    fn no_line_spoils_an_ini_file() {
+        let sections = ini("[1:a]\n= x\n[open\nHosts = a#b\n  [::1]:80\nlast = ;\n", &['='], true);
+        let values =
+            [("", Some("x")), ("[open", None), ("Hosts", Some("a#b\n[::1]:80")), ("last", Some(";"))];
+        let values = values.map(|(name, value)| (name.to_owned(), value.map(str::to_owned)));
+        assert_eq!(sections, [("1:a".to_owned(), values.into())]);
+    }
 }

@@ -29,8 +29,8 @@ fn bytes(text: &str, prefix: &str) -> Option<[u8; 32]> {
     BASE64.decode(text.strip_prefix(prefix)?).ok()?.try_into().ok()
 }
 
-fn tidy(text: &str) -> &str {
-    text.trim_start_matches('\u{feff}').trim()
+fn tidy(text: &str) -> String {
+    text::lossy(text.as_bytes()).trim().to_owned()
 }
 
 impl PublicKey {
@@ -41,7 +41,7 @@ impl PublicKey {
                 "give its public key, which `engine key show FILE` prints; replace it if others saw it"
             ));
         }
-        Ok(Self(bytes(tidy(text), PUBLIC).ok_or_else(|| {
+        Ok(Self(bytes(&tidy(text), PUBLIC).ok_or_else(|| {
             problem!("{place} is not a public key").hint(format!(
                 "give the whole line that `engine key generate` printed: {PUBLIC} and 43 characters"
             ))
@@ -92,7 +92,8 @@ impl SecretKey {
     }
 
     pub fn parse(text: &str, place: &str) -> Result<Self> {
-        let pair = bytes(tidy(text), SECRET).and_then(|seed| Ed25519KeyPair::from_seed_unchecked(&seed).ok());
+        let pair =
+            bytes(&tidy(text), SECRET).and_then(|seed| Ed25519KeyPair::from_seed_unchecked(&seed).ok());
         let fault = if tidy(text).starts_with(PUBLIC) { "a public key" } else { "no secret key" };
         Ok(Self(Arc::new(pair.ok_or_else(|| {
             problem!("{place} holds {fault}").hint(format!(

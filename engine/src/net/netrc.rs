@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Host;
+use crate::{Host, text};
 
 /// The user and password for a machine. As for curl and pip, a file that cannot be read holds none.
 pub(crate) fn login(host: &Host, machine: &str) -> Option<(String, String)> {
@@ -10,8 +10,7 @@ pub(crate) fn login(host: &Host, machine: &str) -> Option<(String, String)> {
         Some(path) => host.folder.join(path),
         None => Path::new(host.variable("HOME")?).join(".netrc"),
     };
-    let bytes = std::fs::read(path).ok()?;
-    find(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'), machine)
+    find(&text::lossy(&std::fs::read(path).ok()?), machine)
 }
 
 fn find(text: &str, machine: &str) -> Option<(String, String)> {

@@ -112,15 +112,14 @@ impl<'a> Pip<'a> {
             ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|name| self.host.variable(name));
         let seconds = self.get("default-timeout").or_else(|| self.get("timeout"));
         Settings {
-            roots_setting: None,
             proxy: self.get("proxy"),
             roots: self.get("cert").map(|path| self.path(&path)).or(bundle.map(PathBuf::from)),
             identity: self.get("client-cert").map(|path| self.path(&path)),
-            identity_key: None,
             trusted_hosts: self.list("trusted-host").iter().map(|host| host.to_lowercase()).collect(),
             timeout: seconds
                 .and_then(|seconds| Duration::try_from_secs_f64(seconds.parse().ok()?).ok())
                 .map(|time| time.clamp(Duration::from_millis(100), Duration::from_secs(86_400))),
+            ..Settings::default()
         }
     }
 
@@ -200,29 +199,21 @@ fn config_files(host: &Host) -> Vec<PathBuf> {
     files
 }
 
-/// The INI dialect of Python's `configparser`.
 fn parse(text: &str, path: &Path) -> Result<Values> {
     let mut values = Values::new();
-    let mut section = None;
-    let mut open: Option<((String, String), usize)> = None;
-    for (number, raw) in (1..).zip(text.lines()) {
-        let (line, indent) = (raw.trim(), raw.len() - raw.trim_start().len());
-        if line.is_empty() || line.starts_with(['#', ';']) {
-            continue;
-        }
-        if let Some((key, _)) = open.as_ref().filter(|(_, outer)| indent > *outer) {
-            *values.entry(key.clone()).or_default() += &format!("\n{line}");
-        } else if let Some((name, _)) = line.strip_prefix('[').and_then(|rest| rest.rsplit_once(']')) {
-            (section, open) = (Some(name), None);
-        } else if let (Some(section), Some((name, value))) = (section, line.split_once(['=', ':'])) {
-            let name = name.trim().trim_start_matches("--").to_lowercase().replace('_', "-");
-            values.insert((section.to_owned(), name.clone()), value.trim().to_owned());
-            open = Some(((section.to_owned(), name), indent));
-        } else {
-            return Err(problem!("{}:{number} is not a pip setting", path.display())
-                .hint("write `name = value` lines under a `[global]` line")
-                .misuse()
-                .into());
+    for (section, settings) in text::ini(text, &['=', ':'], true) {
+        for (name, value) in settings {
+            let Some(value) = value.filter(|_| !section.is_empty()) else {
+                let is_it = |line: &str| line == name || (section.is_empty() && line.starts_with(&name));
+                let number = 1 + text.lines().map(str::trim).position(is_it).unwrap_or(0);
+                let problem = problem!("{}:{number} is not a pip setting", path.display());
+                return Err(problem
+                    .hint("write `name = value` lines under a `[global]` line")
+                    .misuse()
+                    .into());
+            };
+            let name = name.trim_start_matches("--").to_lowercase().replace('_', "-");
+            values.insert((section.clone(), name), value);
         }
     }
     Ok(values)

@@ -78,7 +78,7 @@ impl Team {
     }
 
     pub fn size(&self) -> u64 {
-        self.files().iter().map(|file| file.metadata().unwrap().len()).sum()
+        fs_extra::dir::get_size(&self.cache).unwrap()
     }
 }
 

@@ -72,9 +72,8 @@ impl<'a> Evidence<'a> {
             let _ =
                 std::fs::File::open(path).and_then(|file| file.take(SCRIPT_BYTES).read_to_end(&mut bytes));
         }
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.trim_start_matches('\u{feff}').lines();
-        lines.filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n")
+        let text = engine_core::text::lossy(&bytes);
+        text.lines().filter(|line| !line.trim_start().starts_with('#')).collect::<Vec<_>>().join("\n")
     }
 
     /// The text, in lower case, of the files whose names end in one of these.

@@ -1,7 +1,7 @@
 //! Finding a file by its name in Python package indexes: the simple API, as HTML (PEP 503) or JSON (PEP 691).
 
 use anyhow::{Result, bail};
-use regex_lite::{Captures, Regex};
+use html5gum::{Token, Tokenizer};
 use serde::Deserialize;
 use url::Url;
 
@@ -172,8 +172,7 @@ fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
         json_links(&page, &body)
             .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))?
     } else {
-        let html = String::from_utf8_lossy(&body);
-        (html_version(&html), html_links(&page, &html).into_iter().map(named).collect())
+        html_links(&page, &body)
     };
     // PEP 629 has a client fail on a major version that it does not know.
     match version.filter(|it| it.split('.').next().and_then(|major| major.parse::<u32>().ok()) > Some(1)) {
@@ -206,30 +205,22 @@ fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<(Option<String>, Ve
     Ok((meta["api-version"].as_str().map(str::to_owned), files.into_iter().filter_map(link).collect()))
 }
 
-fn html_version(html: &str) -> Option<String> {
-    let tag = r#"(?i)<meta\s+name=["']pypi:repository-version["']\s+content=["']([\d.]+)"#;
-    let head = &html[..html.floor_char_boundary(4096)];
-    Some(Regex::new(tag).expect("the pattern is valid").captures(head)?[1].to_owned())
-}
-
-fn html_links(page: &Url, html: &str) -> Vec<Url> {
-    // Quoted values may hold `>`, as `data-requires-python=">=3.9"` does.
-    let tag = r#"(?is)<!--.*?-->|<(a|base)\s(?:(?:"[^"]*"|'[^']*'|[^>"'])*?\s)??href\s*=\s*(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#;
-    let tag = Regex::new(tag).expect("the pattern is valid");
-    let entity = Regex::new("&(?:amp|#([0-9]+)|#[xX]([0-9a-fA-F]+));").expect("the pattern is valid");
-    let letter = |found: &Captures| {
-        let code = |group, radix| u32::from_str_radix(found.get(group)?.as_str(), radix).ok();
-        code(1, 10).or(code(2, 16)).and_then(char::from_u32).unwrap_or('&').to_string()
-    };
-    let (mut base, mut links) = (page.clone(), Vec::new());
-    for found in tag.captures_iter(html) {
-        let Some(href) = (2..=4).find_map(|group| found.get(group)) else { continue };
-        match address::follow(&base, &entity.replace_all(href.as_str(), letter)) {
-            Some(url) if found[1].eq_ignore_ascii_case("base") => base = url,
-            link => links.extend(link),
+/// As [`json_links`].
+fn html_links(page: &Url, body: &[u8]) -> (Option<String>, Vec<Link>) {
+    let (mut base, mut version, mut links) = (page.clone(), None, Vec::new());
+    for token in Tokenizer::new(body).flatten() {
+        let Token::StartTag(tag) = token else { continue };
+        let value = |name: &str| Some(String::from_utf8_lossy(tag.attributes.get(name.as_bytes())?));
+        match (&tag.name[..], value("href").and_then(|href| address::follow(&base, &href))) {
+            (b"a", Some(url)) => links.push(named(url)),
+            (b"base", Some(url)) => base = url,
+            (b"meta", _) if value("name").is_some_and(|it| it == "pypi:repository-version") => {
+                version = value("content").map(String::from);
+            }
+            _ => {}
         }
     }
-    links
+    (version, links)
 }
 
 #[cfg(any(test, fuzzing))]
@@ -241,14 +232,13 @@ pub(crate) fn fuzz() -> crate::fuzz::Target {
         "zope.interface-5.0-1-py3-none-any.whl",
     ];
     crate::fuzz::Target::texts(&seeds, move |text| {
-        let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1).map(|it| it.1);
-        for link in html_links(&page, text).into_iter().chain(json) {
+        let json = json_links(&page, text.as_bytes()).into_iter().flat_map(|it| it.1);
+        for (_, link) in html_links(&page, text.as_bytes()).1.into_iter().chain(json) {
             assert!(
                 link.scheme().starts_with("http")
                     && (link.password() != Some("pw") || link.origin() == page.origin())
             );
         }
-        html_version(text);
         assert!(project_of(text).is_none_or(|name| !name.contains('/')));
     })
 }
@@ -281,7 +271,8 @@ mod tests {
         let html = r#"<!-- <a href="old"> --><A data-requires-python=">=3 href=no" data-href="no"
             HREF='../../f/a-1&#43;x.zip?p=1&amp;q=2#sha256=0'>a</A><a href="file:///a"></a>
             <base href="/other/"><a href=b.zip>b</a><abbr href="no">"#;
-        let links: Vec<String> = html_links(&page, html).into_iter().map(String::from).collect();
+        let links: Vec<String> =
+            html_links(&page, html.as_bytes()).1.into_iter().map(|it| it.1.into()).collect();
         assert_eq!(
             links,
             ["https://example.org/f/a-1+x.zip?p=1&q=2#sha256=0", "https://example.org/other/b.zip"]
@@ -289,6 +280,9 @@ mod tests {
         let json = br#"{"meta": {"api-version": "1.1"}, "files": [{"filename": "c.zip", "url": "../7"}]}"#;
         let link = ("c.zip".to_owned(), "https://example.org/simple/7".parse().unwrap());
         assert_eq!(json_links(&page, json).unwrap(), (Some("1.1".into()), vec![link]));
-        assert_eq!(html_version(r#"<meta name="pypi:repository-version" content="2.0">"#).unwrap(), "2.0");
+        assert_eq!(
+            html_links(&page, br#"<meta name="pypi:repository-version" content="2.0">"#).0.unwrap(),
+            "2.0"
+        );
     }
 }

@@ -165,14 +165,8 @@ fn unzip(file: BufReader<File>, add: &mut Add) -> Result<()> {
     let mut archive = zip::ZipArchive::new(file)?;
     ensure!(archive.len() <= MOST_ENTRIES, "it passes the limit of {MOST_ENTRIES} entries");
     for index in 0..archive.len() {
-        let name = {
-            let entry = archive.by_index_raw(index)?;
-            // Unix programs write UTF-8 without saying so, and some Windows programs write backslashes.
-            match std::str::from_utf8(entry.name_raw()) {
-                Ok(name) => name.replace('\\', "/"),
-                Err(_) => entry.name()?.replace('\\', "/"),
-            }
-        };
+        // Some Windows programs write backslashes.
+        let name = archive.by_index_raw(index)?.name()?.replace('\\', "/");
         let name = name.as_bytes();
         let mut entry = archive.by_index(index).with_context(|| format!("entry `{}`", printable(name)))?;
         let (size, mode) = (entry.size(), entry.unix_mode().unwrap_or(0));

@@ -97,7 +97,7 @@ pub(super) fn files(table: &Field) -> Result<BTreeMap<String, Vec<u8>>> {
             return Err(item.problem(format!("is `{pattern}`, which matches no file")).into());
         }
         for (name, bytes) in found {
-            text::decode(&bytes, &table.folder().join(&name))?;
+            text::require_utf8(&bytes, &table.folder().join(&name))?;
             files.insert(name, bytes);
         }
     }

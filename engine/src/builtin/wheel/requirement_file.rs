@@ -57,7 +57,7 @@ impl Reader {
             return Ok(());
         }
         self.open.push(real);
-        let text = decode(fs::read(path).with_context(cannot_read)?, path)?;
+        let text = text::decode(&fs::read(path).with_context(cannot_read)?, path)?;
         let mut lines = (1..).zip(text.lines());
         while let Some((number, first)) = lines.next() {
             let mut line = first.to_owned();
@@ -111,17 +111,6 @@ impl Reader {
 fn without_comment(line: &str) -> &str {
     let is_start = |at: &usize| *at == 0 || line[..*at].ends_with(char::is_whitespace);
     line[..line.match_indices('#').map(|(at, _)| at).find(is_start).unwrap_or(line.len())].trim()
-}
-
-/// `pip freeze > requirements.txt` writes UTF-16 in PowerShell.
-fn decode(bytes: Vec<u8>, path: &Path) -> Result<String> {
-    let unit = match bytes[..] {
-        [0xff, 0xfe, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] => u16::from_be_bytes,
-        _ => return text::decode(&bytes, path),
-    };
-    let units: Vec<_> = bytes.as_chunks().0.iter().copied().map(unit).collect();
-    text::decode(String::from_utf16_lossy(&units).as_bytes(), path)
 }
 
 #[cfg(any(test, fuzzing))]

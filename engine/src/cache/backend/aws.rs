@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::io::{Read, Seek};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use rusty_s3::Credentials;
 use serde::Deserialize;
 
-use crate::{Cancel, Host, problem};
+use crate::{Cancel, Host, problem, text};
 
 /// The process may wait for the user to touch a key.
 const PROCESS_TIMEOUT: Duration = Duration::from_secs(60);
@@ -41,27 +41,19 @@ fn variable(host: &Host, name: &str) -> Option<String> {
 
 /// A section's values, less those nested under another, or `None` if there is no such section.
 fn section(text: &str, titles: &[&str]) -> Option<HashMap<String, String>> {
-    let (mut found, mut is_inside, mut parent) = (None::<HashMap<_, _>>, false, None);
-    for line in text.trim_start_matches('\u{feff}').lines() {
-        let (depth, line) = (line.len() - line.trim_start().len(), line.trim());
-        if let Some((title, _)) = line.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
-            let title = title.replace('"', "").split_whitespace().collect::<Vec<_>>().join(" ");
-            (is_inside, parent) = (titles.contains(&title.as_str()), None);
-            if is_inside {
-                found.get_or_insert_default();
-            }
-        } else if let Some((key, value)) = line.split_once('=')
-            && is_inside
-            && !line.starts_with(['#', ';'])
-            && parent.is_none_or(|parent| depth <= parent)
-        {
-            parent = value.is_empty().then_some(depth);
-            if !value.is_empty() {
-                found.get_or_insert_default().insert(key.trim().to_lowercase(), value.trim().to_owned());
-            }
+    let mut sections = text::ini(text, &['='], true);
+    sections.retain(|(title, _)| {
+        titles.iter().any(|it| title.replace('"', "").split_whitespace().eq(it.split_whitespace()))
+    });
+    let mut found = (!sections.is_empty()).then(HashMap::new)?;
+    for (key, value) in sections.into_iter().flat_map(|(_, settings)| settings) {
+        let Some(value) = value.filter(|it| !it.is_empty() && !it.starts_with('\n')) else { continue };
+        // Under a value, a deeper line is only untidy.
+        for (key, value) in format!("{key}={value}").lines().filter_map(|line| line.split_once('=')) {
+            found.insert(key.trim().to_lowercase(), value.trim().to_owned());
         }
     }
-    found
+    Some(found)
 }
 
 impl Profile {
@@ -70,7 +62,7 @@ impl Profile {
         let name = chosen.or_else(|| variable(host, "AWS_PROFILE")).unwrap_or_else(|| "default".into());
         let file = |setting: &str, usual: &str, titles: &[&str]| {
             let path = host.path(host.folder(), variable(host, setting).as_deref().unwrap_or(usual));
-            section(&String::from_utf8_lossy(&std::fs::read(path).ok()?), titles)
+            section(&text::lossy(&std::fs::read(path).ok()?), titles)
         };
         let title = format!("profile {name}");
         let titles = if name == "default" { vec![title.as_str(), "default"] } else { vec![title.as_str()] };
@@ -129,10 +121,9 @@ impl Profile {
     /// Nothing that it prints is shown, since that may be a secret.
     fn run(&self, line: &str, cancel: &Cancel) -> Result<Credentials> {
         let (mut output, began) = (tempfile::tempfile()?, Instant::now());
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", line]).env_clear().envs(self.host.variables()).current_dir(self.host.folder());
+        let mut command = self.host.command("/bin/sh");
         let mut child =
-            command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
+            command.args(["-c", line]).stdout(output.try_clone()?).stderr(Stdio::null()).spawn()?;
         let status = loop {
             if let Some(status) = child.try_wait()? {
                 break status;

@@ -17,7 +17,7 @@ use super::{Backend, Endpoint, LARGEST_FILE, Opened};
 use crate::net::line::{Line, Reply};
 use crate::net::retry::Fault;
 use crate::net::{Settings, address, netrc};
-use crate::{Cancel, Host, problem};
+use crate::{Cancel, Host, problem, text};
 
 const MOST_REDIRECTS: usize = 10;
 static MKCOL: LazyLock<Method> = LazyLock::new(|| Method::from_bytes(b"MKCOL").expect("it is a valid name"));
@@ -113,9 +113,8 @@ pub(super) fn common_headers(method: &Method, name: &str) -> HeaderMap {
 
 /// A login page, or a site that has one page for every path.
 pub(super) fn refuse_page(reply: &Reply) -> Result<(), Fault> {
-    let start = reply.body.trim_ascii_start();
-    let start = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(start);
-    if start.starts_with(b"<") && reply.header(CONTENT_TYPE).is_some_and(|kind| kind.contains("html")) {
+    let is_html = reply.header(CONTENT_TYPE).is_some_and(|kind| kind.contains("html"));
+    if is_html && text::lossy(reply.body.trim_ascii_start()).starts_with('<') {
         let problem = problem!("the server answered with a web page");
         return Err(Fault::Lasting(
             problem.hint("check the address, and whether the server or a proxy wants a login"),

@@ -15,6 +15,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use engine_store::Digest;
 use serde::{Deserialize, Serialize};
+use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
 use super::PinnedTools;
 use super::conda::platform;
@@ -204,12 +205,9 @@ impl Lock {
     }
 
     fn render(&self) -> String {
-        // JSON's strings are TOML's, but for this one character.
-        let quote = |text: &str| serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f");
-        let key = |name: &str| match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            true if !name.is_empty() => name.to_owned(),
-            _ => quote(name),
-        };
+        let quote = |text: &str| TomlStringBuilder::new(text).as_basic().to_toml_value();
+        let key =
+            |name: &str| TomlKeyBuilder::new(name).as_unquoted().map_or(quote(name), |it| it.to_toml_key());
         let mut out = format!(
             "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {VERSION}\n"
         );

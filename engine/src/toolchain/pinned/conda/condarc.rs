@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use rattler_conda_types::ChannelConfig;
-use serde_yaml::{Mapping, Value};
+use serde_norway::{Mapping, Value};
 use url::Url;
 
 use crate::net::Settings;
@@ -30,7 +30,7 @@ impl<'a> Condarc<'a> {
                     .hint("the file is YAML, with lines such as `channel_alias: ADDRESS`")
                     .misuse()
             };
-            match serde_yaml::from_str(&text)
+            match serde_norway::from_str(&text)
                 .map_err(|it| damaged(it.location().map_or(1, |at| at.line())))?
             {
                 Value::Mapping(values) => files.push(values),

@@ -90,16 +90,15 @@ impl Layout<'_> {
 
     /// A program for each command in `entry_points.txt`.
     fn commands(&self, entry_points: &str) -> Result<Tree> {
-        let (mut commands, mut is_command) = (Tree::new(), false);
-        for line in entry_points.trim_start_matches('\u{feff}').lines().map(str::trim) {
-            if let Some(group) = line.strip_prefix('[') {
-                is_command = matches!(group.trim_end_matches(']').trim(), "console_scripts" | "gui_scripts");
-            } else if is_command && !line.is_empty() && !line.starts_with(['#', ';']) {
-                let (name, module, function) = command(line)
-                    .with_context(|| format!("its entry point `{line}` is not `name = module:function`"))?;
-                let script = prefix::entry_point(&self.python, module, function);
-                commands.insert(name.into(), self.store.put_file(script.as_bytes(), true)?);
-            }
+        let mut commands = Tree::new();
+        let mut groups = crate::text::ini(&crate::text::lossy(entry_points.as_bytes()), &['='], false);
+        groups.retain(|(group, _)| matches!(&**group, "console_scripts" | "gui_scripts"));
+        for (name, target) in groups.into_iter().flat_map(|(_, entries)| entries) {
+            let line = target.map_or(name.clone(), |target| format!("{name} = {target}"));
+            let (name, module, function) = command(&line)
+                .with_context(|| format!("its entry point `{line}` is not `name = module:function`"))?;
+            let script = prefix::entry_point(&self.python, module, function);
+            commands.insert(name.into(), self.store.put_file(script.as_bytes(), true)?);
         }
         Ok(commands)
     }
