@@ -3,20 +3,14 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
 
 use anyhow::{Result, bail};
 
 use super::backend::{self, Backend, Endpoint, LARGEST_FILE, Opened};
 use crate::event::Events;
-use crate::net::retry::Fault;
+use crate::net::retry::{Fault, retrying};
 use crate::parallel::in_turn;
 use crate::{Cancel, Event, Host, Problem, problem};
-
-/// Before each further try.
-const PAUSES: [Duration; 3] =
-    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_millis(1600)];
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
 /// What one file may hold once it is decompressed.
 pub(super) const LARGEST_CONTENT: usize = 16 << 20;
@@ -119,21 +113,13 @@ impl Cache {
     }
 
     fn ask<T>(&self, end: &OnceLock<Problem>, call: impl Fn() -> Result<T, Fault>) -> Result<T> {
-        let mut pauses = PAUSES.into_iter();
-        let problem = loop {
+        let outcome = retrying(&self.interrupt, || match self.dead.get().or(end.get()) {
+            Some(problem) => Err(Fault::Lasting(problem.clone())),
+            None => call(),
+        });
+        outcome.or_else(|error| {
             self.interrupt.check()?;
-            if let Some(problem) = self.dead.get().or(end.get()) {
-                bail!(problem.clone());
-            }
-            match (call(), pauses.next()) {
-                (Ok(answer), _) => return Ok(answer),
-                (Err(Fault::Passing(_, wait)), Some(pause)) => {
-                    self.interrupt.sleep(pause.max(wait.unwrap_or_default()).min(LONGEST_PAUSE))?;
-                }
-                (Err(Fault::Passing(problem, _) | Fault::Lasting(problem)), _) => break problem,
-                (Err(Fault::Fatal(error)), _) => break Problem::of(&error),
-            }
-        };
-        bail!(end.get_or_init(|| problem).clone())
+            bail!(end.get_or_init(|| Problem::of(&error)).clone())
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! Addresses, and keeping the credentials in them out of sight.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -30,6 +31,17 @@ pub(crate) fn scrub(text: &str) -> String {
 
 pub(crate) fn decode(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
+}
+
+/// The user and password in an address.
+pub(crate) fn login(url: &Url) -> Option<(String, String)> {
+    let is_there = !url.username().is_empty() || url.password().is_some();
+    is_there.then(|| (decode(url.username()), decode(url.password().unwrap_or_default())))
+}
+
+/// The `Authorization` header for a login.
+pub(crate) fn basic((user, password): &(String, String)) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 /// The last part of the path, if it can be a file's name.

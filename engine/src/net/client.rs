@@ -1,11 +1,12 @@
 //! Setting up the HTTP client: proxies, TLS roots and time limits.
 
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, blocking, redirect};
+use reqwest::{Certificate, ClientBuilder, NoProxy, Proxy, redirect};
 use rustls::pki_types::CertificateDer;
 use url::Url;
 
@@ -13,6 +14,8 @@ use crate::{Cancel, Host, problem};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// Routers forget a connection that idles for long, and tell neither end.
+const LONGEST_IDLE: Duration = Duration::from_secs(30);
 
 /// What a package manager's own settings add to the user's variables.
 #[derive(Clone, Default)]
@@ -35,45 +38,51 @@ pub(crate) struct Settings {
 
 /// Reads `http`, `https` and `file` addresses. It costs nothing until the first request.
 pub(crate) struct Client<'a> {
-    pub(super) host: &'a Host,
-    pub(super) cancel: &'a Cancel,
+    pub(super) host: Host,
+    pub(super) cancel: Box<dyn Deref<Target = Cancel> + Send + Sync + 'a>,
     pub(super) offline: bool,
+    /// See [`Client::for_cache`].
+    pub(super) cache_limit: Option<usize>,
+    pub(super) last_answer: Mutex<Option<Instant>>,
     settings: Settings,
-    checking: OnceLock<blocking::Client>,
-    trusting: OnceLock<blocking::Client>,
+    /// The one that checks certificates, and the one for trusted hosts.
+    built: Mutex<[Option<reqwest::Client>; 2]>,
 }
 
 impl<'a> Client<'a> {
-    pub(crate) fn new(host: &'a Host, cancel: &'a Cancel, offline: bool, settings: Settings) -> Self {
-        Self { host, cancel, offline, settings, checking: OnceLock::new(), trusting: OnceLock::new() }
+    pub fn new(
+        host: &Host,
+        cancel: impl Deref<Target = Cancel> + Send + Sync + 'a,
+        offline: bool,
+        settings: Settings,
+    ) -> Self {
+        let (host, cancel, (cache_limit, last_answer, built)) =
+            (host.clone(), Box::new(cancel), Default::default());
+        Self { host, cancel, offline, cache_limit, last_answer, settings, built }
     }
 
-    pub(super) fn http(&self, url: &Url) -> Result<&blocking::Client> {
+    /// For many small files, from a server that a build can do without and so waits less for.
+    /// Each reply comes with its body, which is cut after it has passed `limit`.
+    pub fn for_cache(self, limit: usize) -> Self {
+        Self { cache_limit: Some(limit), ..self }
+    }
+
+    pub(super) fn http(&self, url: &Url) -> Result<reqwest::Client> {
         let name = url.host_str().unwrap_or_default();
         let with_port = format!("{name}:{}", url.port_or_known_default().unwrap_or_default());
         let trusted = self.settings.trusted_hosts.iter().any(|host| host == name || *host == with_port);
-        let cell = if trusted { &self.trusting } else { &self.checking };
-        if let Some(client) = cell.get() {
-            return Ok(client);
+        // Held throughout, so that many threads read the TLS roots once.
+        match &mut self.built.lock().unwrap()[usize::from(trusted)] {
+            Some(client) => Ok(client.clone()),
+            empty => Ok(empty.insert(self.build(trusted)?).clone()),
         }
-        let client = self.build(trusted)?;
-        Ok(cell.get_or_init(|| client))
     }
 
     pub(super) fn stall_timeout(&self) -> Duration {
         self.settings.timeout.unwrap_or(STALL_TIMEOUT)
     }
 
-    fn build(&self, trusted: bool) -> Result<blocking::Client> {
-        let builder =
-            self.builder()?.connect_timeout(CONNECT_TIMEOUT).tls_danger_accept_invalid_certs(trusted);
-        // The blocking client applies this to each read, not to the whole body.
-        let builder = blocking::ClientBuilder::from(builder).timeout(self.stall_timeout());
-        builder.build().context("cannot set up the HTTP client")
-    }
-
-    /// All but the time limits.
-    pub(super) fn builder(&self) -> Result<ClientBuilder> {
+    fn build(&self, trusted: bool) -> Result<reqwest::Client> {
         // This fails only when it was done before.
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -87,7 +96,14 @@ impl<'a> Client<'a> {
             .no_zstd()
             .no_deflate()
             .no_proxy()
+            .pool_idle_timeout(LONGEST_IDLE)
+            .tls_danger_accept_invalid_certs(trusted)
             .tls_certs_only(self.roots()?);
+        builder = match self.cache_limit {
+            // With a connection for each request, none waits behind another, and a distant server's windows add up.
+            Some(_) => builder.http1_only(),
+            None => builder.connect_timeout(CONNECT_TIMEOUT),
+        };
         for proxy in self.proxies()? {
             builder = builder.proxy(proxy);
         }
@@ -101,7 +117,7 @@ impl<'a> Client<'a> {
             }
             builder = builder.identity(reqwest::Identity::from_pem(&pem).with_context(about)?);
         }
-        Ok(builder)
+        builder.build().context("cannot set up the HTTP client")
     }
 
     fn proxies(&self) -> Result<Vec<Proxy>> {
@@ -132,7 +148,7 @@ impl<'a> Client<'a> {
 
     fn roots(&self) -> Result<Vec<Certificate>> {
         let setting = self.settings.roots_setting.unwrap_or("the `cert` setting");
-        let found = tls_roots(self.host, self.settings.roots.as_deref(), setting)?;
+        let found = tls_roots(&self.host, self.settings.roots.as_deref(), setting)?;
         Ok(found.iter().map(|root| Certificate::from_der(root)).collect::<Result<_, _>>()?)
     }
 }

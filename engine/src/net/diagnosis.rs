@@ -4,14 +4,16 @@ use std::error::Error;
 use std::io;
 use std::time::Duration;
 
-use reqwest::StatusCode;
+use reqwest::header::RETRY_AFTER;
 
-use super::address;
 use super::retry::Fault;
+use super::{Reply, address};
 use crate::{Problem, problem};
 
-pub(super) fn diagnose(error: &(dyn Error + 'static), timeout: Duration) -> Fault {
-    let causes: Vec<_> = std::iter::successors(Some(error), |cause| {
+/// `may_come_up` says whether a server that refuses the connection is worth waiting for.
+pub(super) fn diagnose(error: reqwest::Error, may_come_up: bool) -> Fault {
+    let error = error.without_url();
+    let causes: Vec<_> = std::iter::successors(Some(&error as &(dyn Error + 'static)), |cause| {
         // `io::Error::source` skips the error that it wraps.
         match cause.downcast_ref::<io::Error>() {
             Some(wrapper) => wrapper.get_ref().map(|inner| inner as _),
@@ -20,7 +22,6 @@ pub(super) fn diagnose(error: &(dyn Error + 'static), timeout: Duration) -> Faul
     })
     .collect();
     let root = causes.last().map(|cause| address::scrub(&cause.to_string())).unwrap_or_default();
-    let http = causes.iter().find_map(|cause| cause.downcast_ref::<reqwest::Error>());
     match causes.iter().find_map(|cause| cause.downcast_ref::<rustls::Error>()) {
         Some(rustls::Error::InvalidCertificate(_)) => {
             let hint =
@@ -30,28 +31,31 @@ pub(super) fn diagnose(error: &(dyn Error + 'static), timeout: Duration) -> Faul
         Some(_) => return Fault::Lasting(problem!("TLS failed: {root}")),
         None => {}
     }
-    if http.is_some_and(reqwest::Error::is_connect) {
+    if error.is_connect() {
         let problem = problem!("cannot connect: {root}")
             .hint("check the address, the network, and the variables http_proxy, https_proxy and no_proxy");
-        let unknown_host = http.is_some_and(reqwest::Error::is_dns) && !root.contains("Temporary");
-        let lasting = unknown_host || root.contains("authentication");
+        let unknown_host = error.is_dns() && !root.contains("Temporary");
+        let mut kinds = causes.iter().filter_map(|cause| cause.downcast_ref().map(io::Error::kind));
+        let is_down = !may_come_up && kinds.any(|kind| kind == io::ErrorKind::ConnectionRefused);
+        let lasting = unknown_host || is_down || root.contains("authentication");
         return if lasting { Fault::Lasting(problem) } else { Fault::Passing(problem, None) };
-    }
-    if http.is_some_and(reqwest::Error::is_timeout) {
-        let seconds = timeout.as_secs_f64();
-        return Fault::Passing(problem!("the server sent nothing for {seconds} s"), None);
     }
     Fault::Passing(problem!("the transfer broke off: {root}"), None)
 }
 
-pub(super) fn refusal(status: StatusCode, retry_after: Option<u64>) -> Fault {
-    let problem = Problem { status: Some(status.as_u16()), ..problem!("the server answered {status}") };
-    match status.as_u16() {
-        401 | 403 => Fault::Lasting(problem.hint("if the server needs a login, put it in ~/.netrc")),
-        407 => Fault::Lasting(problem.hint("give the proxy's login as http://USER:PASSWORD@HOST:PORT")),
-        408 | 425 | 429 | 500 | 502..=504 | 520..=524 => {
-            Fault::Passing(problem, retry_after.map(Duration::from_secs))
+impl Reply<'_> {
+    /// For a status that the caller did not want.
+    pub fn refusal(&self) -> Fault {
+        // A date, which is the header's other form, gets a short wait: clocks differ too much to go by it.
+        let (status, wait) = (self.status, self.header(RETRY_AFTER).map(|time| time.parse().unwrap_or(2)));
+        let problem = Problem { status: Some(status.as_u16()), ..problem!("the server answered {status}") };
+        match status.as_u16() {
+            401 | 403 => Fault::Lasting(problem.hint("if the server needs a login, put it in ~/.netrc")),
+            407 => Fault::Lasting(problem.hint("give the proxy's login as http://USER:PASSWORD@HOST:PORT")),
+            408 | 425 | 429 | 500 | 502..=504 | 520..=524 => {
+                Fault::Passing(problem, wait.map(Duration::from_secs))
+            }
+            _ => Fault::Lasting(problem),
         }
-        _ => Fault::Lasting(problem),
     }
 }

@@ -1,154 +1,146 @@
-//! Small, whole requests to one server from many threads. Each ends, however the server behaves.
+//! One request and its reply. Each ends, however the server behaves.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::fs::File;
+use std::io::Read;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use reqwest::header::{ACCEPT_ENCODING, CONTENT_LENGTH, HeaderMap, RETRY_AFTER};
-use reqwest::{Body, Method, StatusCode};
-use tokio::runtime::Runtime;
+use reqwest::header::{ACCEPT_ENCODING, AsHeaderName, CONTENT_LENGTH, HeaderMap};
+use reqwest::{Body, Method, Response, StatusCode};
 use url::Url;
 
-use super::diagnosis::{diagnose, refusal};
+use super::diagnosis::diagnose;
 use super::retry::Fault;
-use super::{Client, Settings, address};
-use crate::{Cancel, Host, problem};
+use super::waiting::{Pulse, wait};
+use super::{Client, address};
+use crate::problem;
 
-const CANCEL_LATENCY: Duration = Duration::from_millis(50);
-/// Routers forget a connection that idles for long, and tell neither end.
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
-/// Bytes a second. A request may take one time-out, and what its bytes need at this rate.
+/// Bytes a second. A request to a cache may take one time-out, and what its bytes need at this rate.
 const SLOWEST: f64 = 8192.0;
 const CHUNK: usize = 64 << 10;
 
-/// It costs nothing until the first request.
-pub(crate) struct Line {
-    host: Host,
-    cancel: Arc<Cancel>,
-    settings: Settings,
-    timeout: Duration,
-    /// A reply's body is cut after it has passed this size.
-    limit: usize,
-    client: Mutex<Option<reqwest::Client>>,
-    last_answer: Mutex<Option<Instant>>,
-}
-
-pub(crate) struct Reply {
+pub(crate) struct Reply<'a> {
+    /// With the login that it had.
+    pub url: Url,
     pub status: StatusCode,
-    pub headers: HeaderMap,
+    pub length: Option<u64>,
+    /// What [`Reply::read`] has taken.
     pub body: Vec<u8>,
+    headers: HeaderMap,
+    source: Source<'a>,
 }
 
-impl Reply {
-    pub fn header(&self, name: impl reqwest::header::AsHeaderName) -> Option<&str> {
+enum Source<'a> {
+    File(File, &'a Client<'a>),
+    Server(Box<Response>, Watch<'a>),
+}
+
+/// Times one request.
+struct Watch<'a> {
+    client: &'a Client<'a>,
+    began: Instant,
+    pulse: Pulse,
+    patience: Duration,
+}
+
+impl Client<'_> {
+    /// With no login but what `headers` hold. It follows no redirect.
+    pub fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        headers: HeaderMap,
+        body: &[u8],
+    ) -> Result<Reply<'_>, Fault> {
+        let request = self.http(url)?.request(method.clone(), address::public(url));
+        let mut request = request.header(ACCEPT_ENCODING, "identity").headers(headers);
+        // The end of a large body waits in buffers, where its progress cannot be seen.
+        let patience = self.stall_timeout() * (1 + (body.len() >> 18).min(3) as u32);
+        let watch = Watch { client: self, began: Instant::now(), pulse: Pulse::new(), patience };
+        if method == Method::PUT {
+            request = request.header(CONTENT_LENGTH, body.len()).body(watched(body, watch.pulse.clone()));
+        }
+        let response = watch.over(async { request.send().await })?;
+        let (status, length, headers) =
+            (response.status(), response.content_length(), response.headers().clone());
+        let source = Source::Server(response.into(), watch);
+        let mut reply = Reply { url: url.clone(), status, length, body: Vec::new(), headers, source };
+        if let Some(limit) = self.cache_limit {
+            reply.read(limit)?;
+            *self.last_answer.lock().unwrap() = Some(Instant::now());
+        }
+        Ok(reply)
+    }
+
+    pub(super) fn open_file(&self, url: Url) -> anyhow::Result<Reply<'_>> {
+        let path = url.to_file_path().map_err(|()| problem!("it is not a path on this machine"))?;
+        let metadata = path.metadata()?;
+        anyhow::ensure!(metadata.is_file(), "it is not a regular file");
+        let (length, source) = (Some(metadata.len()), Source::File(File::open(path)?, self));
+        Ok(Reply { url, status: StatusCode::OK, length, body: Vec::new(), headers: HeaderMap::new(), source })
+    }
+}
+
+impl Reply<'_> {
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok().map(str::trim)
     }
 
-    /// For a status that the caller did not want.
-    pub fn refusal(&self) -> Fault {
-        // A date, which is the header's other form, gets a short wait: clocks differ too much to go by it.
-        refusal(self.status, self.header(RETRY_AFTER).map(|time| time.parse().unwrap_or(2)))
-    }
-}
-
-/// When bytes last moved, and how many have.
-#[derive(Clone)]
-struct Pulse(Arc<Mutex<(Instant, usize)>>);
-
-impl Pulse {
-    fn beat(&self, bytes: usize) {
-        let mut state = self.0.lock().unwrap();
-        *state = (Instant::now(), state.1 + bytes);
-    }
-}
-
-impl Line {
-    pub fn new(host: &Host, cancel: &Arc<Cancel>, settings: Settings, limit: usize) -> Self {
-        let timeout = Client::new(host, cancel, false, settings.clone()).stall_timeout();
-        let (host, cancel, client, last_answer) = (host.clone(), cancel.clone(), None.into(), None.into());
-        Self { host, cancel, settings, timeout, limit, client, last_answer }
-    }
-
-    /// One request, with no login but what `headers` hold. It follows no redirect.
-    pub fn send(&self, method: Method, url: &Url, headers: HeaderMap, body: &[u8]) -> Result<Reply, Fault> {
-        let has_body = method == Method::PUT;
-        let request = self.client()?.request(method, address::public(url));
-        let mut request = request.header(ACCEPT_ENCODING, "identity").headers(headers);
-        let began = Instant::now();
-        let pulse = Pulse(Arc::new(Mutex::new((began, 0))));
-        if has_body {
-            request = request.header(CONTENT_LENGTH, body.len()).body(watched(body, pulse.clone()));
+    /// Fills `body`, but stops once that has passed `limit`.
+    pub fn read(&mut self, limit: usize) -> Result<(), Fault> {
+        while self.body.len() <= limit
+            && let Some(chunk) = self.chunk()?
+        {
+            self.body.extend(chunk);
         }
-        let talk = async {
-            let mut response = request.send().await?;
-            pulse.beat(0);
-            let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-            let size = response.content_length().unwrap_or_default().min(self.limit as u64);
-            let mut body = Vec::with_capacity(size as usize);
-            while body.len() <= self.limit
-                && let Some(chunk) = response.chunk().await?
-            {
-                pulse.beat(chunk.len());
-                body.extend_from_slice(&chunk);
-            }
-            Ok::<_, reqwest::Error>(Reply { status, headers, body })
-        };
-        // The end of a large body waits in buffers, where its progress cannot be seen.
-        let patience = self.timeout * (1 + (body.len() >> 18).min(3) as u32);
-        runtime()?.block_on(async {
-            let mut talk = std::pin::pin!(talk);
-            loop {
-                match tokio::time::timeout(CANCEL_LATENCY, &mut talk).await {
-                    Ok(Ok(reply)) => {
-                        *self.last_answer.lock().unwrap() = Some(Instant::now());
-                        return Ok(reply);
-                    }
-                    Ok(Err(error)) => return Err(self.broken(error)),
-                    Err(_) => self.watch(began, &pulse, patience)?,
-                }
-            }
-        })
+        Ok(())
     }
 
-    fn watch(&self, began: Instant, pulse: &Pulse, patience: Duration) -> Result<(), Fault> {
-        self.cancel.check()?;
-        let (last, moved) = *pulse.0.lock().unwrap();
-        let problem = if last.elapsed() > patience {
-            problem!("the server sent nothing for {} s", patience.as_secs())
-        } else if began.elapsed() > patience + Duration::from_secs_f64(moved as f64 / SLOWEST) {
-            problem!("the server is too slow: {moved} bytes took {} s", began.elapsed().as_secs())
-        } else {
-            return Ok(());
+    /// The next part of the body, or `None` at its end.
+    pub(super) fn chunk(&mut self) -> Result<Option<Vec<u8>>, Fault> {
+        match &mut self.source {
+            Source::File(file, client) => {
+                client.cancel.check()?;
+                let mut chunk = Vec::with_capacity(CHUNK);
+                let read = file.take(CHUNK as u64).read_to_end(&mut chunk);
+                Ok((read.map_err(|error| Fault::Lasting(problem!("{error}")))? > 0).then_some(chunk))
+            }
+            Source::Server(response, watch) => {
+                let chunk = watch.over(response.chunk())?;
+                Ok(chunk.map(Vec::from).inspect(|chunk| watch.pulse.beat(chunk.len())))
+            }
+        }
+    }
+}
+
+impl Watch<'_> {
+    fn over<T>(&self, work: impl Future<Output = reqwest::Result<T>>) -> Result<T, Fault> {
+        let Self { client, began, pulse, patience } = self;
+        let (is_cache, last_answer) = (client.cache_limit.is_some(), || *client.last_answer.lock().unwrap());
+        let is_slow =
+            || began.elapsed() > *patience + Duration::from_secs_f64(pulse.bytes() as f64 / SLOWEST);
+        // The caller's own time is no silence of the server's.
+        pulse.beat(0);
+        let is_late = || pulse.silence() > *patience || (is_cache && is_slow());
+        if let Some(outcome) = wait(&client.cancel, work, is_late)? {
+            // A cache that has answered may be restarting. One that was never there should not delay each run.
+            return outcome.map_err(|error| diagnose(error, !is_cache || last_answer().is_some()));
+        }
+        let problem = match pulse.bytes() {
+            moved @ 1.. if pulse.silence() <= *patience => {
+                problem!("the server is too slow: {moved} bytes took {} s", began.elapsed().as_secs())
+            }
+            _ => problem!("the server sent nothing for {} s", patience.as_secs_f64()),
         };
+        if !is_cache {
+            return Err(Fault::Passing(problem, None));
+        }
         let problem = problem.hint("if it is only slow, raise its `timeout` in the configuration file");
-        // One stuck connection is worth another try. A server that answers nobody is not worth another wait.
-        Err(match self.last_answer.lock().unwrap().is_some_and(|time| time > began) {
-            true => Fault::Passing(problem, None),
-            false => Fault::Lasting(problem),
+        // One stuck connection is worth another try. A cache that answers nobody is not worth another wait.
+        Err(if last_answer() > Some(*began) {
+            Fault::Passing(problem, None)
+        } else {
+            Fault::Lasting(problem)
         })
-    }
-
-    fn broken(&self, error: reqwest::Error) -> Fault {
-        // A server that has answered may be restarting. One that was never there should not delay each run.
-        let is_down = error.is_connect() && self.last_answer.lock().unwrap().is_none();
-        match diagnose(&error.without_url(), self.timeout) {
-            Fault::Passing(problem, _) if is_down && problem.message.contains("refused") => {
-                Fault::Lasting(problem)
-            }
-            fault => fault,
-        }
-    }
-
-    fn client(&self) -> Result<reqwest::Client> {
-        // Held throughout, so that many threads read the TLS roots once.
-        let mut client = self.client.lock().unwrap();
-        if let Some(client) = &*client {
-            return Ok(client.clone());
-        }
-        let builder = Client::new(&self.host, &self.cancel, false, self.settings.clone()).builder()?;
-        // With a connection for each request, none waits behind another, and a distant server's windows add up.
-        let built = builder.http1_only().pool_idle_timeout(LONGEST_IDLE).build();
-        Ok(client.insert(built.context("cannot set up the HTTP client")?).clone())
     }
 }
 
@@ -161,18 +153,4 @@ fn watched(bytes: &[u8], pulse: Pulse) -> Body {
     let chunks: Vec<_> = bytes.chunks(CHUNK).map(<[u8]>::to_vec).collect();
     let chunks = chunks.into_iter().inspect(move |chunk| pulse.beat(chunk.len()));
     Body::wrap_stream(futures_util::stream::iter(chunks.map(Ok::<_, std::io::Error>)))
-}
-
-/// It is never dropped, since that would wait for a name lookup that hangs.
-fn runtime() -> Result<&'static Runtime> {
-    static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let build = || {
-        let workers = std::thread::available_parallelism().map_or(1, |count| count.get().min(4));
-        tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(workers)
-            .thread_name("http")
-            .enable_all()
-            .build()
-    };
-    RUNTIME.get_or_init(build).as_ref().context("cannot start the HTTP client's threads")
 }

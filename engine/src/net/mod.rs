@@ -3,15 +3,17 @@
 pub(crate) mod address;
 mod client;
 mod diagnosis;
-pub(crate) mod line;
+mod line;
 pub(crate) mod netrc;
 pub(crate) mod pip;
 pub(crate) mod retry;
 mod transfer;
 pub(crate) mod uv;
+pub(crate) mod waiting;
 
 pub(crate) use client::{Client, Settings, tls_roots};
-pub(crate) use transfer::{Download, offline};
+pub(crate) use line::Reply;
+pub(crate) use transfer::{offline, secret};
 
 /// Where distributions keep the TLS roots.
 pub(crate) const CERTIFICATES: [&str; 3] =

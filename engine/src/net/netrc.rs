@@ -1,16 +1,16 @@
 //! Logins from the user's `.netrc`.
 
-use std::path::Path;
+use url::Url;
 
+use super::address;
 use crate::{Host, text};
 
-/// The user and password for a machine. As for curl and pip, a file that cannot be read holds none.
-pub(crate) fn login(host: &Host, machine: &str) -> Option<(String, String)> {
-    let path = match host.variable("NETRC") {
-        Some(path) => host.folder.join(path),
-        None => Path::new(host.variable("HOME")?).join(".netrc"),
-    };
-    find(&text::lossy(&std::fs::read(path).ok()?), machine)
+/// The address's own login, or else its machine's. As for curl and pip, a file that cannot be read holds none.
+pub(crate) fn login(host: &Host, url: &Url) -> Option<(String, String)> {
+    address::login(url).or_else(|| {
+        let path = host.path(host.folder(), host.variable("NETRC").unwrap_or("~/.netrc".as_ref()));
+        find(&text::lossy(&std::fs::read(path).ok()?), url.host_str()?)
+    })
 }
 
 fn find(text: &str, machine: &str) -> Option<(String, String)> {

@@ -28,6 +28,26 @@ impl<E: Into<anyhow::Error>> From<E> for Fault {
     }
 }
 
+/// After a try that failed, and the wait that the server asked for.
+fn pause(round: u32, asked: Option<Duration>) -> Duration {
+    (FIRST_PAUSE * (1 << (round - 1))).max(asked.unwrap_or_default()).min(LONGEST_PAUSE)
+}
+
+/// Repeats a call after each passing fault, a few times.
+pub(crate) fn retrying<T>(cancel: &Cancel, mut call: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+    let mut round = 0;
+    loop {
+        cancel.check()?;
+        round += 1;
+        match call() {
+            Ok(answer) => return Ok(answer),
+            Err(Fault::Passing(_, asked)) if round < TRIES => cancel.sleep(pause(round, asked))?,
+            Err(Fault::Passing(problem, _) | Fault::Lasting(problem)) => return Err(problem.into()),
+            Err(Fault::Fatal(error)) => return Err(error),
+        }
+    }
+}
+
 /// The result from the first source that gives one. Every source has its first try before any has its
 /// second, so a mirror that is down causes no pause. Each source comes with its name for messages.
 pub(crate) fn first_of<S, T>(
@@ -40,7 +60,7 @@ pub(crate) fn first_of<S, T>(
     let mut faults = vec![Problem::default(); sources.len()];
     let mut hopeful: Vec<usize> = (0..sources.len()).collect();
     for round in 1..=TRIES {
-        let mut pause = FIRST_PAUSE * (1 << (round - 1));
+        let mut asked = None;
         for index in std::mem::take(&mut hopeful) {
             cancel.check()?;
             let (name, source) = &sources[index];
@@ -50,7 +70,7 @@ pub(crate) fn first_of<S, T>(
                 Err(Fault::Lasting(problem)) => problem,
                 Err(Fault::Passing(mut problem, wait)) => {
                     hopeful.push(index);
-                    pause = pause.max(wait.unwrap_or_default()).min(LONGEST_PAUSE);
+                    asked = asked.max(wait);
                     problem.message += &format!(" (try {round} of {TRIES})");
                     problem
                 }
@@ -60,7 +80,7 @@ pub(crate) fn first_of<S, T>(
         if hopeful.is_empty() || round == TRIES {
             break;
         }
-        cancel.sleep(pause)?;
+        cancel.sleep(pause(round, asked))?;
     }
     let mut all = Problem::new(format!("cannot fetch {what}"));
     for ((name, _), fault) in sources.iter().zip(faults) {

@@ -1,17 +1,18 @@
 //! Actions: their entries in the server's action cache, and running them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
 use bazel_remote_apis::google::longrunning::{CancelOperationRequest, Operation, operation};
 use prost::Message;
-use tonic::{Code, Streaming};
+use tonic::Code;
 
 use super::api::action_cache_client::ActionCacheClient;
 use super::api::execution_client::ExecutionClient;
 use super::api::{self, ActionResult, Digest};
-use super::{Client, LARGEST_REPLY, Pulse, nonsense};
+use super::{Client, LARGEST_REPLY, nonsense};
 use crate::net::retry::Fault;
+use crate::net::waiting::{runtime, wait};
 use crate::problem;
 
 /// After Ctrl-C the process has two seconds in all.
@@ -28,10 +29,7 @@ impl Client {
             ..Default::default()
         };
         let mut cache = ActionCacheClient::new(self.channel()?).max_decoding_message_size(LARGEST_REPLY);
-        match self.call(0, cache.get_action_result(self.request(request)))? {
-            Err(status) if status.code() == Code::NotFound => Ok(None),
-            reply => reply.map(Some).map_err(|status| self.fault(&status)),
-        }
+        self.look_up(cache.get_action_result(self.request(request)))
     }
 
     pub fn set_action_result(&self, action: Digest, result: ActionResult) -> Result<(), Fault> {
@@ -42,9 +40,8 @@ impl Client {
             digest_function: self.capabilities()?.function.number(),
             ..Default::default()
         };
-        let reply = self
-            .call(0, ActionCacheClient::new(self.channel()?).update_action_result(self.request(request)))?;
-        reply.map(drop).map_err(|status| self.fault(&status))
+        self.call(0, ActionCacheClient::new(self.channel()?).update_action_result(self.request(request)))
+            .map(drop)
     }
 
     /// Runs the action, whatever the action cache holds. If this gives up on it, it is cancelled.
@@ -77,42 +74,29 @@ impl Client {
             ..Default::default()
         };
         let mut service = ExecutionClient::new(self.channel()?).max_decoding_message_size(LARGEST_REPLY);
-        let opened = self.patiently(service.execute(self.request(request)))?;
-        let mut stream = opened.map_err(|status| self.fault(&status))?.into_inner();
+        let mut stream = self.accept(self.patiently(service.execute(self.request(request)))?)?;
+        // Whether this stream has given any message.
+        let mut has_heard = false;
         loop {
-            let (heard, outcome) = self.listen(&mut stream, name)?;
-            let known = match (outcome, name.clone()) {
-                (Ok(operation), _) => return Ok(operation),
-                (Err(Fault::Passing(..)), Some(known)) if heard => known,
-                (Err(fault), _) => return Err(fault),
+            let fault = match self.patiently(stream.message())? {
+                Ok(Some(operation)) if operation.done => return Ok(operation),
+                Ok(Some(operation)) => {
+                    (has_heard, *name) = (true, Some(operation.name));
+                    continue;
+                }
+                Ok(None) => Fault::Passing(problem!("it hung up on a running stage"), None),
+                Err(status) if name.is_some() => self.lost(&status),
+                Err(status) => self.fault(&status),
+            };
+            let (Fault::Passing(..), Some(known), true) = (&fault, name.clone(), has_heard) else {
+                return Err(fault);
             };
             // Proxies cut long streams, while the action goes on.
             self.cancel.sleep(Duration::from_millis(500))?;
             let request = self.request(api::WaitExecutionRequest { name: known });
-            stream = match self.patiently(service.wait_execution(request))? {
-                Ok(reply) => reply.into_inner(),
-                Err(status) => return Err(self.lost(&status)),
-            };
-        }
-    }
-
-    /// Reads a stream to its end. Also says whether it gave any message.
-    fn listen(
-        &self,
-        stream: &mut Streaming<Operation>,
-        name: &mut Option<String>,
-    ) -> Result<(bool, Result<Operation, Fault>), Fault> {
-        let mut heard = false;
-        loop {
-            match self.patiently(stream.message())? {
-                Ok(Some(operation)) if operation.done => return Ok((true, Ok(operation))),
-                Ok(Some(operation)) => (heard, *name) = (true, Some(operation.name)),
-                Ok(None) => {
-                    return Ok((heard, Err(Fault::Passing(problem!("it hung up on a running stage"), None))));
-                }
-                Err(status) if name.is_some() => return Ok((heard, Err(self.lost(&status)))),
-                Err(status) => return Err(self.fault(&status)),
-            }
+            let reply =
+                self.patiently(service.wait_execution(request))?.map_err(|status| self.lost(&status))?;
+            (stream, has_heard) = (reply.into_inner(), false);
         }
     }
 
@@ -127,7 +111,8 @@ impl Client {
     fn patiently<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
         let mut work = std::pin::pin!(work);
         loop {
-            if let Some(answer) = self.wait_or_none(self.server.timeout, &Pulse::new(), &mut work)? {
+            let began = Instant::now();
+            if let Some(answer) = wait(&self.cancel, &mut work, || began.elapsed() > self.server.timeout)? {
                 return Ok(answer);
             }
             self.retrying(|| self.ask_capabilities())?;
@@ -135,10 +120,10 @@ impl Client {
     }
 
     fn abandon(&self, name: Option<String>) {
-        let (Some(name), Some(link)) = (name, self.link.get()) else { return };
-        let mut operations = OperationsClient::new(link.channel.clone());
+        let (Some(name), Ok(channel), Ok(runtime)) = (name, self.channel(), runtime()) else { return };
+        let mut operations = OperationsClient::new(channel);
         let call = operations.cancel_operation(self.request(CancelOperationRequest { name }));
         // A server need not be able to cancel.
-        let _ = link.runtime.block_on(async { tokio::time::timeout(TIME_TO_CANCEL, call).await });
+        let _ = runtime.block_on(async { tokio::time::timeout(TIME_TO_CANCEL, call).await });
     }
 }

@@ -1,18 +1,19 @@
 //! The server's content-addressed storage: small blobs in batches, and large ones as streams.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{Cursor, Read, Write};
 
 use bazel_remote_apis::google::bytestream::byte_stream_client::ByteStreamClient;
 use bazel_remote_apis::google::bytestream::{ReadRequest, WriteRequest};
 use tonic::Code;
 use tonic::codegen::tokio_stream;
+use uuid::Uuid;
 
 use super::api::content_addressable_storage_client::ContentAddressableStorageClient;
 use super::api::{self, Digest, batch_update_blobs_request};
-use super::{Capabilities, Client, Function, LARGEST_REPLY, Pulse, nonsense};
+use super::{Capabilities, Client, Function, LARGEST_REPLY, nonsense};
 use crate::net::retry::Fault;
+use crate::net::waiting::Pulse;
 use crate::problem;
 
 /// What a blob's digest and framing add to a batch, at most.
@@ -62,7 +63,7 @@ impl Client {
             let request = api::FindMissingBlobsRequest { instance_name, blob_digests, digest_function };
             let reply =
                 self.call(some.len() * OVERHEAD, self.storage()?.find_missing_blobs(self.request(request)))?;
-            missing.extend(reply.map_err(|status| self.fault(&status))?.missing_blob_digests);
+            missing.extend(reply.missing_blob_digests);
         }
         Ok(missing)
     }
@@ -86,7 +87,7 @@ impl Client {
             )));
         }
         let mut name =
-            self.resource(&format!("uploads/{}/{}", uuid(), capabilities.function.resource(digest)));
+            self.resource(&format!("uploads/{}/{}", Uuid::new_v4(), capabilities.function.resource(digest)));
         let (pulse, mut offset) = (Pulse::new(), Some(0));
         let beating = pulse.clone();
         // After a failed read the stream ends short, and the server keeps nothing.
@@ -95,13 +96,13 @@ impl Client {
             let count = from.by_ref().take(CHUNK).read_to_end(&mut data).ok()? as i64;
             let finish_write = count == 0 || write_offset + count >= size;
             offset = (!finish_write).then_some(write_offset + count);
-            beating.beat();
+            beating.beat(data.len());
             Some(WriteRequest { resource_name: std::mem::take(&mut name), write_offset, finish_write, data })
         });
         let mut streams = ByteStreamClient::new(self.channel()?);
         let reply =
             self.wait(self.server.timeout, &pulse, streams.write(self.request(tokio_stream::iter(chunks))))?;
-        match reply.map_err(|status| self.fault(&status))?.into_inner().committed_size {
+        match self.accept(reply)?.committed_size {
             kept if kept == size => Ok(()),
             kept => Err(Fault::Passing(problem!("it kept {kept} of a file's {size} bytes"), None)),
         }
@@ -126,9 +127,11 @@ impl Client {
         };
         let size = wanted.iter().map(|it| it.size_bytes as usize).sum();
         let reply = self.call(size, self.storage()?.batch_read_blobs(self.request(request)))?;
-        let replies = reply.map_err(|status| self.fault(&status))?.responses.into_iter();
-        let mut replies: HashMap<_, _> =
-            replies.filter_map(|it| Some((it.digest?.hash, (it.status, it.data)))).collect();
+        let mut replies: HashMap<_, _> = reply
+            .responses
+            .into_iter()
+            .filter_map(|it| Some((it.digest?.hash, (it.status, it.data))))
+            .collect();
         let answer = |digest: &Digest| match replies.remove(&digest.hash) {
             _ if *digest == function.of(b"") => Ok(Fetched::Whole(Vec::new())),
             None => Err(nonsense("other blobs than those asked for")),
@@ -146,13 +149,8 @@ impl Client {
         let request =
             ReadRequest { resource_name: self.resource(&function.resource(digest)), ..Default::default() };
         let mut streams = ByteStreamClient::new(self.channel()?).max_decoding_message_size(LARGEST_REPLY);
-        let failed = |status: tonic::Status| match status.code() {
-            Code::NotFound => Ok(Fetched::Absent),
-            _ => Err(self.fault(&status)),
-        };
-        let mut stream = match self.call(0, streams.read(self.request(request)))? {
-            Ok(stream) => stream,
-            Err(status) => return failed(status),
+        let Some(mut stream) = self.look_up(streams.read(self.request(request)))? else {
+            return Ok(Fetched::Absent);
         };
         let (mut hasher, mut left, pulse) = (function.hasher(), digest.size_bytes, Pulse::new());
         while left >= 0 {
@@ -162,10 +160,11 @@ impl Client {
                     left -= chunk.data.len() as i64;
                     hasher.update(&chunk.data);
                     to.write_all(&chunk.data)?;
-                    pulse.beat();
+                    pulse.beat(chunk.data.len());
                 }
                 Ok(None) => break,
-                Err(status) => return failed(status),
+                Err(status) if status.code() == Code::NotFound => return Ok(Fetched::Absent),
+                Err(status) => return Err(self.fault(&status)),
             }
         }
         Ok(if hasher.finish() == *digest { Fetched::Whole(to) } else { Fetched::Damaged })
@@ -184,11 +183,7 @@ impl Client {
             digest_function: function.number(),
         };
         let reply = self.call(size, self.storage()?.batch_update_blobs(self.request(request)))?;
-        reply
-            .map_err(|status| self.fault(&status))?
-            .responses
-            .into_iter()
-            .try_for_each(|it| self.check(it.status))
+        reply.responses.into_iter().try_for_each(|it| self.check(it.status))
     }
 
     fn storage(&self) -> Result<ContentAddressableStorageClient<tonic::transport::Channel>, Fault> {
@@ -198,13 +193,6 @@ impl Client {
     fn resource(&self, rest: &str) -> String {
         format!("{}/{rest}", self.server.instance).trim_start_matches('/').to_owned()
     }
-}
-
-/// A random one, of version 4.
-fn uuid() -> String {
-    let [a, b] = [0, 1].map(|number| RandomState::new().hash_one(number));
-    let (c, d, e) = ((a >> 16) & 0xffff, a & 0xfff, b >> 52);
-    format!("{:08x}-{c:04x}-4{d:03x}-8{e:03x}-{:012x}", a >> 32, b & 0xffff_ffff_ffff)
 }
 
 #[cfg(test)]

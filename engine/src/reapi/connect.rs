@@ -4,7 +4,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue, MetadataMap};
 use tonic::transport::{self, ClientTlsConfig, Identity};
 use url::Url;
@@ -49,14 +48,10 @@ impl Server {
             endpoint = endpoint.tls_config(tls).with_context(|| format!("cannot set up TLS for {name}"))?;
         }
 
-        let login = match url.username() {
-            "" => net::netrc::login(host, machine),
-            user => Some((address::decode(user), address::decode(url.password().unwrap_or_default()))),
-        };
+        let login = net::netrc::login(host, &url);
         let mut secrets: Vec<_> = login.iter().map(|(_, password)| password.clone()).collect();
-        let basic = login.map(|(user, password)| BASE64_STANDARD.encode(format!("{user}:{password}")));
         let own = settings.token.as_ref().map(|it| format!("Bearer {it}"));
-        let own = own.or(basic.map(|it| format!("Basic {it}"))).map(|it| ("authorization".to_owned(), it));
+        let own = own.or(login.as_ref().map(address::basic)).map(|it| ("authorization".to_owned(), it));
         let mut headers = MetadataMap::new();
         for (key, value) in own.iter().chain(&settings.headers) {
             let parsed = (key.parse::<AsciiMetadataKey>(), value.parse::<AsciiMetadataValue>());

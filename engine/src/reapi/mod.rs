@@ -7,12 +7,11 @@ mod blobs;
 mod connect;
 mod hash;
 
-use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::Result;
 pub(crate) use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
-use tokio::runtime::Runtime;
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
@@ -20,29 +19,21 @@ use self::api::capabilities_client::CapabilitiesClient;
 pub(crate) use self::blobs::Fetched;
 use self::connect::Server;
 pub(crate) use self::hash::Function;
-use crate::cancel::Cancelled;
-use crate::net::retry::Fault;
+use crate::net::retry::{Fault, retrying};
+use crate::net::waiting::{Pulse, runtime, wait};
 use crate::{Cancel, Endpoint, Host, problem};
 
 /// gRPC's usual limit on a message is 4 MiB.
 const LARGEST_BATCH: usize = 2 << 20;
 const LARGEST_REPLY: usize = 8 << 20;
-/// Before each further try.
-const PAUSES: [Duration; 3] =
-    [Duration::from_millis(200), Duration::from_millis(800), Duration::from_millis(3200)];
-/// How often a call that waits looks at the cancel flag.
-const TICK: Duration = Duration::from_millis(50);
+
+type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Client {
     server: Server,
     cancel: Arc<Cancel>,
-    link: OnceLock<Link>,
+    channel: OnceLock<Channel>,
     capabilities: OnceLock<Capabilities>,
-}
-
-struct Link {
-    channel: Channel,
-    runtime: Runtime,
 }
 
 #[derive(Clone, Copy)]
@@ -54,29 +45,11 @@ pub(crate) struct Capabilities {
     largest_blob: Option<i64>,
 }
 
-/// When a call last made progress.
-#[derive(Clone)]
-struct Pulse(Arc<Mutex<Instant>>);
-
-impl Pulse {
-    fn new() -> Self {
-        Self(Arc::new(Mutex::new(Instant::now())))
-    }
-
-    fn beat(&self) {
-        *self.0.lock().unwrap() = Instant::now();
-    }
-
-    fn silence(&self) -> Duration {
-        self.0.lock().unwrap().elapsed()
-    }
-}
-
 impl Client {
     /// Checks the settings, and makes no connection.
     pub fn new(endpoint: &Endpoint, host: &Host, cancel: &Arc<Cancel>) -> Result<Self> {
         let server = Server::new(endpoint, host)?;
-        Ok(Self { server, cancel: cancel.clone(), link: OnceLock::new(), capabilities: OnceLock::new() })
+        Ok(Self { server, cancel: cancel.clone(), channel: OnceLock::new(), capabilities: OnceLock::new() })
     }
 
     /// The address, with no credential.
@@ -119,22 +92,13 @@ impl Client {
     }
 
     /// Repeats a call after each passing fault, a few times.
-    pub fn retrying<T>(&self, mut call: impl FnMut() -> Result<T, Fault>) -> Result<T> {
-        let mut pauses = PAUSES.into_iter();
-        loop {
-            match (call(), pauses.next()) {
-                (Ok(answer), _) => return Ok(answer),
-                (Err(Fault::Passing(..)), Some(pause)) => self.cancel.sleep(pause)?,
-                (Err(Fault::Passing(problem, _) | Fault::Lasting(problem)), _) => return Err(problem.into()),
-                (Err(Fault::Fatal(error)), _) => return Err(error),
-            }
-        }
+    pub fn retrying<T>(&self, call: impl FnMut() -> Result<T, Fault>) -> Result<T> {
+        retrying(&self.cancel, call)
     }
 
     fn ask_capabilities(&self) -> Result<api::ServerCapabilities, Fault> {
         let request = self.request(api::GetCapabilitiesRequest { instance_name: self.instance() });
-        self.call(0, CapabilitiesClient::new(self.channel()?).get_capabilities(request))?
-            .map_err(|status| self.fault(&status))
+        self.call(0, CapabilitiesClient::new(self.channel()?).get_capabilities(request))
     }
 
     fn instance(&self) -> String {
@@ -148,57 +112,35 @@ impl Client {
     }
 
     fn channel(&self) -> Result<Channel, Fault> {
-        Ok(self.link()?.channel.clone())
-    }
-
-    fn link(&self) -> Result<&Link, Fault> {
-        if let Some(link) = self.link.get() {
-            return Ok(link);
-        }
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
-        let channel = {
-            let _inside = runtime.enter();
-            self.server.endpoint.connect_lazy()
-        };
-        Ok(self.link.get_or_init(|| Link { channel, runtime }))
+        let _inside = runtime()?.enter();
+        Ok(self.channel.get_or_init(|| self.server.endpoint.connect_lazy()).clone())
     }
 
     /// A call with one reply. Moving `bytes` earns it more time, since its progress cannot be seen.
-    fn call<T>(
-        &self,
-        bytes: usize,
-        call: impl Future<Output = Result<Response<T>, Status>>,
-    ) -> Result<Result<T, Status>, Fault> {
+    fn call<T>(&self, bytes: usize, call: impl Future<Output = Answer<T>>) -> Result<T, Fault> {
         let limit = self.server.timeout + Duration::from_secs((bytes >> 16) as u64);
-        Ok(self.wait(limit, &Pulse::new(), call)?.map(Response::into_inner))
+        self.accept(self.wait(limit, &Pulse::new(), call)?)
+    }
+
+    /// As [`Client::call`], for something that the server may lack.
+    fn look_up<T>(&self, call: impl Future<Output = Answer<T>>) -> Result<Option<T>, Fault> {
+        match self.wait(self.server.timeout, &Pulse::new(), call)? {
+            Err(status) if status.code() == Code::NotFound => Ok(None),
+            answer => self.accept(answer).map(Some),
+        }
+    }
+
+    fn accept<T>(&self, answer: Answer<T>) -> Result<T, Fault> {
+        answer.map(Response::into_inner).map_err(|status| self.fault(&status))
     }
 
     fn wait<T>(&self, limit: Duration, pulse: &Pulse, work: impl Future<Output = T>) -> Result<T, Fault> {
         // A server that is silent for so long is not tried again: each try would take as long.
-        self.wait_or_none(limit, pulse, work)?.ok_or_else(|| {
+        wait(&self.cancel, work, || pulse.silence() > limit)?.ok_or_else(|| {
             Fault::Lasting(
                 problem!("it was silent for {} s", limit.as_secs())
                     .hint("if it is only slow, raise its `timeout` in the configuration file"),
             )
-        })
-    }
-
-    fn wait_or_none<T>(
-        &self,
-        limit: Duration,
-        pulse: &Pulse,
-        work: impl Future<Output = T>,
-    ) -> Result<Option<T>, Fault> {
-        self.link()?.runtime.block_on(async {
-            let mut work = std::pin::pin!(work);
-            while !self.cancel.is_set() {
-                match tokio::time::timeout(TICK, &mut work).await {
-                    Ok(answer) => return Ok(Some(answer)),
-                    Err(_) if pulse.silence() > limit => return Ok(None),
-                    Err(_) => {}
-                }
-            }
-            Err(Cancelled.into())
         })
     }
 

@@ -42,24 +42,15 @@ impl Wanted<'_> {
 
     /// Gives the file's sha256.
     pub(super) fn get(&self, client: &Client, url: &Url) -> Result<String, Fault> {
-        let too_large =
-            || Fault::Lasting(problem!("it is larger than the limit of {} GiB", MOST_BYTES >> 30));
         let cannot_write = || format!("cannot write {}", self.path.display());
         let mut download = client.get(url, "*/*")?;
-        if download.length.is_some_and(|length| length > MOST_BYTES) {
-            return Err(too_large());
-        }
         let mut file = File::create(&self.path).with_context(cannot_write)?;
-        let (mut hasher, mut done) = (Sha256::new(), 0);
-        while let Some(chunk) = download.chunk()? {
-            done += chunk.len() as u64;
-            if done > MOST_BYTES {
-                return Err(too_large());
-            }
-            hasher.update(&chunk);
-            file.write_all(&chunk).with_context(cannot_write)?;
-            (self.progress)(done, download.length);
-        }
+        let (mut hasher, length) = (Sha256::new(), download.length);
+        let done = download.pour(MOST_BYTES, |chunk, done| {
+            hasher.update(chunk);
+            (self.progress)(done, length);
+            file.write_all(chunk).with_context(cannot_write)
+        })?;
         let real = format!("{:x}", hasher.finalize());
         let (problem, remedy) = match self.sha256 {
             Expected::ByDefinition("") => {
@@ -80,7 +71,8 @@ impl Wanted<'_> {
                 return Ok(real);
             }
         };
-        Err(Fault::Lasting(problem.hint(match download.content_type.starts_with("text/html") {
+        let is_page = download.header("content-type").is_some_and(|kind| kind.starts_with("text/html"));
+        Err(Fault::Lasting(problem.hint(match is_page {
             true => "the server sent a web page, perhaps one that asks for a login; check the address".into(),
             false => format!("if the file was meant to change and you trust it, {remedy}"),
         })))

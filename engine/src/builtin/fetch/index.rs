@@ -144,8 +144,7 @@ fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {
 }
 
 fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
-    let mut page = page.clone();
-    let local = Some(&page).filter(|page| page.scheme() == "file").and_then(|page| page.to_file_path().ok());
+    let local = Some(page).filter(|page| page.scheme() == "file").and_then(|page| page.to_file_path().ok());
     if let Some(folder) = local.filter(|path| path.is_dir()) {
         let entries = folder.read_dir().map_err(|error| Fault::Lasting(problem!("{error}")))?;
         let mut files: Vec<_> =
@@ -156,23 +155,19 @@ fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
         return Ok(files);
     }
     // `find-links` may name a package's file itself.
-    if address::file_name(&page).is_some_and(|name| project_of(&name).is_some()) {
-        return Ok(vec![named(page)]);
+    if address::file_name(page).is_some_and(|name| project_of(&name).is_some()) {
+        return Ok(vec![named(page.clone())]);
     }
-    let mut download = client.get(&page, ACCEPT)?;
-    let mut body = Vec::new();
-    while let Some(chunk) = download.chunk()? {
-        body.extend(chunk);
-        if body.len() > LARGEST_PAGE {
-            return Err(Fault::Lasting(problem!("the page is larger than {} MiB", LARGEST_PAGE >> 20)));
-        }
+    let mut reply = client.get(page, ACCEPT)?;
+    reply.read(LARGEST_PAGE)?;
+    if reply.body.len() > LARGEST_PAGE {
+        return Err(Fault::Lasting(problem!("the page is larger than {} MiB", LARGEST_PAGE >> 20)));
     }
-    page = download.url;
-    let (version, links) = if download.content_type.contains("json") {
-        json_links(&page, &body)
+    let (version, links) = if reply.header("content-type").is_some_and(|kind| kind.contains("json")) {
+        json_links(&reply.url, &reply.body)
             .map_err(|error| Fault::Lasting(problem!("it is not an index's page: {error}")))?
     } else {
-        html_links(&page, &body)
+        html_links(&reply.url, &reply.body)
     };
     // PEP 629 has a client fail on a major version that it does not know.
     match version.filter(|it| it.split('.').next().and_then(|major| major.parse::<u32>().ok()) > Some(1)) {

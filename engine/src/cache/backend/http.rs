@@ -5,25 +5,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Method;
 use reqwest::header::{
     AUTHORIZATION, CACHE_CONTROL, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, HeaderName,
-    HeaderValue, LOCATION,
+    HeaderValue,
 };
 use url::Url;
 
 use super::{Backend, Endpoint, LARGEST_FILE, Opened};
-use crate::net::line::{Line, Reply};
 use crate::net::retry::Fault;
-use crate::net::{Settings, address, netrc};
+use crate::net::{self, Client, Reply, Settings, address, netrc};
 use crate::{Cancel, Host, problem, text};
 
-const MOST_REDIRECTS: usize = 10;
 static MKCOL: LazyLock<Method> = LazyLock::new(|| Method::from_bytes(b"MKCOL").expect("it is a valid name"));
 
 struct Http {
-    line: Line,
+    client: Client<'static>,
     /// Its path ends with a slash.
     base: Url,
     /// The user's headers and login, which only the server at `base` gets.
@@ -48,29 +45,20 @@ pub(super) fn open(url: Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<C
     }
     let mut base = address::public(&url);
     base.set_path(&format!("{}/", url.path().trim_end_matches('/')));
-    let line = Line::new(host, interrupt, settings(endpoint), LARGEST_FILE);
-    Ok(Opened {
-        name,
-        is_local: false,
-        backend: Box::new(Http { line, base, private, refuses_head: false.into() }),
-    })
+    let client = Client::new(host, interrupt.clone(), false, settings(endpoint)).for_cache(LARGEST_FILE);
+    Ok(Opened::remote(name, Http { client, base, private, refuses_head: false.into() }))
 }
 
 fn login(url: &Url, endpoint: &Endpoint, host: &Host) -> Option<String> {
-    let (user, password) = match (&endpoint.token, url.username(), url.password()) {
-        (Some(token), "", None) => return Some(format!("Bearer {token}")),
-        (None, "", None) => netrc::login(host, url.host_str()?)?,
-        (_, user, password) => (address::decode(user), address::decode(password.unwrap_or_default())),
-    };
-    Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+    match &endpoint.token {
+        Some(token) if address::login(url).is_none() => Some(format!("Bearer {token}")),
+        _ => netrc::login(host, url).as_ref().map(address::basic),
+    }
 }
 
 fn secret(text: &str, what: &str) -> Result<HeaderValue> {
-    let Ok(mut value) = HeaderValue::from_str(text) else {
-        bail!(problem!("{what} holds a line end or a control character").hint("write it on one line"));
-    };
-    value.set_sensitive(true);
-    Ok(value)
+    let problem = || problem!("{what} holds a line end or a control character").hint("write it on one line");
+    Ok(net::secret(text).ok_or_else(problem)?)
 }
 
 pub(super) fn own_headers(endpoint: &Endpoint, cache: &str) -> Result<HeaderMap> {
@@ -144,27 +132,16 @@ pub(super) fn length(reply: &Reply) -> Option<u64> {
 }
 
 impl Http {
-    fn send(&self, method: &Method, name: &str, body: &[u8]) -> Result<Reply, Fault> {
+    fn send(&self, method: &Method, name: &str, body: &[u8]) -> Result<Reply<'_>, Fault> {
         let mut url = self.base.clone();
         url.set_path(&format!("{}{name}", self.base.path()));
-        for _ in 0..=MOST_REDIRECTS {
+        self.client.follow(method, url, body, |hop| {
             let mut headers = common_headers(method, name);
-            if self.is_own(&url) {
+            if self.is_own(hop) {
                 headers.extend(self.private.clone());
             }
-            let reply = self.line.send(method.clone(), &url, headers, body)?;
-            let location = match (reply.status.as_u16(), reply.header(LOCATION)) {
-                (301 | 302 | 307 | 308, Some(location)) => location,
-                (303, Some(location)) if method.is_safe() => location,
-                _ => return Ok(reply),
-            };
-            let next =
-                address::follow(&url, location).filter(|to| to.scheme() == "https" || url.scheme() == "http");
-            url = next.ok_or_else(|| {
-                Fault::Lasting(problem!("it redirects to something that is not an https address"))
-            })?;
-        }
-        Err(Fault::Lasting(problem!("it redirects more than {MOST_REDIRECTS} times")))
+            headers
+        })
     }
 
     fn is_own(&self, url: &Url) -> bool {

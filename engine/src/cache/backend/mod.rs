@@ -58,6 +58,12 @@ pub(super) struct Opened {
     pub backend: Box<dyn Backend>,
 }
 
+impl Opened {
+    fn remote(name: String, backend: impl Backend + 'static) -> Self {
+        Self { name, is_local: false, backend: Box::new(backend) }
+    }
+}
+
 /// Checks the settings, and makes no connection.
 pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
     let local = |path: PathBuf| {
@@ -78,11 +84,7 @@ pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) ->
         "http" | "https" => http::open(url, endpoint, host, interrupt),
         "grpc" | "grpcs" => {
             let client = crate::reapi::Client::new(endpoint, host, interrupt)?;
-            Ok(Opened {
-                name: client.name().to_owned(),
-                is_local: false,
-                backend: Box::new(reapi::Reapi(client)),
-            })
+            Ok(Opened::remote(client.name().to_owned(), reapi::Reapi(client)))
         }
         _ => bail!(refuse("is of no known kind")),
     }

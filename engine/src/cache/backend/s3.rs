@@ -13,16 +13,15 @@ use url::Url;
 
 use super::aws::Profile;
 use super::{Backend, Endpoint, LARGEST_FILE, Opened, http};
-use crate::net::address;
-use crate::net::line::{Line, Reply};
 use crate::net::retry::Fault;
+use crate::net::{Client, Reply, address};
 use crate::{Cancel, Host, problem};
 
 /// How long a signature holds, which is also how far this machine's clock may be behind.
 const VALID: Duration = Duration::from_secs(900);
 
 struct S3 {
-    line: Line,
+    client: Client<'static>,
     interrupt: Arc<Cancel>,
     profile: Profile,
     /// `None` for AWS itself.
@@ -73,7 +72,7 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
     }
     let path = address::decode(url.path());
     let backend = S3 {
-        line: Line::new(host, interrupt, settings, LARGEST_FILE),
+        client: Client::new(host, interrupt.clone(), false, settings).for_cache(LARGEST_FILE),
         interrupt: interrupt.clone(),
         profile,
         server,
@@ -81,7 +80,7 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
         prefix: path.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect(),
         headers: http::own_headers(endpoint, &name)?,
     };
-    Ok(Opened { name, is_local: false, backend: Box::new(backend) })
+    Ok(Opened::remote(name, backend))
 }
 
 fn is_word(text: &str) -> bool {
@@ -124,7 +123,7 @@ fn is_for_reads(header: &str) -> bool {
 }
 
 impl S3 {
-    fn send(&self, method: &Method, name: &str, body: &[u8]) -> Result<Reply, Fault> {
+    fn send(&self, method: &Method, name: &str, body: &[u8]) -> Result<Reply<'_>, Fault> {
         let used = self.bucket.lock().unwrap().clone();
         let reply = self.send_to(&used, method, name, body)?;
         let region = reply.header("x-amz-bucket-region").or_else(|| field(&reply, "Region"));
@@ -137,7 +136,7 @@ impl S3 {
         self.send_to(&right, method, name, body)
     }
 
-    fn send_to(&self, bucket: &Bucket, method: &Method, name: &str, body: &[u8]) -> Result<Reply, Fault> {
+    fn send_to(&self, bucket: &Bucket, method: &Method, name: &str, body: &[u8]) -> Result<Reply<'_>, Fault> {
         let (credentials, key) =
             (self.profile.credentials(&self.interrupt)?, format!("{}{name}", self.prefix));
         let mut headers = http::common_headers(method, name);
@@ -154,7 +153,7 @@ impl S3 {
                 false => sign(bucket.get_object(credentials.as_ref(), &key), &headers),
             }
         };
-        self.line.send(method.clone(), &url, headers, body)
+        self.client.send(method, &url, headers, body)
     }
 
     fn refusal(&self, reply: &Reply) -> Fault {

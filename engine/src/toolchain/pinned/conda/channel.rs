@@ -11,8 +11,8 @@ use url::Url;
 
 use super::condarc::Condarc;
 use crate::net::retry::{Fault, first_of};
-use crate::net::{Client, Download, address};
-use crate::{Event, Session, problem};
+use crate::net::{Client, Reply, address};
+use crate::{Event, Session};
 
 /// No package or listing comes near this.
 const MOST_BYTES: u64 = 16 << 30;
@@ -35,7 +35,7 @@ impl<'a> Channel<'a> {
         let settings = Condarc::load(&session.host)?;
         let mirror = |url: Url| {
             let connection = settings.connection(&url);
-            let client = Client::new(&session.host, &session.cancel, session.settings.offline, connection);
+            let client = Client::new(&session.host, &*session.cancel, session.settings.offline, connection);
             (shown(&url), Mirror { url, client, bases: Mutex::default() })
         };
         Ok(Self { session, mirrors: settings.mirrors()?.into_iter().map(mirror).collect() })
@@ -56,13 +56,13 @@ impl Mirror<'_> {
     /// A folder's `repodata.json`. `progress` is given the bytes so far, and the length if the server tells it.
     pub fn listing(&self, folder: &str, progress: impl Fn(u64, Option<u64>)) -> Result<Vec<u8>, Fault> {
         let get = |file: &str| {
-            let (download, mut bytes, mut done) = (self.get(&self.url, [folder, file])?, Vec::new(), 0);
-            let length = download.length;
-            let seen = |chunk: &[u8]| {
-                done += chunk.len() as u64;
+            let (mut reply, mut bytes) = (self.get(&self.url, [folder, file])?, Vec::new());
+            let length = reply.length;
+            let keep = |chunk: &[u8], done| {
                 progress(done, length);
+                Ok(bytes.write_all(chunk)?)
             };
-            copy(download, file, &mut bytes, seen).map(|()| bytes)
+            reply.pour(MOST_BYTES, keep).map(|_| bytes)
         };
         match get("repodata.json.zst").map(|packed| zstd::decode_all(&packed[..])) {
             Ok(Ok(json)) => Ok(json),
@@ -72,15 +72,19 @@ impl Mirror<'_> {
     }
 
     /// Copies the package at `FOLDER/FILE`. `seen` is given each piece.
-    pub fn package(&self, path: &str, to: &mut impl Write, seen: impl FnMut(&[u8])) -> Result<(), Fault> {
-        let download = match (self.get(&self.url, path.split('/')), path.split_once('/')) {
+    pub fn package(&self, path: &str, to: &mut impl Write, mut seen: impl FnMut(&[u8])) -> Result<(), Fault> {
+        let mut reply = match (self.get(&self.url, path.split('/')), path.split_once('/')) {
             // The listing is large, so a locked build reads it only when a package is not in the usual place.
             (Err(fault @ Fault::Lasting(_)), Some((folder, file))) => {
                 self.get(&self.base(folder).ok_or(fault)?, [file])?
             }
-            (download, _) => download?,
+            (reply, _) => reply?,
         };
-        copy(download, path, to, seen)
+        let keep = |chunk: &[u8], _| {
+            seen(chunk);
+            to.write_all(chunk).with_context(|| format!("cannot keep {path}"))
+        };
+        reply.pour(MOST_BYTES, keep).map(drop)
     }
 
     /// Where a listing says that its packages are, if not beside it (CEP 15).
@@ -96,7 +100,7 @@ impl Mirror<'_> {
         self.bases.lock().unwrap().entry(folder.to_owned()).or_insert_with(read).clone()
     }
 
-    fn get<'a>(&self, base: &Url, path: impl IntoIterator<Item = &'a str>) -> Result<Download<'_>, Fault> {
+    fn get<'a>(&self, base: &Url, path: impl IntoIterator<Item = &'a str>) -> Result<Reply<'_>, Fault> {
         self.client.get(&below(base, path), "*/*")
     }
 }
@@ -107,24 +111,6 @@ fn below<'a>(base: &Url, path: impl IntoIterator<Item = &'a str>) -> Url {
         segments.pop_if_empty().extend(path);
     }
     url
-}
-
-fn copy(
-    mut download: Download,
-    name: &str,
-    to: &mut impl Write,
-    mut seen: impl FnMut(&[u8]),
-) -> Result<(), Fault> {
-    let mut done = 0;
-    while let Some(chunk) = download.chunk()? {
-        done += chunk.len() as u64;
-        if done > MOST_BYTES {
-            return Err(Fault::Lasting(problem!("it passes the limit of {} GiB", MOST_BYTES >> 30)));
-        }
-        to.write_all(&chunk).with_context(|| format!("cannot keep {name}"))?;
-        seen(&chunk);
-    }
-    Ok(())
 }
 
 /// conda's servers also take a token in the path, as `/t/TOKEN/` or `/get/TOKEN/`.
