@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use super::registers::{CALL, Registers};
-use super::{Filter, Listener, Stop, Tracee};
+use super::{Filter, Listener, Stop, Tracee, pairs};
 
 /// Past the 128 bytes below the stack pointer that a function may use.
 const BELOW_STACK: u64 = 256;
@@ -89,13 +89,9 @@ impl Tracee {
     /// The address of such an instruction, in the code that the kernel maps into every process.
     fn find_call(self) -> io::Result<u64> {
         let auxiliary = self.0.bytes("auxv")?;
-        let mut pairs = auxiliary
-            .as_chunks::<8>()
-            .0
-            .chunks_exact(2)
-            .map(|pair| [pair[0], pair[1]].map(u64::from_ne_bytes));
-        let [_, start] =
-            pairs.find(|[kind, _]| *kind == libc::AT_SYSINFO_EHDR).ok_or(io::ErrorKind::Unsupported)?;
+        let (_, start) = pairs(&auxiliary)
+            .find(|(kind, _)| *kind == libc::AT_SYSINFO_EHDR)
+            .ok_or(io::ErrorKind::Unsupported)?;
         let code = self.0.read(start, 8 << 10)?;
         let is_aligned = |at: &usize| cfg!(target_arch = "x86_64") || at.is_multiple_of(CALL.len());
         let at = memchr::memmem::find_iter(&code, CALL).find(is_aligned).ok_or(io::ErrorKind::Unsupported)?;

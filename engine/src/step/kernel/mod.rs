@@ -49,6 +49,12 @@ pub(super) fn check(child: Pid) -> Result<()> {
     Ok(())
 }
 
+/// Memory that holds pairs of words.
+pub(super) fn pairs(bytes: &[u8]) -> impl Iterator<Item = (u64, u64)> {
+    let pairs = bytes.as_chunks().0.as_chunks().0.iter();
+    pairs.map(|[first, second]| (u64::from_ne_bytes(*first), u64::from_ne_bytes(*second)))
+}
+
 fn checked(result: libc::c_long) -> std::io::Result<libc::c_long> {
     if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -34,8 +34,7 @@ impl Process {
 
     /// One field of `/proc/…/status`.
     pub fn status(&self, field: &str) -> io::Result<String> {
-        let text = self.file("status")?;
-        Ok(field_of(&text, field)?.to_owned())
+        Ok(field_of(&self.file("status")?, field)?.to_owned())
     }
 
     /// The id by which the process knows itself.

@@ -6,8 +6,9 @@ use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 
 use libc::*;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, open, openat2};
 use nix::poll::{PollFd, PollFlags, PollTimeout};
+use nix::sys::stat::{Mode, fstat};
 
 use super::Process;
 
@@ -43,14 +44,10 @@ impl Process {
             path = [self.link(&base)?, path].join(&b'/');
         }
         let flags = OFlag::O_PATH | OFlag::O_CLOEXEC;
-        let root = nix::fcntl::open(
-            format!("/proc/{}/root", self.0).as_str(),
-            flags,
-            nix::sys::stat::Mode::empty(),
-        )?;
+        let root = open(format!("/proc/{}/root", self.0).as_str(), flags, Mode::empty())?;
         let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT);
         // What cannot be opened even so, the thread is not waiting to open.
         let Ok(found) = openat2(&root, OsStr::from_bytes(&path), how) else { return Ok(false) };
-        Ok(nix::sys::stat::fstat(&found)?.st_mode & S_IFMT == S_IFIFO)
+        Ok(fstat(&found)?.st_mode & S_IFMT == S_IFIFO)
     }
 }

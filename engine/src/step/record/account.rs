@@ -129,13 +129,9 @@ impl Recording<'_> {
                 return Err(uncached!("it looks at {}, which is a hard link", show(&path)));
             }
             (Call::Look { stats: true, .. }, Fact::File { .. }) => {
-                let is_empty = || {
-                    Ok::<_, Uncached>(matches!(
-                        self.world.look(&path, Depth::Size)?.fact,
-                        Fact::File { size: Some(0), .. }
-                    ))
-                };
-                ledger.see(&path, if ignores_sizes && !is_empty()? { Depth::Time } else { Depth::Size })?;
+                let is_timed = ignores_sizes
+                    && !matches!(self.world.look(&path, Depth::Size)?.fact, Fact::File { size: Some(0), .. });
+                ledger.see(&path, if is_timed { Depth::Time } else { Depth::Size })?;
                 ledger.note_age(&path, true);
             }
             (Call::Look { stats: true, .. }, Fact::Folder { .. }) => drop(ledger.see(&path, Depth::Size)?),

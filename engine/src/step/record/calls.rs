@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use libc::*;
 
 use crate::step::kernel::Test::Is;
-use crate::step::kernel::{Filter, Notice, Rule};
+use crate::step::kernel::{Filter, Notice, Rule, Test, pairs};
 use crate::step::{Uncached, concern, uncached};
 
 /// These name no path, and reach no process outside the step. Descriptors count when they are opened.
@@ -71,17 +71,7 @@ pub(super) static PRINTING_FILTER: LazyLock<Filter> = LazyLock::new(|| {
         (SYS_copy_file_range, Rule::HoldIf(&[Is(2, 1), Is(2, 2)])),
         (SYS_mmap, Rule::HoldIf(&[Is(4, 1), Is(4, 2)])),
         (SYS_ioctl, Rule::HoldIf(&[Is(1, FICLONE as _), Is(1, FICLONERANGE as _)])),
-        (
-            SYS_fcntl,
-            Rule::HoldIf(&[
-                Is(0, 1),
-                Is(0, 2),
-                Is(1, F_SETLK),
-                Is(1, F_SETLKW),
-                Is(1, F_OFD_SETLK),
-                Is(1, F_OFD_SETLKW),
-            ]),
-        ),
+        (SYS_fcntl, Rule::HoldIf(LOCKS_OR_PRINTS)),
     ]);
     Filter::for_listener(rules, Rule::Hold)
 });
@@ -92,19 +82,17 @@ const COPIES: &[c_long] = &[SYS_dup, SYS_dup3, SYS_dup2];
 const COPIES: &[c_long] = &[SYS_dup, SYS_dup3];
 /// These change a file elsewhere than at its position.
 const RESHAPES: &[c_long] = &[SYS_pwrite64, SYS_pwritev, SYS_pwritev2, SYS_ftruncate, SYS_fallocate];
+/// Of `fcntl`: its four locks, then the two descriptors.
+const LOCKS_OR_PRINTS: &[Test] =
+    &[Is(1, F_SETLK), Is(1, F_SETLKW), Is(1, F_OFD_SETLK), Is(1, F_OFD_SETLKW), Is(0, 1), Is(0, 2)];
 
 fn rules() -> BTreeMap<c_long, Rule> {
     let (harmless, concerns) = (HARMLESS.iter().chain(ALSO_HARMLESS), concern::rules());
     let mut rules: BTreeMap<_, _> =
         harmless.map(|it| (*it, concerns.get(it).copied().unwrap_or(Rule::Allow))).collect();
-    rules.extend([
-        // Its operations are no system calls, so no filter sees them. Programs do without it.
-        (SYS_io_uring_setup, Rule::Deny),
-        (
-            SYS_fcntl,
-            Rule::HoldIf(&[Is(1, F_SETLK), Is(1, F_SETLKW), Is(1, F_OFD_SETLK), Is(1, F_OFD_SETLKW)]),
-        ),
-    ]);
+    // Its operations are no system calls, so no filter sees them. Programs do without it.
+    rules.insert(SYS_io_uring_setup, Rule::Deny);
+    rules.insert(SYS_fcntl, Rule::HoldIf(&LOCKS_OR_PRINTS[..4]));
     rules
 }
 
@@ -258,11 +246,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_write => Call::Print(int(0), Print::Write(vec![(arguments[1], arguments[2])])),
         SYS_writev => {
             let list = thread.read(arguments[1], 16 * (int(2) as usize).min(1024))?;
-            let words: Vec<_> = list.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect();
-            Call::Print(
-                int(0),
-                Print::Write(words.as_chunks().0.iter().map(|[at, length]| (*at, *length)).collect()),
-            )
+            Call::Print(int(0), Print::Write(pairs(&list).collect()))
         }
         SYS_lseek if arguments[1] == 0 && int(2) == SEEK_CUR => Call::Print(int(0), Print::Tell),
         SYS_lseek | SYS_ioctl => Call::Print(int(0), Print::Reshape),
@@ -287,9 +271,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_socket | SYS_socketpair | SYS_bind => return Err(uncached!("it uses a socket")),
         SYS_tgkill if thread.inner_id()? == int(0) => Call::Harmless,
         SYS_kill => Call::Signal(int(0)),
-        SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => {
-            return Err(uncached!("it sends a signal"));
-        }
+        SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => return Err(uncached!("it sends a signal")),
         SYS_prctl | SYS_close_range | SYS_setrlimit | SYS_prlimit64 => Call::Harmless,
         SYS_exit_group => Call::Exit(int(0) & 0xff),
         #[cfg(target_arch = "x86_64")]

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use engine_store::{Digest, Node, Stamp};
+use engine_store::{Digest, Node};
 use nix::sys::stat::FileStat;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, changed, stamp};
 use super::times;
 use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
@@ -71,11 +71,10 @@ fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {
             Fact::Link(target) => Some(What::Link(target.clone())),
             Fact::File { has_twin: false, .. } => match world.store.import_file(&world.on_host(path))? {
                 Node::File { digest, size, .. } => Some(What::File(Blob { digest, size })),
-                _ => return Err(uncached!("{} changed while it ran", show(path))),
+                _ => return Err(changed(path)),
             },
             _ => return Err(uncached!("it leaves {}, which is a hard link or no plain file", show(path))),
         };
-        let stamp = |found: &Found| found.stat.as_ref().map(Stamp::from_stat);
         let is_untouched = match (&before.fact, &what) {
             (Fact::File { content, .. }, Some(What::File(blob))) => {
                 *content == Some(blob.digest) && stamp(before) == stamp(&now)

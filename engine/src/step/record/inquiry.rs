@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use memchr::memmem;
 
+use super::cmake;
 use super::ledger::Ledger;
 use super::paths::{self, End};
 use crate::step::Uncached;
@@ -12,7 +13,7 @@ use crate::step::fact::Fact;
 use crate::step::kernel::Process;
 use crate::step::world::{World, below};
 
-const COMMAND: &[u8] = b"cmake_host_system_information";
+const COMMAND: &str = "cmake_host_system_information";
 const PROCESSOR: &[u8] = b"/proc/cpuinfo";
 const MEMORY: &[u8] = b"/proc/meminfo";
 
@@ -64,10 +65,8 @@ impl Inquiry {
         let mut asked = if self.last == Some(PROCESSOR) { Asked::Processor } else { self.asked };
         let mut ledger = Ledger::new(world, Kind::Other);
         for path in self.files.iter().filter(|_| self.has_looked) {
-            if let End::At(path, Fact::File { .. }) = paths::resolve(&mut ledger, root, path, true)?
-                && world.read(&path, 4)? != b"\x7fELF"
-            {
-                let code = world.read(&path, 64 << 20)?;
+            if let End::At(path, Fact::File { .. }) = paths::resolve(&mut ledger, root, path, true)? {
+                let code = cmake::code_in(world, &path)?;
                 // Code that reads the files itself could pass for a survey.
                 let by_hand = match [PROCESSOR, MEMORY].map(|name| memmem::find(&code, name).is_some()) {
                     [true, true] => Asked::Processor,
@@ -86,14 +85,13 @@ fn asked_in(code: &[u8]) -> Asked {
     let of_key = |key: &[u8]| {
         let is_among = |starts: &[&str]| starts.iter().any(|start| key.starts_with(start.as_bytes()));
         match key {
-            _ if !key.iter().all(|byte| byte.is_ascii_alphanumeric() || *byte == b'_') => Asked::Processor,
+            _ if !key.iter().all(cmake::is_in_word) => Asked::Processor,
             _ if is_among(OTHER_KEYS) => Asked::Nothing,
             _ if is_among(AMOUNT_KEYS) => Asked::Amounts,
             _ => Asked::Processor,
         }
     };
-    let lower = code.to_ascii_lowercase();
-    let calls = memmem::find_iter(&lower, COMMAND).map(|at| &code[at + COMMAND.len()..]);
+    let calls = cmake::mentions(code, COMMAND).into_iter().map(|(_, rest)| rest);
     // Documentation names it in back quotes.
     let calls = calls.filter(|rest| !rest.starts_with(b"`") && !rest.starts_with(b"()"));
     let of_call = |rest: &[u8]| {

@@ -63,12 +63,11 @@ pub(super) struct Touch {
 
 impl<'a> Ledger<'a> {
     pub fn new(world: &'a World<'a>, kind: Kind) -> Self {
-        let (seen, touched, aged, has_rival) = Default::default();
         Self {
             world,
-            seen,
-            touched,
-            aged,
+            seen: Default::default(),
+            touched: Default::default(),
+            aged: Default::default(),
             settled: Default::default(),
             has_left_trees: false,
             sets_times: false,
@@ -76,7 +75,7 @@ impl<'a> Ledger<'a> {
             kind,
             outlets: Vec::new(),
             spare: Vec::new(),
-            has_rival,
+            has_rival: Default::default(),
         }
     }
 
@@ -121,14 +120,8 @@ impl<'a> Ledger<'a> {
     pub fn list(&mut self, path: &[u8]) -> Result<(), Uncached> {
         self.see(path, Depth::Size)?;
         let mut listing = self.world.list(path)?;
-        let start = [path, b"/"].concat();
-        for child in self
-            .touched
-            .range(start.clone()..)
-            .map(|(child, _)| child)
-            .take_while(|it| it.starts_with(&start))
-        {
-            let name = &child[start.len()..];
+        for child in self.touched_under(path) {
+            let name = &child[path.len() + 1..];
             match self.seen.get(child).map_or(b'-', |(_, found)| found.fact.kind()) {
                 _ if name.contains(&b'/') => None,
                 b'-' => listing.remove(name),
@@ -183,13 +176,8 @@ impl<'a> Ledger<'a> {
         if matches!(self.see(from, Depth::Kind)?, Fact::Folder { .. }) && !self.is_own(from) {
             return Err(uncached!("it renames {}, a folder that it did not make", show(from)));
         }
-        let start = [from, b"/"].concat();
-        let inside = self
-            .touched
-            .range(start.clone()..)
-            .map(|(path, _)| path)
-            .take_while(|path| path.starts_with(&start));
-        let mut moved: Vec<_> = inside.map(|path| [to, &path[from.len()..]].concat()).collect();
+        let mut moved: Vec<_> =
+            self.touched_under(from).map(|path| [to, &path[from.len()..]].concat()).collect();
         // A folder cannot replace anything else.
         if !matches!(self.see(to, Depth::Kind)?, Fact::Absent | Fact::Folder { .. }) {
             moved.clear();
@@ -256,6 +244,11 @@ impl<'a> Ledger<'a> {
         found.stat.map(|stat| (stat.st_dev, stat.st_ino))
     }
 
+    fn touched_under(&self, folder: &[u8]) -> impl Iterator<Item = &Vec<u8>> {
+        // `0` comes right after the slash.
+        self.touched.range([folder, b"/"].concat()..[folder, b"0"].concat()).map(|(path, _)| path)
+    }
+
     fn is_in_own_folder(&self, path: &[u8]) -> bool {
         self.touched.get(parent(path)).is_some_and(|touch| touch.holds_only_own)
     }
@@ -271,12 +264,15 @@ impl<'a> Ledger<'a> {
 
 /// Whether `now` is the thing that was seen `before`, to that depth.
 fn agree(depth: Depth, before: &Found, now: &Found) -> bool {
-    let stamp = |found: &Found| found.stat.as_ref().map(Stamp::from_stat);
     let shallow = |found: &Found| found.fact.clone().limited(depth.min(Depth::Size));
     let is_file = matches!(before.fact, Fact::File { .. });
     shallow(before) == shallow(now) && (!is_file || depth == Depth::Kind || stamp(before) == stamp(now))
 }
 
-fn changed(path: &[u8]) -> Uncached {
+pub(super) fn stamp(found: &Found) -> Option<Stamp> {
+    found.stat.as_ref().map(Stamp::from_stat)
+}
+
+pub(super) fn changed(path: &[u8]) -> Uncached {
     uncached!("{} changed while it ran", show(path))
 }
