@@ -1,17 +1,16 @@
 //! File contents by digest.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use std::os::unix::ffi::OsStrExt;
-
 use crate::checkout::{fix_time, mode};
 use crate::error::During;
-use crate::hashing::{hash, pour};
+use crate::hashing::{hash, hash_whole, holds, pour};
 use crate::{Costless, Digest, Error, Node, Result, Stamp, Store, Tree, tree};
 
 /// Smaller files are handled in memory, and are never shared by hard links.
@@ -78,10 +77,7 @@ impl Store {
 
     /// `file` is the blob, under any of its names.
     pub(crate) fn check_file(&self, digest: Digest, file: &File) -> Result<()> {
-        self.confirm(
-            digest,
-            file.metadata().and_then(|it| hash(file, it.len())).during("read", &self.blob_path(digest))?,
-        )
+        self.confirm(digest, hash_whole(file).during("read", &self.blob_path(digest))?)
     }
 
     /// Whether this process has only just stored the large blob, so that there is no need to hash it again.
@@ -121,10 +117,7 @@ impl Store {
 
     /// Whether the blob is there and has the right bytes.
     pub fn holds_blob(&self, digest: Digest) -> bool {
-        File::open(self.blob_path(digest))
-            .and_then(|file| hash(&file, file.metadata()?.len()))
-            .or_miss()
-            .is_some_and(|real| real == digest)
+        holds(&self.blob_path(digest), digest)
     }
 
     /// Whether every piece of the tree is there and has the right bytes. This reads them all.
@@ -143,8 +136,8 @@ impl Store {
         !self.is_wary() || self.holds_tree(root)
     }
 
-    /// Writes a blob to `destination`. After an error, what was written must be thrown away.
-    pub(crate) fn pour_blob(&self, digest: Digest, mut destination: &File, name: &Path) -> Result<()> {
+    /// Writes a blob to `destination`, whose path is `name`. After an error, what was written must be thrown away.
+    pub fn write_blob(&self, digest: Digest, mut destination: &File, name: &Path) -> Result<()> {
         let mut blob = self.open_blob(digest)?;
         if self.vouches_for(digest) {
             return io::copy(&mut blob, &mut destination).map(drop).during("write", name);
@@ -157,7 +150,7 @@ impl Store {
         if self.has(digest, bytes.len() as u64) {
             return Ok(());
         }
-        self.write_whole(&self.blob_path(digest), |file| file.write_all(bytes))
+        self.write_whole(&self.blob_path(digest), bytes)
     }
 
     pub(crate) fn take_file(&self, path: &Path, intake: Intake) -> Result<(Node, Stamp)> {
@@ -228,14 +221,11 @@ impl Store {
         Err(Error::Unsteady(path.to_owned()))
     }
 
-    /// Makes the file at `place` from what `fill` writes, all at once.
-    pub(crate) fn write_whole(
-        &self,
-        place: &Path,
-        fill: impl FnOnce(&mut File) -> io::Result<()>,
-    ) -> Result<()> {
+    /// Makes the file at `place` all at once.
+    pub(crate) fn write_whole(&self, place: &Path, bytes: &[u8]) -> Result<()> {
         let (path, mut file) = self.temporary_file()?;
-        self.grow(fill(&mut file).and_then(|()| file.stream_position()).during("write", place)?);
+        file.write_all(bytes).during("write", place)?;
+        self.grow(bytes.len() as u64);
         crate::checkout::close(file).during("write", place)?;
         self.publish(&path, place)
     }

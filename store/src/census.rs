@@ -151,6 +151,10 @@ impl<'a> Census<'a> {
         entries.iter().map(|at| self.entries[*at].bytes).sum()
     }
 
+    pub(crate) fn all_bytes(&self) -> u64 {
+        self.entries.iter().map(|it| it.bytes).sum()
+    }
+
     /// The records that have this key.
     pub fn with_key(&self, key: Digest) -> &[usize] {
         self.keyed.get(&key).map_or(&[], Vec::as_slice)

@@ -1,7 +1,7 @@
 //! Hashes the whole store again, and drops what is damaged.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use rayon::prelude::*;
@@ -43,18 +43,12 @@ impl Store {
         if repair && !damaged.is_empty() {
             self.repair(&mut census, &damaged)?;
         }
-        Ok(Findings {
-            checked: census.entries.len(),
-            bytes: census.entries.iter().map(|it| it.bytes).sum(),
-            damage,
-        })
+        Ok(Findings { checked: census.entries.len(), bytes: census.all_bytes(), damage })
     }
 
     /// What another process removes meanwhile is not damaged.
     fn is_damaged(&self, entry: &Entry) -> bool {
         let path = entry.path(self);
-        let unless_gone =
-            |outcome: io::Result<bool>| outcome.unwrap_or_else(|it| it.kind() != ErrorKind::NotFound);
         match () {
             () if entry.is_failure() => false,
             () if entry.is_blob() => !self.holds_blob(entry.name) && path.exists(),
@@ -62,9 +56,10 @@ impl Store {
                 self.presence.hold(crate::view::view_key(&entry.kind, entry.name)).or_do_without();
                 !self.is_laid_out(&path, entry.name) && path.exists()
             }
-            () => {
-                unless_gone(fs::read(&path).map(|bytes| value_in(&bytes, &entry.kind, entry.name).is_none()))
-            }
+            () => match fs::read(&path) {
+                Ok(bytes) => value_in(&bytes, &entry.kind, entry.name).is_none(),
+                Err(error) => error.kind() != ErrorKind::NotFound,
+            },
         }
     }
 

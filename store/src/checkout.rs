@@ -34,26 +34,16 @@ pub(crate) enum Style {
 impl Store {
     /// Writes a tree into the existing, empty folder `destination`, as files that may be changed.
     pub fn checkout(&self, root: Digest, destination: &Path) -> Result<()> {
-        self.lay_out(root, destination, Style::Writable).map(drop)
+        self.lay_out(None, root, destination, Style::Writable).map(drop)
     }
 
     /// As [`Store::checkout`], for files that nothing can write to. They may share storage with blobs.
     pub fn checkout_shared(&self, root: Digest, destination: &Path) -> Result<()> {
-        self.lay_out(root, destination, Style::Mounted).map(drop)
+        self.lay_out(None, root, destination, Style::Mounted).map(drop)
     }
 
-    /// Writes a blob into an open file, whose path is `name`.
-    pub fn write_blob(&self, digest: Digest, file: &File, name: &Path) -> Result<()> {
-        self.pour_blob(digest, file, name)
-    }
-
-    /// Gives the number of files.
-    pub(crate) fn lay_out(&self, root: Digest, destination: &Path, style: Style) -> Result<usize> {
-        self.turn(None, root, destination, style)
-    }
-
-    /// As [`Store::lay_out`], for a folder that holds the tree `old`. It writes only what differs.
-    pub(crate) fn turn(
+    /// Gives the number of files. If the folder holds the tree `old`, it writes only what differs.
+    pub(crate) fn lay_out(
         &self,
         old: Option<Digest>,
         root: Digest,
@@ -138,10 +128,7 @@ impl Store {
                 };
             }
         }
-        if style == Style::Shown
-            && !self.is_wary()
-            && self.share(planned, mode).or_miss().is_some_and(|done| done)
-        {
+        if style == Style::Shown && !self.is_wary() && matches!(self.share(planned, mode), Ok(true)) {
             return Ok(());
         }
         if style != Style::Writable {
@@ -149,7 +136,7 @@ impl Store {
         }
         let file =
             OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;
-        self.pour_blob(digest, &file, path)?;
+        self.write_blob(digest, &file, path)?;
         file.set_permissions(Permissions::from_mode(mode)).and(fix_time(&file)).during("write", path)?;
         if executable { wait_until_runnable(file, path) } else { close(file) }.during("write", path)
     }

@@ -2,7 +2,6 @@
 //!
 //! Records go before blobs, so a collection that is killed leaves no record without its blobs.
 
-use std::fs;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -78,7 +77,7 @@ impl Store {
             let since =
                 policy.older_than.map_or(0, |age| now.saturating_sub(age.as_millis().min(now.into()) as u64));
             let mut rest = census.unmarked();
-            let mut size = census.entries.iter().map(|it| it.bytes).sum::<u64>() - census.bytes(&rest);
+            let mut size = census.all_bytes() - census.bytes(&rest);
             rest.retain(|at| !census.entries[*at].is_blob() && census.entries[*at].used >= since);
             rest.sort_by_key(|at| std::cmp::Reverse(census.entries[*at].used));
             for at in rest {
@@ -109,16 +108,11 @@ impl Store {
                 census.mark([at], &follows_keys);
             }
         }
-        let all: u64 = census.entries.iter().map(|it| it.bytes).sum();
-        collected.left = all - collected.removed.iter().map(|it| it.bytes).sum::<u64>();
+        collected.left = census.all_bytes() - collected.removed.iter().map(|it| it.bytes).sum::<u64>();
         if !policy.is_dry {
+            let size = [collected.left, collected.left, policy.max_size.unwrap_or(u64::MAX)];
             // A full disk must not fail the command that frees it.
-            self.put(
-                &SIZE,
-                size_key(),
-                &[collected.left, collected.left, policy.max_size.unwrap_or(u64::MAX)],
-            )
-            .or_do_without();
+            self.put(&SIZE, size_key(), &size).or_do_without();
             self.grown.store(0, Ordering::Relaxed);
         }
         Ok(collected)
@@ -127,17 +121,10 @@ impl Store {
     /// `false` if it is in use.
     pub(crate) fn drop_entry(&self, entry: &Entry) -> Result<bool> {
         let path = entry.path(self);
-        let (_view, _failure);
-        if entry.is_view() {
-            _view = presence::shut_out(&self.root, view_key(&entry.kind, entry.name));
-            if _view.is_none() {
-                return Ok(false);
-            }
-        } else if entry.is_failure() {
-            _failure = self.try_claim(entry.name)?;
-            if _failure.is_none() {
-                return Ok(false);
-            }
+        let view = entry.is_view().then(|| presence::shut_out(&self.root, view_key(&entry.kind, entry.name)));
+        let failure = entry.is_failure().then(|| self.try_claim(entry.name)).transpose()?;
+        if matches!(view, Some(None)) || matches!(failure, Some(None)) {
+            return Ok(false);
         }
         // What is left of a view, if this is killed, has no seal, and is laid out again.
         remove_all(&path).during("remove", &path).map(|()| true)
@@ -174,7 +161,7 @@ impl Store {
     }
 
     pub fn forget_failed(&self, name: Digest) {
-        if fs::exists(self.failed(name)).or_miss().is_some_and(|it| it)
+        if self.failed(name).exists()
             && let Ok(Some(_claim)) = self.try_claim(name)
         {
             remove_all(&self.failed(name)).or_do_without();

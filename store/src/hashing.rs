@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use blake3::Hasher;
 use blake3::hazmat::{
     ChainingValue, HasherExt, Mode, left_subtree_len, merge_subtrees_non_root, merge_subtrees_root,
 };
 
-use crate::Digest;
+use crate::{Costless, Digest};
 
 /// One thread hashes this much. A power of two, as BLAKE3's subtrees are.
 const PIECE: u64 = 8 << 20;
@@ -44,6 +45,15 @@ pub(crate) fn hash(file: &File, size: u64) -> io::Result<Digest> {
     }
     let [left, right] = halves(file, 0, size)?;
     Ok(merge_subtrees_root(&left, &right, Mode::Hash).into())
+}
+
+pub(crate) fn hash_whole(file: &File) -> io::Result<Digest> {
+    hash(file, file.metadata()?.len())
+}
+
+/// Whether the file is there and has these bytes.
+pub(crate) fn holds(path: &Path, digest: Digest) -> bool {
+    File::open(path).and_then(|file| hash_whole(&file)).or_miss() == Some(digest)
 }
 
 fn halves(file: &File, start: u64, size: u64) -> io::Result<[ChainingValue; 2]> {

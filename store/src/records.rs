@@ -6,7 +6,7 @@
 //! The file's time is that of its last use.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::marker::PhantomData;
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
@@ -84,7 +84,7 @@ impl Store {
         // ext4 flushes a file that is renamed over another, at 100 times the cost. A reader who
         // comes between the two calls only has a miss.
         fs::remove_file(&path).or_do_without();
-        self.write_whole(&path, |file| file.write_all(&bytes))
+        self.write_whole(&path, &bytes)
     }
 
     pub fn remove<T>(&self, table: &Table<T>, key: Digest) -> Result<()> {

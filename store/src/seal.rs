@@ -3,7 +3,7 @@
 //! A seal is a hash over what `stat` says of all entries, and the id of this boot. While it holds,
 //! nothing was edited and nothing was lost in a power cut.
 
-use std::fs::{self, File};
+use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
@@ -12,6 +12,7 @@ use bincode::{Decode, Encode};
 use rayon::prelude::*;
 
 use crate::blobs::LARGE;
+use crate::hashing::holds;
 use crate::{Costless, Digest, FIXED_TIME, Node, Store, Table};
 
 pub(crate) const SEALS: Table<Seal> = Table::new("seal-2");
@@ -45,14 +46,10 @@ impl Store {
     pub(crate) fn is_sealed(&self, key: Digest, folder: &Path, root: Digest) -> bool {
         let Some(kept) = self.load(&SEALS, key, true) else { return false };
         let Some((hash, large)) = walk(folder).filter(|(hash, _)| *hash == kept.hash) else { return false };
-        let is_whole =
-            |path: &Path| match self.find(root, path.strip_prefix(folder).or_miss().unwrap_or(path), None) {
-                Ok(Some(Node::File { digest, size, .. })) => File::open(path)
-                    .and_then(|file| crate::hashing::hash(&file, size))
-                    .or_miss()
-                    .is_some_and(|it| it == digest),
-                _ => false,
-            };
+        let is_whole = |path: &Path| {
+            let node = self.find(root, path.strip_prefix(folder).or_miss().unwrap_or(path), None);
+            matches!(node, Ok(Some(Node::File { digest, .. })) if holds(path, digest))
+        };
         if !large.iter().zip(&kept.large).all(|((path, now), before)| now == before || is_whole(path)) {
             return false;
         }

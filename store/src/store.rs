@@ -57,10 +57,7 @@ impl Store {
             Err(error) => return Err(error).during("open the store at", path),
         };
         if found != FORMAT {
-            if found
-                .strip_prefix(FORMAT_FAMILY)
-                .is_some_and(|version| version.parse::<u32>().or_miss().is_some_and(|it| it > 1))
-            {
+            if matches!(found.strip_prefix(FORMAT_FAMILY).map(str::parse::<u32>), Some(Ok(2..))) {
                 return Err(Error::Format { path: path.to_owned(), found });
             }
             fs::create_dir_all(path).during("create the store at", path)?;
@@ -99,11 +96,8 @@ impl Store {
         use std::io::ErrorKind::{IsADirectory, NotADirectory, NotFound, UnexpectedEof};
         match read {
             Err(error) if ![NotFound, NotADirectory, IsADirectory, UnexpectedEof].contains(&error.kind()) => {
-                self.misread.lock().unwrap().get_or_insert(Error::Io {
-                    action: "read",
-                    path: path.into(),
-                    source: error,
-                });
+                let error = Error::Io { action: "read", path: path.into(), source: error };
+                self.misread.lock().unwrap().get_or_insert(error);
                 None
             }
             read => read.or_miss(),

@@ -1,6 +1,5 @@
 //! Blobs that the store may get from elsewhere at the moment they are needed.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use crate::{Costless, Digest, Node, Result, Store};
@@ -24,7 +23,7 @@ impl Store {
     pub fn put_supplied(&self, bytes: &[u8]) -> Result<Digest> {
         let digest = Digest::of(bytes);
         if !self.has(digest, bytes.len() as u64) {
-            self.write_whole(&self.blob_path(digest), |file| file.write_all(bytes))?;
+            self.write_whole(&self.blob_path(digest), bytes)?;
             self.replaceable.lock().unwrap().insert(digest);
         }
         Ok(digest)

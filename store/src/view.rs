@@ -83,7 +83,7 @@ impl Store {
         let fresh = self.scratch()?;
         let last =
             role.and_then(|role| self.peek(&ROLES, role)).filter(|last| self.take_over(*last, fresh.path()));
-        let count = self.turn(last, root, fresh.path(), style)?;
+        let count = self.lay_out(last, root, fresh.path(), style)?;
         if let Some(role) = role.filter(|_| last.is_some() || count >= MANY_FILES) {
             self.put(&ROLES, role, &root)?;
         }
