@@ -31,7 +31,7 @@ pub fn lossy(bytes: &[u8]) -> String {
 
 pub fn require_utf8(bytes: &[u8], name: &Path) -> Result<()> {
     let Err(error) = str::from_utf8(bytes) else { return Ok(()) };
-    let line = 1 + bytes[..error.valid_up_to()].iter().filter(|byte| **byte == b'\n').count();
+    let line = line_at(bytes, error.valid_up_to());
     bail!(
         problem!("{}:{line} is not UTF-8 text", name.display()).hint("save the file with the UTF-8 encoding")
     )
@@ -57,11 +57,15 @@ pub fn ini(text: &str, delimiters: &[char], continues: bool) -> Vec<(String, Sec
         .collect()
 }
 
+/// The number of the line that holds the byte at `offset`.
+pub fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    1 + text.as_ref().iter().take(offset).filter(|byte| **byte == b'\n').count()
+}
+
 /// A hint for a syntax error at `offset`, if its line holds a space that only looks like a plain one.
 pub fn odd_space(text: &str, offset: usize) -> Option<String> {
-    let number = text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
     let is_odd = |c: &char| (c.is_whitespace() && !c.is_ascii()) || matches!(c, '\u{200b}' | '\u{feff}');
-    let odd = text.lines().nth(number)?.chars().find(is_odd)?;
+    let odd = text.lines().nth(line_at(text, offset) - 1)?.chars().find(is_odd)?;
     Some(format!("the line holds U+{:04X}, a special space as in pasted text; type a plain one", odd as u32))
 }
 

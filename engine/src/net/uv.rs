@@ -175,14 +175,8 @@ fn indexes_in(source: &toml::Value) -> Vec<Option<String>> {
 fn of_variables(host: &Host) -> Table {
     let one = |name| Some(host.variable(name)?.to_string_lossy().into_owned());
     let list = |name, gap: char| {
-        Vec::from_iter(
-            one(name)
-                .unwrap_or_default()
-                .split(gap)
-                .map(str::trim)
-                .filter(|it| !it.is_empty())
-                .map(str::to_owned),
-        )
+        let all = one(name).unwrap_or_default();
+        Vec::from_iter(all.split(gap).map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned))
     };
     // An index may have a name, as in `private=https://…`.
     let entry = |text: String, default| match text
@@ -205,7 +199,7 @@ fn of_variables(host: &Host) -> Table {
 
 /// Each with its folder. Earlier ones win.
 fn files(host: &Host) -> Result<Vec<(Table, PathBuf)>> {
-    let beside = |path: &Path| Ok(read(path)?.map(|table| (table, path.with_file_name(""))));
+    let beside = |path: &Path| anyhow::Ok(read(path)?.map(|table| (table, path.with_file_name(""))));
     if let Some(path) = host.variable("UV_CONFIG_FILE").map(|path| host.folder.join(path)) {
         if !path.exists() {
             bail!(
@@ -224,10 +218,9 @@ fn files(host: &Host) -> Result<Vec<(Table, PathBuf)>> {
     }
     let mut all = Vec::new();
     for folder in host.folder.ancestors() {
-        let found: [Result<_>; 2] = ["uv.toml", "pyproject.toml"].map(|name| beside(&folder.join(name)));
-        let found = found.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten();
+        let mut found = Vec::from_iter(beside(&folder.join("uv.toml"))?);
+        found.extend(beside(&folder.join("pyproject.toml"))?);
         // Above the nearest, only the root of a workspace counts.
-        let mut found: Vec<_> = found.collect();
         if all.is_empty() || found.iter().any(|(table, _)| table.workspace.is_some()) {
             // Beside a uv.toml, pyproject.toml gives only the sources and their indexes.
             found.iter_mut().skip(1).for_each(|(table, _)| {
@@ -268,17 +261,10 @@ fn read(path: &Path) -> Result<Option<Table>> {
         false => toml::from_str(&text).map(Some),
     };
     Ok(parsed.map_err(|error| {
-        let line = 1 + text
-            .bytes()
-            .take(error.span().map_or(0, |span| span.start))
-            .filter(|it| *it == b'\n')
-            .count();
-        problem!(
-            "{}:{line} is not one of uv's settings: {}",
-            path.display(),
-            super::address::scrub(error.message())
-        )
-        .hint("correct it, or set UV_NO_CONFIG=1")
-        .misuse()
+        let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
+        let fault = super::address::scrub(error.message());
+        problem!("{}:{line} is not one of uv's settings: {fault}", path.display())
+            .hint("correct it, or set UV_NO_CONFIG=1")
+            .misuse()
     })?)
 }

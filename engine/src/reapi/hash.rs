@@ -9,10 +9,10 @@ use super::api::{self, digest_function::Value};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Function {
-    Sha256,
-    Blake3,
-    Sha384,
-    Sha512,
+    Sha256 = Value::Sha256 as isize,
+    Blake3 = Value::Blake3 as isize,
+    Sha384 = Value::Sha384 as isize,
+    Sha512 = Value::Sha512 as isize,
 }
 
 impl Function {
@@ -20,12 +20,7 @@ impl Function {
     pub(super) const ALL: [Self; 4] = [Self::Sha256, Self::Blake3, Self::Sha384, Self::Sha512];
 
     pub fn number(self) -> i32 {
-        i32::from(match self {
-            Self::Sha256 => Value::Sha256,
-            Self::Blake3 => Value::Blake3,
-            Self::Sha384 => Value::Sha384,
-            Self::Sha512 => Value::Sha512,
-        })
+        self as i32
     }
 
     pub fn of(self, bytes: &[u8]) -> api::Digest {

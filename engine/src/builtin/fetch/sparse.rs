@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 /// The map is held in memory.
 const MOST_PIECES: u64 = 1 << 20;
 const BLOCK: u64 = 512;
+const DAMAGED: &str = "its map of holes is damaged";
 
 /// What an entry's attributes say.
 #[derive(Default)]
@@ -22,7 +23,7 @@ pub(super) struct Sparse {
 }
 
 fn number(text: &[u8]) -> Result<u64> {
-    str::from_utf8(text).ok().and_then(|it| it.trim().parse().ok()).context("its map of holes is damaged")
+    str::from_utf8(text).ok().and_then(|it| it.trim().parse().ok()).context(DAMAGED)
 }
 
 impl Sparse {
@@ -64,11 +65,8 @@ impl Sparse {
         }
         let (mut runs, mut end) = (VecDeque::new(), 0);
         for piece in map.chunks(2).chain([&[self.size, 0][..]]) {
-            let &[offset, length] = piece else { anyhow::bail!("its map of holes is damaged") };
-            runs.extend([
-                (true, offset.checked_sub(end).context("its map of holes is damaged")?),
-                (false, length),
-            ]);
+            let &[offset, length] = piece else { anyhow::bail!(DAMAGED) };
+            runs.extend([(true, offset.checked_sub(end).context(DAMAGED)?), (false, length)]);
             end = offset.saturating_add(length);
         }
         Ok(Filled { data, runs })

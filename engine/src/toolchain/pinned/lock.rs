@@ -133,8 +133,7 @@ impl Lock {
             );
         }
         let damaged = |error: toml::de::Error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
             problem!("{shown}:{line} is damaged: {}", error.message())
                 .hint("restore the file, or delete it to pin every toolchain afresh")
                 .misuse()
@@ -348,4 +347,22 @@ pub(crate) fn fuzz() -> crate::fuzz::Target {
             lock.render()
         );
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_bytes_are_pinned() {
+        let text = r#"# Written by engine. Commit this file; `engine lock` updates it.
+version = 1
+
+[tools."c++ \"é\"".linux-64]
+wanted-pypi = ["a; os_name == \"posix\"", "b\\\t'"]
+checksum = "00"
+pypi = [
+  { name = "a", version = "1", file = "a-1.zip", sha256 = "ab" },
+]
+"#;
+        assert_eq!(super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).unwrap().render(), text);
+    }
 }
