@@ -6,13 +6,15 @@ use std::time::Duration;
 pub mod address;
 mod client;
 mod diagnosis;
-pub mod line;
+mod line;
 pub mod netrc;
 pub mod retry;
 mod transfer;
+pub(crate) mod waiting;
 
 pub use client::{Client, Settings, tls_roots};
-pub use transfer::{Download, offline};
+pub use line::Reply;
+pub(crate) use transfer::{offline, secret};
 
 /// Where distributions keep the TLS roots.
 pub const CERTIFICATES: [&str; 3] =

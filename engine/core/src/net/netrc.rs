@@ -1,17 +1,16 @@
 //! Logins from the user's `.netrc`.
 
-use std::path::Path;
+use engine_base::{Host, text};
+use url::Url;
 
-use engine_base::Host;
+use super::address;
 
-/// The user and password for a machine. As for curl and pip, a file that cannot be read holds none.
-pub fn login(host: &Host, machine: &str) -> Option<(String, String)> {
-    let path = match host.variable("NETRC") {
-        Some(path) => host.folder().join(path),
-        None => Path::new(host.variable("HOME")?).join(".netrc"),
-    };
-    let bytes = std::fs::read(path).ok()?;
-    find(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}'), machine)
+/// The address's own login, or else its machine's. As for curl and pip, a file that cannot be read holds none.
+pub fn login(host: &Host, url: &Url) -> Option<(String, String)> {
+    address::login(url).or_else(|| {
+        let path = host.path(host.folder(), host.variable("NETRC").unwrap_or("~/.netrc".as_ref()));
+        find(&text::lossy(&std::fs::read(path).ok()?), url.host_str()?)
+    })
 }
 
 fn find(text: &str, machine: &str) -> Option<(String, String)> {

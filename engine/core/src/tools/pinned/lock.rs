@@ -16,6 +16,7 @@ use anyhow::{Context, Result, bail};
 use engine_base::{Cancel, Host, Problem, problem, text};
 use engine_store::Digest;
 use serde::Deserialize;
+use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
 use super::pinning::Pinning;
 use crate::model::{Package, Platform};
@@ -122,8 +123,7 @@ impl Lock {
             );
         }
         let damaged = |error: toml::de::Error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
             problem!("{shown}:{line} is damaged: {}", error.message())
                 .hint("restore the file, or delete it to pin every toolchain afresh")
                 .misuse()
@@ -192,12 +192,9 @@ impl Lock {
     }
 
     fn render(&self) -> String {
-        // JSON's strings are TOML's, but for this one character.
-        let quote = |text: &str| serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f");
-        let key = |name: &str| match name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-            true if !name.is_empty() => name.to_owned(),
-            _ => quote(name),
-        };
+        let quote = |text: &str| TomlStringBuilder::new(text).as_basic().to_toml_value();
+        let key =
+            |name: &str| TomlKeyBuilder::new(name).as_unquoted().map_or(quote(name), |it| it.to_toml_key());
         let mut out = format!(
             "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {VERSION}\n"
         );
@@ -342,4 +339,22 @@ pub fn fuzz() -> engine_base::fuzz::Target {
             lock.render()
         );
     })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_bytes_are_pinned() {
+        let text = r#"# Written by engine. Commit this file; `engine lock` updates it.
+version = 1
+
+[tools."c++ \"é\"".linux-64]
+wanted-pypi = ["a; os_name == \"posix\"", "b\\\t'"]
+checksum = "00"
+pypi = [
+  { name = "a", version = "1", file = "a-1.zip", sha256 = "ab" },
+]
+"#;
+        assert_eq!(super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).unwrap().render(), text);
+    }
 }
