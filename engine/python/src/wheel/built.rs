@@ -8,9 +8,10 @@ use anyhow::{Context, Result, bail};
 use engine_base::{problem, text};
 use engine_core::fetch::unpack::extract;
 use engine_core::model::Job;
+use engine_store::Digest;
 
-use super::contents::{self, Files};
-use super::headers::Headers;
+use super::contents::{self, File, Files};
+use super::headers::check_format;
 use super::native::Binary;
 use super::tag::Tag;
 use crate::requirement::normalise;
@@ -72,7 +73,7 @@ impl Built {
             !matches!(field.trim(), "" | "tag" | "root-is-purelib")
         };
         let about = text::decode(&fs::read(about.source)?, "WHEEL".as_ref())?;
-        super::check_format(&about)?;
+        check_format(&about)?;
         let about = about.lines().filter(is_kept).map(|line| format!("{line}\n")).collect();
         let [python, abi, platform] = [python, abi, platform].map(|part| (*part).to_owned());
         let wheel =
@@ -88,33 +89,35 @@ impl Built {
             return self;
         };
         (parts[0], parts[1]) = (name.replace('-', "_"), version.to_string());
-        let (old, new) = (self.dist_info.trim_end_matches(".dist-info").to_owned(), parts[..2].join("-"));
-        let rename = |name: String| match name.strip_prefix(&old) {
-            Some(rest) if rest.starts_with(".dist-info/") || rest.starts_with(".data/") => {
-                format!("{new}{rest}")
-            }
-            _ => name,
-        };
-        self.files = self.files.into_iter().map(|(name, file)| (rename(name), file)).collect();
+        let (old, new) = (self.dist_info.trim_end_matches(".dist-info"), parts[..2].join("-"));
+        let is_moved = |rest: &&str| rest.starts_with(".dist-info/") || rest.starts_with(".data/");
+        let rename = |name: &str| Some(format!("{new}{}", name.strip_prefix(old).filter(is_moved)?));
+        self.files =
+            self.files.into_iter().map(|(name, file)| (rename(&name).unwrap_or(name), file)).collect();
         Self { stem: parts.join("-"), dist_info: format!("{new}.dist-info"), ..self }
     }
 
-    /// Its `METADATA`.
-    pub fn headers(&self) -> Result<Headers> {
-        let Some(file) = self.files.get(&format!("{}/METADATA", self.dist_info)) else {
-            return Ok(Headers::default());
+    /// The text of a file in `.dist-info`. One that is missing is empty.
+    pub fn info(&self, name: &str) -> Result<String> {
+        let Some(file) = self.files.get(&format!("{}/{name}", self.dist_info)) else {
+            return Ok(String::new());
         };
-        Ok(Headers::read(&String::from_utf8_lossy(&fs::read(&file.source)?)))
+        Ok(String::from_utf8_lossy(&fs::read(&file.source)?).into_owned())
+    }
+
+    /// Adds a file to `.dist-info`.
+    pub fn add_info(&mut self, name: &str, bytes: impl AsRef<[u8]>, job: &Job) -> Result<()> {
+        let path = job.scratch.join(Digest::of(name.as_bytes()).to_string());
+        fs::write(&path, bytes)?;
+        self.files.insert(format!("{}/{name}", self.dist_info), File::at(path, false)?);
+        Ok(())
     }
 
     /// The processor that the wheel is for. `None` leaves its tag as it is.
     pub fn machine(&self, binaries: &[Binary], own: &'static str) -> Option<&'static str> {
-        let is_named = |machine: &&str| {
-            self.tag
-                .platform
-                .split('.')
-                .all(|tag| tag.contains("linux") && tag.ends_with(&format!("_{machine}")))
-        };
+        let is_for =
+            |tag: &str, machine: &str| tag.contains("linux") && tag.ends_with(&format!("_{machine}"));
+        let is_named = |machine: &&str| self.tag.platform.split('.').all(|tag| is_for(tag, machine));
         // A back end that knows nothing of a library in the package calls the wheel pure. But one
         // with code for several processors chooses among them itself.
         let is_impure = !binaries.is_empty() && binaries.iter().all(|binary| binary.machine == own);

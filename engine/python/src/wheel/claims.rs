@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, bail};
 use engine_base::problem;
-use engine_core::model::Warns;
+use engine_core::model::Job;
 use pep440_rs::{Version, VersionSpecifiers};
 
 use super::headers::Headers;
@@ -36,23 +36,14 @@ pub(super) fn check_python(tag: &Tag, about: &Headers) -> Result<()> {
 /// A module's name decides which Pythons find it.
 pub(super) fn check_module_names(tag: &Tag, binaries: &[Binary]) -> Result<()> {
     let Some(oldest) = tag.oldest_cpython().filter(|_| tag.is_stable()) else { return Ok(()) };
-    let serves = |suffix: &str| {
-        let Suffix::Stable { since, is_for_free_threads } = Suffix::of(suffix) else {
-            return suffix == ".so";
-        };
-        since <= oldest && (is_for_free_threads || !tag.has_abi("abi3t"))
-    };
-    let modules: Vec<_> =
-        binaries.iter().filter_map(|it| Some((&it.name, it.module_suffix.as_deref()?))).collect();
+    let serves = |end: &str| end == ".so" || Suffix::of(end).is_stable_from(oldest, tag.has_abi("abi3t"));
+    let modules = native::modules(binaries);
+    let stem = |(module, end): &(&Binary, &str)| module.name[..module.name.len() - end.len()].to_owned();
     // A module for one Python may lie beside the one that all others take.
-    let served: Vec<_> = modules
-        .iter()
-        .filter(|(_, end)| serves(end))
-        .filter_map(|(name, end)| name.strip_suffix(end))
-        .collect();
-    let is_lost =
-        |(name, end): &&(&String, &str)| name.strip_suffix(end).is_none_or(|stem| !served.contains(&stem));
-    let Some((name, _)) = modules.iter().find(is_lost) else { return Ok(()) };
+    let served: Vec<_> = modules.iter().filter(|(_, end)| serves(end)).map(stem).collect();
+    let Some((Binary { name, .. }, _)) = modules.iter().find(|it| !served.contains(&stem(it))) else {
+        return Ok(());
+    };
     let end = if tag.has_abi("abi3t") { "abi3t" } else { "abi3" };
     bail!(
         problem!("the wheel is tagged {}-{}, but not every Python that takes that tag imports {name}", tag.python, tag.abi)
@@ -62,7 +53,7 @@ pub(super) fn check_module_names(tag: &Tag, binaries: &[Binary]) -> Result<()> {
 }
 
 /// Many functions were there before they became stable, and some others have never changed, so this only warns.
-pub(super) fn check_symbols(tag: &Tag, members: &[Member], warn: &dyn Fn(&dyn Warns)) {
+pub(super) fn check_symbols(tag: &Tag, members: &[Member], job: &Job) {
     let Some(oldest) = tag.oldest_cpython().filter(|_| tag.is_stable()) else { return };
     let (mut added, mut newest) = (HashMap::new(), 0);
     for word in STABLE_ABI.split_whitespace() {
@@ -81,7 +72,7 @@ pub(super) fn check_symbols(tag: &Tag, members: &[Member], warn: &dyn Fn(&dyn Wa
         let faults: Vec<_> = names.filter_map(fault).collect();
         if !faults.is_empty() {
             let tag = format!("{}-{}", tag.python, tag.abi);
-            warn(&Warning::NotStable { tag, file: &member.name, oldest, symbols: &faults });
+            (job.warn)(&Warning::NotStable { tag, file: &member.name, oldest, symbols: &faults });
         }
     }
 }

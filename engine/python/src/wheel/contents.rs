@@ -1,11 +1,10 @@
 //! Merges a stage's trees into one list of plain files, which is all that a wheel can hold.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry as Slot;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use engine_base::{Cancel, Problem, problem};
 use engine_store::Digest;
 use walkdir::WalkDir;
@@ -87,19 +86,16 @@ pub(super) fn dist_info_folders(files: &Files) -> impl Iterator<Item = &str> {
 
 /// Refuses top folders of `contents` that would mislead an installer.
 pub(super) fn check_top(files: &Files, stem: &str) -> Result<()> {
-    if let Some(name) = dist_info_folders(files).next() {
-        return Err(problem!(
-            "`contents` holds {name}, but a wheel's one .dist-info folder is made from pyproject.toml"
-        )
-        .hint("leave it out: pick(tree, exclude = [\"*.dist-info/**\"])")
-        .into());
-    }
-    check_data(files, stem)
-}
-
-/// Installers move what lies in `STEM.data/KIND/`, and fail or disagree on anything else in a `.data` folder.
-fn check_data(files: &Files, stem: &str) -> Result<()> {
     const KINDS: [&str; 5] = ["scripts", "headers", "data", "purelib", "platlib"];
+    if let Some(name) = dist_info_folders(files).next() {
+        bail!(
+            problem!(
+                "`contents` holds {name}, but a wheel's one .dist-info folder is made from pyproject.toml"
+            )
+            .hint("leave it out: pick(tree, exclude = [\"*.dist-info/**\"])")
+        );
+    }
+    // Installers move what lies in `STEM.data/KIND/`, and fail or disagree on anything else in a `.data` folder.
     let data = format!("{stem}.data");
     let is_misplaced = |name: &&String| match name.splitn(3, '/').collect::<Vec<_>>()[..] {
         [top, kind, _] if top == data => !KINDS.contains(&kind),
@@ -116,7 +112,7 @@ fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.into() } else { format!("{folder}/{name}") }
 }
 
-pub(super) fn leaf(name: &str) -> &str {
+pub(crate) fn leaf(name: &str) -> &str {
     name.rsplit_once('/').map_or(name, |(_, leaf)| leaf)
 }
 
@@ -153,14 +149,11 @@ impl Merged {
     }
 
     fn add(&mut self, name: String, entry: Entry) -> Result<()> {
-        let slot = match self.0.entry(name) {
-            Slot::Occupied(slot) => slot,
-            Slot::Vacant(slot) => {
-                slot.insert(entry);
-                return Ok(());
-            }
+        let Some(known) = self.0.get(&name) else {
+            self.0.insert(name, entry);
+            return Ok(());
         };
-        let difference = match (slot.get(), &entry) {
+        let difference = match (known, &entry) {
             (Entry::Folder, Entry::Folder) => return Ok(()),
             (Entry::Link(one), Entry::Link(other)) if one == other => return Ok(()),
             (Entry::Link(_), Entry::Link(_)) => "the links have different targets",
@@ -174,7 +167,7 @@ impl Merged {
             (Entry::Folder, _) | (_, Entry::Folder) => "only one has a folder there",
             _ => "only one has a link there",
         };
-        Err(problem!("two trees of `contents` disagree on {}: {difference}", slot.key())
+        Err(problem!("two trees of `contents` disagree on {name}: {difference}")
             .hint("leave it out of one, with `exclude` in `source` or `pick`")
             .into())
     }
@@ -196,15 +189,11 @@ impl Merged {
         for (name, leaf) in below.filter(|(_, leaf)| !leaf.is_empty() && !leaf.contains('/')) {
             *count += 1;
             if *count > MAX_ENTRIES {
-                return Err(
-                    problem!("`contents` holds over {MAX_ENTRIES} entries, with links followed").into()
-                );
+                bail!(problem!("`contents` holds over {MAX_ENTRIES} entries, with links followed"));
             }
             match self.resolve(name, &mut 0)? {
                 (_, Entry::File(file)) => drop(files.insert(join(shown, leaf), file.clone())),
-                (real, _) if open.contains(&real) => {
-                    return Err(self.bad_link(name, "a folder that holds it").into());
-                }
+                (real, _) if open.contains(&real) => bail!(self.bad_link(name, "a folder that holds it")),
                 (real, _) => self.flatten(real, &join(shown, leaf), open, files, count)?,
             }
         }

@@ -1,6 +1,6 @@
 //! The `entry_points.txt` file: commands and plug-ins.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
 use super::field::{Field, breaks_line};
 
@@ -15,13 +15,10 @@ pub(super) fn write(table: &Field) -> Result<String> {
     }
     for (group, field) in table.table("entry-points")? {
         if let Some((key, _)) = COMMANDS.iter().find(|(_, name)| *name == group) {
-            return Err(field
-                .problem("is not allowed")
-                .hint(format!("write these in [project.{key}]"))
-                .into());
+            bail!(field.problem("is not allowed").hint(format!("write these in [project.{key}]")));
         }
         if group.is_empty() || !group.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) {
-            return Err(field.problem("must have a name of letters, digits and `._-`").into());
+            bail!(field.problem("must have a name of letters, digits and `._-`"));
         }
         sections.extend(section(group, &field.entries()?, false)?);
     }
@@ -33,19 +30,17 @@ fn section(group: &str, entries: &[(&str, Field)], are_commands: bool) -> Result
     for (name, field) in entries {
         if !field.is_text() {
             let hint = "put a name that holds dots in quotes: [project.entry-points.\"my.group\"]";
-            return Err(field.problem("must be a string").hint(hint).into());
+            bail!(field.problem("must be a string").hint(hint));
         }
         let breaks_file =
             name.contains('=') || name.contains(breaks_line) || name.starts_with(['[', '#', ';']);
         let is_path = name.contains(['/', '\\']) || matches!(*name, "." | "..");
         if name.is_empty() || name.trim() != *name || breaks_file || (are_commands && is_path) {
-            return Err(field.problem("is not a valid name").hint("use letters, digits and `._-`").into());
+            bail!(field.problem("is not a valid name").hint("use letters, digits and `._-`"));
         }
         let target = field.line()?;
         if !is_reference(target, are_commands) {
-            return Err(field
-                .problem(format!("is `{target}`, but must look like `package.module:function`"))
-                .into());
+            bail!(field.problem(format!("is `{target}`, but must look like `package.module:function`")));
         }
         text += &format!("{name} = {target}\n");
     }
@@ -54,12 +49,9 @@ fn section(group: &str, entries: &[(&str, Field)], are_commands: bool) -> Result
 
 /// Whether this is `module:object [extras]`, of which a plug-in needs only the module.
 fn is_reference(text: &str, needs_object: bool) -> bool {
+    let is_extra = |extra: &str| extra.trim().parse::<pep508_rs::ExtraName>().is_ok();
     let reference = match text.strip_suffix(']').and_then(|text| text.split_once('[')) {
-        Some((reference, extras))
-            if extras.split(',').all(|extra| extra.trim().parse::<pep508_rs::ExtraName>().is_ok()) =>
-        {
-            reference
-        }
+        Some((reference, extras)) if extras.split(',').all(is_extra) => reference,
         _ => text,
     };
     match reference.split_once(':') {

@@ -2,38 +2,22 @@
 
 use std::fmt::Display;
 use std::path::Path;
+use std::str::FromStr;
 
 use anyhow::Result;
-use engine_base::{Problem, problem};
+use engine_base::{Problem, problem, text};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-pub(super) struct Document<'a> {
-    path: &'a Path,
-    text: &'a str,
-    root: DeTable<'a>,
-}
-
-impl<'a> Document<'a> {
-    pub fn parse(path: &'a Path, text: &'a str) -> Result<Self> {
-        let root = DeTable::parse(text).map_err(|error| {
-            let offset = error.span().map_or(0, |span| span.start);
-            let mut problem =
-                problem!("{}: this is not valid TOML: {}", place(path, text, offset), error.message());
-            problem.hints.extend(engine_base::text::odd_space(text, offset));
-            problem
-        })?;
-        Ok(Self { path, text, root: root.into_inner() })
-    }
-
-    pub fn get(&self, key: &str) -> Option<Field<'_>> {
-        self.root.get(key).map(|value| Field { document: self, key: key.into(), value })
-    }
-}
-
-fn place(path: &Path, text: &str, offset: usize) -> String {
-    let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-    format!("{}:{line}", path.display())
+/// Parses a whole document.
+pub(super) fn parse<'a>(path: &Path, text: &'a str) -> Result<DeTable<'a>, Problem> {
+    DeTable::parse(text).map(Spanned::into_inner).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text::line_at(text, offset);
+        let mut problem = problem!("{}:{line}: this is not valid TOML: {}", path.display(), error.message());
+        problem.hints.extend(text::odd_space(text, offset));
+        problem
+    })
 }
 
 /// Whether some reader of metadata takes the character for the end of a line, or chokes on it.
@@ -41,18 +25,19 @@ pub(super) fn breaks_line(character: char) -> bool {
     (character.is_control() && character != '\t') || matches!(character, '\u{2028}' | '\u{2029}')
 }
 
-#[derive(Clone)]
 pub(super) struct Field<'a> {
-    document: &'a Document<'a>,
-    key: String,
-    value: &'a Spanned<DeValue<'a>>,
+    /// The document's path and text.
+    pub path: &'a Path,
+    pub document: &'a str,
+    pub key: String,
+    pub value: &'a Spanned<DeValue<'a>>,
 }
 
 impl<'a> Field<'a> {
     /// `fault` goes on from the key: "must be a string".
     pub fn problem(&self, fault: impl Display) -> Problem {
-        let place = place(self.document.path, self.document.text, self.value.span().start);
-        problem!("{place}: `{}` {fault}", self.key.replace(breaks_line, " "))
+        let line = text::line_at(self.document, self.value.span().start);
+        problem!("{}:{line}: `{}` {fault}", self.path.display(), self.key.replace(breaks_line, " "))
     }
 
     pub fn is_text(&self) -> bool {
@@ -72,6 +57,12 @@ impl<'a> Field<'a> {
         Ok(text)
     }
 
+    /// The line as a `T`. `what` names that in the error: "a version".
+    pub fn parse<T: FromStr>(&self, what: &str, hint: &str) -> Result<T> {
+        let text = self.line()?;
+        text.parse().map_err(|_| self.problem(format!("is `{text}`, which is not {what}")).hint(hint).into())
+    }
+
     pub fn get(&self, key: &str) -> Option<Self> {
         Some(self.child(key, self.value.get_ref().as_table()?.get(key)?))
     }
@@ -88,7 +79,7 @@ impl<'a> Field<'a> {
 
     pub fn items(&self) -> Result<Vec<Self>> {
         let items = self.value.get_ref().as_array().ok_or_else(|| self.problem("must be a list"))?;
-        let item = |(at, value)| Self { document: self.document, key: format!("{}[{at}]", self.key), value };
+        let item = |(at, value)| Self { key: format!("{}[{at}]", self.key), value, ..*self };
         Ok(items.iter().enumerate().map(item).collect())
     }
 
@@ -97,10 +88,8 @@ impl<'a> Field<'a> {
         let table = self.value.get_ref().as_table().ok_or_else(|| self.problem("must be a table"))?;
         let mut entries: Vec<_> = table.iter().collect();
         entries.sort_by_key(|(key, _)| key.span().start);
-        Ok(entries
-            .into_iter()
-            .map(|(key, value)| (&**key.get_ref(), self.child(key.get_ref(), value)))
-            .collect())
+        let entries = entries.into_iter().map(|(key, value)| (&**key.get_ref(), value));
+        Ok(entries.map(|(key, value)| (key, self.child(key, value))).collect())
     }
 
     /// Checks that this is a table with no key but those that are `known`.
@@ -130,15 +119,15 @@ impl<'a> Field<'a> {
     }
 
     pub fn file_text(&self) -> Result<String> {
-        engine_base::text::decode(&self.file()?, &self.folder().join(self.line()?))
+        text::decode(&self.file()?, &self.folder().join(self.line()?))
     }
 
     /// The folder that holds `pyproject.toml`.
     pub fn folder(&self) -> &'a Path {
-        self.document.path.parent().filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."))
+        self.path.parent().filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
     fn child(&self, key: &str, value: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { document: self.document, key: format!("{}.{key}", self.key), value }
+        Self { key: format!("{}.{key}", self.key), value, ..*self }
     }
 }

@@ -9,7 +9,7 @@ use globset::GlobSet;
 
 use super::contents::leaf;
 use super::headers::Headers;
-use super::loader::{Load, Object, Target, reached};
+use super::loader::{Link, Load, Loaded, Target, reached};
 use super::owners::Owners;
 use super::search::Found;
 use crate::warning::Warning;
@@ -102,10 +102,10 @@ impl<'a> Packages<'a> {
         let runtimes = self.runtimes(loads);
         let mut left = BTreeMap::new();
         for load in loads {
-            let claims = self.claims(load, |name, found| {
-                let known = runtimes.get(&Runtime::Named(name.to_owned()));
-                known.or_else(|| runtimes.get(&Runtime::Exactly(found?.digest))).cloned()
-            });
+            let claims_of = |file: &Loaded| {
+                Vec::from_iter(file.links.iter().map(|link| self.claim(load, link, &runtimes)))
+            };
+            let claims: Vec<_> = load.iter().map(claims_of).collect();
             for (link, claim) in load.iter_mut().flat_map(|it| &mut it.links).zip(claims.iter().flatten()) {
                 let Some(claim) = claim else { continue };
                 // The definition has said how an external library is found.
@@ -120,11 +120,8 @@ impl<'a> Packages<'a> {
         for (name, claim) in left.iter().filter(|(name, _)| !self.external.is_match(name)) {
             (job.log)(&format!("{name} is left to the package `{}`", claim.package));
             if let Some(framework) = claim.framework.filter(|it| !self.declares(it, claim)) {
-                undeclared
-                    .entry(framework.title)
-                    .or_insert((&claim.package, Vec::new()))
-                    .1
-                    .push(name.as_str());
+                let (_, names) = undeclared.entry(framework.title).or_insert((&claim.package, Vec::new()));
+                names.push(name.as_str());
             }
         }
         for (title, (package, names)) in undeclared {
@@ -135,34 +132,23 @@ impl<'a> Packages<'a> {
     fn declares(&self, framework: &Framework, claim: &Claim) -> bool {
         let fits =
             |name: &str, known: &str| name == known || (known.ends_with('-') && name.starts_with(known));
-        self.declared
-            .iter()
-            .any(|name| *name == claim.package || framework.packages.iter().any(|it| fits(name, it)))
+        let is_its = |name: &String| framework.packages.iter().any(|known| fits(name, known));
+        self.declared.contains(&claim.package) || self.declared.iter().any(is_its)
     }
 
-    /// For each link of each file, the package that it is left to. `otherwise` may know of more.
-    fn claims(
-        &self,
-        load: &Load,
-        otherwise: impl Fn(&str, Option<&Found>) -> Option<Claim>,
-    ) -> Vec<Vec<Option<Claim>>> {
-        let claim = |name: &str, target: &Target| {
-            let found = match target {
-                Target::Loaded(at) => match &load[*at].object {
-                    Object::Found(found) => Some(found),
-                    Object::Held(_) => return None,
-                },
-                Target::Missing(_) => None,
-                Target::Outside(_) | Target::Dropped => return None,
-            };
-            self.claim(name, found).or_else(|| otherwise(name, found))
-        };
-        load.iter()
-            .map(|it| it.links.iter().map(|link| claim(leaf(&link.name), &link.target)).collect())
-            .collect()
+    /// The package that a link is left to: as the library's owner, or as one that loads it as a runtime.
+    fn claim(&self, load: &Load, link: &Link, runtimes: &HashMap<Runtime, Claim>) -> Option<Claim> {
+        if !link.reaches_out(load) {
+            return None;
+        }
+        let (name, found) = (leaf(&link.name), link.found(load));
+        self.owner(name, found).or_else(|| {
+            let known = runtimes.get(&Runtime::Named(name.to_owned()));
+            known.or_else(|| runtimes.get(&Runtime::Exactly(found?.digest))).cloned()
+        })
     }
 
-    fn claim(&self, name: &str, found: Option<&Found>) -> Option<Claim> {
+    fn owner(&self, name: &str, found: Option<&Found>) -> Option<Claim> {
         let owners = found.into_iter().flat_map(|it| self.owners.python(it.digest));
         let mut claims = owners.filter_map(|(package, folder)| {
             let framework = FRAMEWORKS.iter().find(|it| folder.starts_with(it.module));
@@ -175,11 +161,8 @@ impl<'a> Packages<'a> {
                 Some(known) => known,
                 None => of_library(name).map(|it| (it, it.folder.into()))?,
             };
-            Some(Claim {
-                package: framework.packages[0].into(),
-                folder: Some(folder),
-                framework: Some(framework),
-            })
+            let package = framework.packages[0].into();
+            Some(Claim { package, folder: Some(folder), framework: Some(framework) })
         })
     }
 
@@ -187,19 +170,15 @@ impl<'a> Packages<'a> {
     fn runtimes(&self, loads: &[Load]) -> HashMap<Runtime, Claim> {
         let mut all = HashMap::new();
         for load in loads {
-            let claims = self.claims(load, |_, _| None);
-            let links = load.iter().flat_map(|it| &it.links).zip(claims.into_iter().flatten());
-            let theirs = links.filter_map(|(link, claim)| match link.target {
-                Target::Loaded(at) => Some((at, claim?)),
+            let theirs = load.iter().flat_map(|it| &it.links).filter_map(|link| match link.target {
+                Target::Loaded(at) => Some((at, self.claim(load, link, &HashMap::new())?)),
                 _ => None,
             });
             for (at, claim) in BTreeMap::from_iter(theirs) {
                 let links = reached(load, at, |_| false).into_iter().flat_map(|at| &load[at].links);
                 for link in links.filter(|link| lists(RUNTIMES, leaf(&link.name))) {
                     let mut claim = Claim { package: claim.package.clone(), folder: None, framework: None };
-                    if let Target::Loaded(at) = link.target
-                        && let Object::Found(found) = &load[at].object
-                    {
+                    if let Some(found) = link.found(load) {
                         claim.folder =
                             self.owners.python(found.digest).next().map(|(_, folder)| folder.into());
                         all.insert(Runtime::Exactly(found.digest), claim.clone());

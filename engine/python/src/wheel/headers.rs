@@ -1,17 +1,15 @@
-//! Reads the headers of a `METADATA` file.
+//! Reads the headers of a `METADATA` or `WHEEL` file.
 
+use anyhow::{Result, bail};
+use engine_base::problem;
 use pep508_rs::{ExtraName, MarkerTree};
 
 use crate::requirement::LINUX;
 
-#[derive(Default)]
 pub(crate) struct Headers(Vec<(String, String)>);
 
-/// A package that another requires.
-pub(super) struct Dependency {
-    pub name: String,
-    pub extras: Vec<ExtraName>,
-}
+/// A package that another requires, with the extras that it asks for.
+pub(super) type Dependency = (String, Vec<ExtraName>);
 
 impl Headers {
     /// Of a value with several lines, it keeps the first.
@@ -35,7 +33,18 @@ impl Headers {
         let linux: MarkerTree = LINUX.parse().expect("it is a marker");
         let all = self.all("Requires-Dist").filter_map(|text| crate::requirement::parse(text).ok());
         all.filter(|it| it.marker.evaluate_extras(extras) && !it.marker.is_disjoint(&linux))
-            .map(|it| Dependency { name: it.name.to_string(), extras: it.extras })
+            .map(|it| (it.name.to_string(), it.extras))
             .collect()
     }
+}
+
+/// Refuses a wheel whose `WHEEL` file names a format that engine may misread.
+pub(crate) fn check_format(about: &str) -> Result<()> {
+    let about = Headers::read(about);
+    let format = about.first("Wheel-Version").unwrap_or_default();
+    if !format.starts_with("1.") {
+        let hint = "check the wheel's WHEEL file; a later format needs a newer engine";
+        bail!(problem!("its Wheel-Version is `{format}`, and not 1.x").hint(hint));
+    }
+    Ok(())
 }

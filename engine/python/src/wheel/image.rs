@@ -20,6 +20,9 @@ const TABLES: [u32; 6] =
 /// Those that point to code, which can do neither.
 const CODE: [u32; 5] =
     [elf::DT_INIT, elf::DT_FINI, elf::DT_INIT_ARRAY, elf::DT_FINI_ARRAY, elf::DT_PREINIT_ARRAY];
+/// The kinds of section that hold a program's own code and data.
+const CONTENT: [u32; 4] =
+    [elf::SHT_PROGBITS, elf::SHT_INIT_ARRAY, elf::SHT_FINI_ARRAY, elf::SHT_X86_64_UNWIND];
 
 pub(super) struct Image {
     pub elf: Elf,
@@ -96,11 +99,7 @@ fn sections(path: &Path) -> Option<Vec<Section>> {
     let section = |it: &elf::SectionHeader64<_>| Section {
         address: it.sh_addr(endian),
         size: it.sh_size(endian),
-        is_content: table.section_name(endian, it) != Ok(b".interp")
-            && matches!(
-                it.sh_type(endian),
-                elf::SHT_PROGBITS | elf::SHT_INIT_ARRAY | elf::SHT_FINI_ARRAY | elf::SHT_X86_64_UNWIND
-            ),
+        is_content: CONTENT.contains(&it.sh_type(endian)) && table.section_name(endian, it) != Ok(b".interp"),
     };
     Some(loaded.map(section).collect())
 }

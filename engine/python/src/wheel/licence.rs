@@ -1,9 +1,9 @@
 //! A project's licence and its licence files (PEP 639).
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use engine_base::text;
 use globset::GlobBuilder;
 use spdx::identifiers::{EXCEPTIONS, LICENSES};
@@ -38,18 +38,12 @@ fn expression(field: &Field) -> Result<String> {
     let mut words = Vec::new();
     for word in text.replace('(', " ( ").replace(')', " ) ").split_whitespace() {
         let (name, plus) = word.strip_suffix('+').map_or((word, ""), |name| (name, "+"));
-        words.push(
-            match (word.split_at_checked(OWN.len()), known().find(|known| known.eq_ignore_ascii_case(name))) {
-                (Some((start, rest)), _) if start.eq_ignore_ascii_case(OWN) => format!("{OWN}{rest}"),
-                (_, Some(known)) => format!("{known}{plus}"),
-                _ => {
-                    return Err(invalid(format!("`{word}` is unknown"))
-                        .suggest(word, known())
-                        .hint(help)
-                        .into());
-                }
-            },
-        );
+        let listed = known().find(|known| known.eq_ignore_ascii_case(name));
+        words.push(match (word.split_at_checked(OWN.len()), listed) {
+            (Some((start, rest)), _) if start.eq_ignore_ascii_case(OWN) => format!("{OWN}{rest}"),
+            (_, Some(listed)) => format!("{listed}{plus}"),
+            _ => bail!(invalid(format!("`{word}` is unknown")).suggest(word, known()).hint(help)),
+        });
     }
     let normal = words.join(" ").replace("( ", "(").replace(" )", ")");
     let mode = spdx::ParseMode { allow_postfix_plus_on_gpl: true, ..spdx::ParseMode::STRICT };
@@ -68,25 +62,22 @@ pub(super) fn files(table: &Field) -> Result<BTreeMap<String, Vec<u8>>> {
             files.extend(matching(table.folder(), pattern)?.into_iter().filter(|(name, _)| !is_backup(name)));
         }
         if let Some(file) = old_form.and_then(|licence| licence.get("file")) {
-            let name = file.line()?.trim_start_matches("./");
+            let parts = Path::new(file.line()?.trim_start_matches("./")).components();
             // One from outside the project has no place in `licenses`; its text is in the header.
-            if Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
-                files.insert(
-                    member_name(&Path::new(name).components().collect::<std::path::PathBuf>())?,
-                    file.file()?,
-                );
+            if parts.clone().all(|part| matches!(part, Component::Normal(_))) {
+                files.insert(member_name(&PathBuf::from_iter(parts))?, file.file()?);
             }
         }
         return Ok(files);
     };
     if let Some(licence) = old_form {
         let hint = "write an SPDX expression, such as `license = \"MIT\"`";
-        return Err(licence.problem("cannot be a table beside `license-files`").hint(hint).into());
+        bail!(licence.problem("cannot be a table beside `license-files`").hint(hint));
     }
     for item in patterns.items()? {
         let pattern = item.line()?.trim_start_matches("./");
         if pattern.starts_with('/') {
-            return Err(item.problem("must be relative to pyproject.toml").into());
+            bail!(item.problem("must be relative to pyproject.toml"));
         }
         // The standard forgets that names hold spaces.
         pyproject_toml::check_pep639_glob(&pattern.replace(' ', "_"))
@@ -94,7 +85,7 @@ pub(super) fn files(table: &Field) -> Result<BTreeMap<String, Vec<u8>>> {
         let found =
             matching(table.folder(), pattern).map_err(|error| item.problem(format!("fails: {error:#}")))?;
         if found.is_empty() {
-            return Err(item.problem(format!("is `{pattern}`, which matches no file")).into());
+            bail!(item.problem(format!("is `{pattern}`, which matches no file")));
         }
         for (name, bytes) in found {
             text::require_utf8(&bytes, &table.folder().join(&name))?;

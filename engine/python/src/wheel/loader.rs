@@ -9,11 +9,10 @@ use anyhow::Result;
 use engine_base::elf::Elf;
 use engine_base::paths::without_dots;
 use engine_base::{Problem, problem};
-use engine_core::model::Libraries;
 use engine_store::Digest;
 use globset::GlobSet;
 
-use super::contents::leaf;
+use super::contents::{digest_of, leaf};
 use super::held::{Held, HeldFile};
 use super::image::Image;
 use super::layout::{self, after_origin, installed};
@@ -23,6 +22,9 @@ use super::{frameworks, policy};
 /// The files that loading one brings in. The first is that one.
 pub(super) type Load = Vec<Loaded>;
 
+/// The files of a load, by the names under which the loader knows them.
+type Names = HashMap<String, usize>;
+
 pub(super) struct Loaded {
     pub object: Object,
     /// The file that needed it first.
@@ -30,7 +32,6 @@ pub(super) struct Loaded {
     pub links: Vec<Link>,
 }
 
-#[derive(Clone)]
 pub(super) enum Object {
     Held(usize),
     Found(Found),
@@ -42,6 +43,19 @@ pub(super) struct Link {
     pub target: Target,
     /// Whether the loader would find it. If not, engine has taken the likeliest file of that name.
     pub is_exact: bool,
+}
+
+impl Link {
+    /// Its library, if that lies outside the wheel.
+    pub fn found<'l>(&self, load: &'l Load) -> Option<&'l Found> {
+        let Target::Loaded(at) = self.target else { return None };
+        if let Object::Found(found) = &load[at].object { Some(found) } else { None }
+    }
+
+    /// Whether its library is neither the wheel's nor the system's.
+    pub fn reaches_out(&self, load: &Load) -> bool {
+        self.found(load).is_some() || matches!(self.target, Target::Missing(_))
+    }
 }
 
 pub(super) enum Target {
@@ -66,24 +80,24 @@ pub(super) enum Namesakes {
 pub(super) struct Loader<'a> {
     pub held: &'a Held,
     pub search: &'a Search<'a>,
-    libraries: &'a Libraries,
     external: &'a GlobSet,
     /// Whether a file of the wheel is the same build as a library outside it.
     compared: RefCell<HashMap<(usize, Digest), bool>>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(held: &'a Held, search: &'a Search, libraries: &'a Libraries, external: &'a GlobSet) -> Self {
-        Self { held, search, libraries, external, compared: RefCell::default() }
+    pub fn new(held: &'a Held, search: &'a Search, external: &'a GlobSet) -> Self {
+        Self { held, search, external, compared: RefCell::default() }
     }
 
     pub fn load(&self, root: usize, namesakes: Namesakes) -> Result<Load> {
         let mut load = vec![Loaded { object: Object::Held(root), parent: None, links: Vec::new() }];
-        let (mut names, mut at) = (HashMap::<String, usize>::new(), 0);
+        let (mut names, mut at) = (Names::new(), 0);
         while at < load.len() {
             let elf = self.elf(&load[at].object);
             elf.soname.iter().for_each(|name| _ = names.entry(name.clone()).or_insert(at));
             for name in elf.needed() {
+                let exact = |target| Link { name: name.to_owned(), target, is_exact: true };
                 // A program has no interpreter to give libpython's symbols, to it or to its libraries.
                 let is_python = policy::is_python(leaf(name));
                 let is_for_program = is_python
@@ -96,18 +110,13 @@ impl<'a> Loader<'a> {
                     }
                     load[0].links.push(link);
                 }
-                if !(is_for_program && at == 0) {
-                    let link = match is_python {
-                        true => Link { name: name.to_owned(), target: Target::Dropped, is_exact: true },
-                        false => match names.get(name).filter(|_| namesakes == Namesakes::First) {
-                            Some(first) => {
-                                Link { name: name.to_owned(), target: Target::Loaded(*first), is_exact: true }
-                            }
-                            None => self.link(&mut load, at, name, &mut names)?,
-                        },
-                    };
-                    load[at].links.push(link);
-                }
+                let link = match names.get(name) {
+                    _ if is_for_program && at == 0 => continue,
+                    _ if is_python => exact(Target::Dropped),
+                    Some(first) if namesakes == Namesakes::First => exact(Target::Loaded(*first)),
+                    _ => self.link(&mut load, at, name, &mut names)?,
+                };
+                load[at].links.push(link);
             }
             at += 1;
         }
@@ -121,13 +130,22 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn link(
-        &self,
-        load: &mut Load,
-        at: usize,
-        needed: &str,
-        names: &mut HashMap<String, usize>,
-    ) -> Result<Link> {
+    pub fn digest(&self, object: &Object) -> Result<Digest> {
+        match object {
+            Object::Held(at) => digest_of(&self.held.files[*at].file.source),
+            Object::Found(found) => Ok(found.digest),
+        }
+    }
+
+    /// Its name in the wheel, or its path in a sandbox.
+    pub fn origin(&self, object: &Object) -> PathBuf {
+        match object {
+            Object::Held(at) => self.held.files[*at].name.clone().into(),
+            Object::Found(found) => found.path.clone(),
+        }
+    }
+
+    fn link(&self, load: &mut Load, at: usize, needed: &str, names: &mut Names) -> Result<Link> {
         let link = |target, is_exact| Ok(Link { name: needed.to_owned(), target, is_exact });
         let (name, needer) = (leaf(needed), self.nearest_held(load, at));
         // A framework's library is followed in any case, to learn which runtimes come with it.
@@ -140,7 +158,7 @@ impl<'a> Loader<'a> {
             return link(Target::Outside(None), true);
         }
         let folders = self.folders(load, at, needed);
-        let on_path = self.on_run_path(&folders, name, needer, &self.elf(&load[at].object))?;
+        let on_path = self.on_run_path(&folders, name, needer)?;
         // A system's library is bundled only if the wheel holds it.
         let on_path = on_path.filter(|it| matches!(it, Object::Held(_)) || !policy::is_allowed(name));
         let (object, is_exact) = match (on_path, names.get(needed), held) {
@@ -207,30 +225,25 @@ impl<'a> Loader<'a> {
         elf.run_path().for_each(|entry| add(own, entry));
         for above in lineage(load, at).skip(1).filter(|_| !elf.has_private_run_path()) {
             let elf = self.elf(&above.object);
-            elf.run_path()
-                .filter(|_| !elf.has_private_run_path())
-                .for_each(|entry| add(&above.object, entry));
+            if !elf.has_private_run_path() {
+                elf.run_path().for_each(|entry| add(&above.object, entry));
+            }
         }
         folders
     }
 
-    fn on_run_path(
-        &self,
-        folders: &[Folder],
-        name: &str,
-        near: &HeldFile,
-        needer: &Elf,
-    ) -> Result<Option<Object>> {
+    /// Every file of a load is for the same processor as `near`.
+    fn on_run_path(&self, folders: &[Folder], name: &str, near: &HeldFile) -> Result<Option<Object>> {
         for folder in folders {
             match folder {
                 Folder::InWheel(zone, path) => {
-                    let held = self.held.at(zone, &path.join(name));
-                    if let Some(held) = held.filter(|at| self.held.files[*at].elf.machine == needer.machine) {
+                    let fits = |at: &usize| self.held.files[*at].elf.machine == near.elf.machine;
+                    if let Some(held) = self.held.at(zone, &path.join(name)).filter(fits) {
                         return Ok(Some(Object::Held(held)));
                     }
                 }
                 Folder::InView(Some(view), path) => {
-                    if let Some(found) = self.search.in_folder(*view, path, name, needer)? {
+                    if let Some(found) = self.search.in_folder(*view, path, name, &near.elf)? {
                         return self.held_or(found, name, near).map(Some);
                     }
                 }
@@ -246,8 +259,8 @@ impl<'a> Loader<'a> {
             if !self.compared.borrow().contains_key(&(at, found.digest)) {
                 let (own, other) =
                     (&self.held.files[at].file.source, self.search.copy(found.view, found.digest)?);
-                let is_same = super::contents::digest_of(own)? == found.digest
-                    || Image::read(own)?.is_same_build(&Image::read(&other)?);
+                let is_same =
+                    digest_of(own)? == found.digest || Image::read(own)?.is_same_build(&Image::read(&other)?);
                 self.compared.borrow_mut().insert((at, found.digest), is_same);
             }
             if self.compared.borrow()[&(at, found.digest)] {
@@ -269,20 +282,24 @@ impl<'a> Loader<'a> {
             let theirs = above.parent.into_iter().flat_map(|parent| self.folders(load, parent, name));
             folders.extend(theirs.filter_map(|it| path(&it)));
         }
-        let found = self.search.guess(name, &self.elf(own), view, &folders);
-        found.map_err(|error| Problem::of(&error))?.ok_or_else(|| {
-            let stage = view.map(|view| format!("stage `{}`", self.libraries.views[view].stage));
-            let pattern = name.find(".so").map_or(name.to_owned(), |end| format!("{}.so*", &name[..end]));
-            problem!("it is not in the wheel, nor in the inputs, runtime or tools of the stages behind it")
-                .hint(match stage {
-                    Some(stage) => format!(
-                        "to bundle it, let {stage} install it into $out, or have it in `inputs` or `runtime`"
-                    ),
-                    None => "to ship it, add it to `contents`".to_owned(),
-                })
-                .hint(format!("if the wheel's users have it already, pass `external = [{pattern:?}]`"))
-                .into()
-        })
+        // Its own view first, and then the others.
+        for view in view.into_iter().chain((0..self.search.views.len()).filter(|at| Some(*at) != view)) {
+            let found = self.search.guess(view, name, &self.elf(own), &folders);
+            if let Some(found) = found.map_err(|error| Problem::of(&error))? {
+                return Ok(found);
+            }
+        }
+        let remedy = match view.map(|view| &self.search.views[view].stage) {
+            Some(stage) => format!(
+                "to bundle it, let stage `{stage}` install it into $out, or have it in `inputs` or `runtime`"
+            ),
+            None => "to ship it, add it to `contents`".to_owned(),
+        };
+        let pattern = name.find(".so").map_or(name.to_owned(), |end| format!("{}.so*", &name[..end]));
+        Err(problem!("it is not in the wheel, nor in the inputs, runtime or tools of the stages behind it")
+            .hint(remedy)
+            .hint(format!("if the wheel's users have it already, pass `external = [{pattern:?}]`"))
+            .into())
     }
 }
 

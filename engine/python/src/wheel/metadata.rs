@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use pep440_rs::{Version, VersionSpecifiers};
-use pep508_rs::ExtraName;
 
 use super::entry_points::is_dotted_name;
 use super::field::{Field, breaks_line};
 use super::licence;
 use super::requirement::Requirement;
+use crate::requirement::normalise;
 
 #[derive(Default)]
 struct Headers(String);
@@ -54,17 +54,12 @@ pub(super) fn write<'a>(
     }
     for (label, address) in table.table("urls")? {
         if label.trim().is_empty() || label.contains(',') || label.contains(breaks_line) {
-            return Err(address.problem("must have a label of one line, with no comma").into());
+            bail!(address.problem("must have a label of one line, with no comma"));
         }
         headers.add("Project-URL", &format!("{label}, {}", address.line()?));
     }
     if let Some(field) = table.get("requires-python") {
-        let text = field.line()?;
-        let range: VersionSpecifiers = text.parse().map_err(|_| {
-            field
-                .problem(format!("is `{text}`, which is not a range of versions"))
-                .hint("write it like \">=3.9\"")
-        })?;
+        let range: VersionSpecifiers = field.parse("a range of versions", "write it like \">=3.9\"")?;
         headers.add("Requires-Python", &range.to_string());
     }
     requirements.iter().for_each(|requirement| headers.add("Requires-Dist", &requirement.header(None)));
@@ -84,7 +79,7 @@ fn people(headers: &mut Headers, role: &str, people: &[Field]) -> Result<()> {
         match (name, person.get("email")) {
             (name, Some(email)) => mailboxes.push(mailbox(name, &email)?),
             (Some(name), None) => names.push(name),
-            (None, None) => return Err(person.problem("must have a `name` or an `email`").into()),
+            (None, None) => bail!(person.problem("must have a `name` or an `email`")),
         }
     }
     headers.add(role, &names.join(", "));
@@ -99,7 +94,7 @@ fn mailbox(name: Option<&str>, email: &Field) -> Result<String> {
         |part: &str| !part.is_empty() && !part.contains(is_special) && !part.contains(char::is_whitespace);
     let address = email.line()?;
     if !address.split_once('@').is_some_and(|(user, domain)| is_part(user) && is_part(domain)) {
-        return Err(email.problem(format!("is `{address}`, which is not one email address")).into());
+        bail!(email.problem(format!("is `{address}`, which is not one email address")));
     }
     Ok(match name {
         None => address.into(),
@@ -113,16 +108,12 @@ fn mailbox(name: Option<&str>, email: &Field) -> Result<String> {
 fn extras(headers: &mut Headers, table: &Field) -> Result<()> {
     let mut seen = BTreeSet::new();
     for (name, list) in table.table("optional-dependencies")? {
-        let extra = name.parse::<ExtraName>().ok().filter(|_| !name.is_empty()).ok_or_else(|| {
+        let extra = normalise(name).ok_or_else(|| {
             list.problem("is not a valid name for an extra")
                 .hint("use ASCII letters, digits and `._-`, with a letter or digit at each end")
         })?;
-        let extra = extra.to_string();
         if !seen.insert(extra.clone()) {
-            return Err(list
-                .problem(format!("is a second spelling of the extra `{extra}`"))
-                .hint("merge the two")
-                .into());
+            bail!(list.problem(format!("is a second spelling of the extra `{extra}`")).hint("merge the two"));
         }
         headers.add("Provides-Extra", &extra);
         for item in list.items()? {
@@ -145,10 +136,10 @@ fn import_names(table: &Field) -> Result<String> {
             let text = item.line()?;
             let (name, note) = text.split_once(';').unwrap_or((text, "private"));
             if !is_dotted_name(name.trim()) || note.trim() != "private" {
-                return Err(item.problem("must be a module's name, with or without `; private`").into());
+                bail!(item.problem("must be a module's name, with or without `; private`"));
             }
             if !seen.insert(name.trim()) {
-                return Err(item.problem(format!("lists `{}` a second time", name.trim())).into());
+                bail!(item.problem(format!("lists `{}` a second time", name.trim())));
             }
             headers.add(header, text);
         }
@@ -174,7 +165,7 @@ fn readme<'a>(field: &Field<'a>) -> Result<(&'a str, String)> {
     let text = kind.line()?;
     let essence = text.split_once(';').map_or(text, |(essence, _)| essence).trim();
     if !KINDS.iter().any(|(_, known)| essence.eq_ignore_ascii_case(known)) {
-        return Err(kind.problem("must be text/markdown, text/x-rst or text/plain").into());
+        bail!(kind.problem("must be text/markdown, text/x-rst or text/plain"));
     }
     Ok((text, field.file_or_text()?))
 }

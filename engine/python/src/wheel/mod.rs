@@ -39,7 +39,6 @@ mod tests;
 mod upload;
 mod zip;
 
-use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
@@ -49,10 +48,11 @@ use engine_store::{Digest, Store};
 use globset::{Glob, GlobSet};
 
 use self::built::Built;
-use self::contents::{File, Files};
-pub(crate) use self::headers::Headers;
+pub(crate) use self::contents::leaf;
+pub(crate) use self::headers::{Headers, check_format};
+pub(crate) use self::owners::{record_rows, text_of};
 use self::project::Project;
-use self::repair::{Repaired, Subject};
+use self::repair::Repaired;
 pub use self::requirement_file::read_requirements;
 use self::tag::Tag;
 pub(crate) use self::upload::is_lfs_pointer;
@@ -91,7 +91,6 @@ pub struct Wheel {
     /// `None` if the stage's one tree holds a wheel that a back end has built.
     plan: Option<Plan>,
     repair: Repair,
-    platform: Platform,
 }
 
 #[derive(Debug)]
@@ -99,7 +98,8 @@ struct Plan {
     project: Project,
     folders: Vec<String>,
     has_python: bool,
-    abi3: Option<(u32, u32)>,
+    /// The minor version.
+    abi3: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -145,11 +145,8 @@ impl Wheel {
             }
             matcher.add(Glob::new(pattern).map_err(|error| fault(error.kind()))?);
         }
-        Ok(Self {
-            plan: None,
-            platform: Platform::HOST,
-            repair: Repair { matcher: matcher.build()?, external, strip, sbom, manylinux },
-        })
+        let repair = Repair { matcher: matcher.build()?, external, strip, sbom, manylinux };
+        Ok(Self { plan: None, repair })
     }
 
     pub(crate) fn folders(&self) -> &[String] {
@@ -176,19 +173,20 @@ impl Recipe for Wheel {
     }
 
     fn ingredients(&self) -> Vec<(String, String)> {
-        let mut all = vec![("recipe".into(), RECIPE.into()), ("machine".into(), self.platform.arch().into())];
+        let mut all =
+            vec![("recipe".into(), RECIPE.into()), ("machine".into(), Platform::HOST.arch().into())];
         let mut list = |what: &str, items: &[String]| {
             all.extend(items.iter().enumerate().map(|(at, item)| (format!("{what} {at}"), item.clone())));
         };
         list("external", &self.repair.external);
-        list("folder", self.plan.as_ref().map_or(&[], |plan| &plan.folders));
+        list("folder", self.folders());
         all.push(("strip".into(), self.repair.strip.to_string()));
         all.extend(self.repair.sbom.then(|| ("sbom".into(), "cyclonedx 1.6".into())));
         all.extend(self.repair.manylinux.map(|level| ("manylinux".into(), format!("2_{level}"))));
         let Some(plan) = &self.plan else { return all };
         all.push(("distribution".into(), plan.project.stem.clone()));
         all.push(("python".into(), plan.has_python.to_string()));
-        all.extend(plan.abi3.map(|(major, minor)| ("abi3".into(), format!("{major}.{minor}"))));
+        all.extend(plan.abi3.map(|minor| ("abi3".into(), format!("3.{minor}"))));
         let digest = |(name, bytes): (&String, &Vec<u8>)| (name.clone(), Digest::of(bytes).to_string());
         all.extend(plan.project.dist_info.iter().map(digest));
         all
@@ -201,26 +199,23 @@ impl Recipe for Wheel {
         };
         let binaries = native::find(&wheel.files, job)?;
         if let Some(plan) = &self.plan {
-            wheel.tag =
-                tag::choose(&binaries, job.platform, plan.has_python.then_some(job.script), plan.abi3)?;
+            wheel.tag = tag::choose(&binaries, plan.has_python, plan.abi3, job)?;
         }
-        let headers = wheel.headers()?;
+        let headers = Headers::read(&wheel.info("METADATA")?);
         claims::check_python(&wheel.tag, &headers)?;
         claims::check_module_names(&wheel.tag, &binaries)?;
-        upload::check(&wheel.files, &wheel.dist_info, &headers, job.warn)?;
+        upload::check(&wheel, &headers, job)?;
         // What tools put in the place of a version that they could not learn.
         let unknown = headers.first("Version").filter(|it| *it == "0.0.0" || it.contains("unknown"));
-        unknown
-            .filter(|_| self.plan.is_none())
-            .inspect(|version| (job.warn)(&Warning::UnknownVersion(version)));
+        if let Some(version) = unknown.filter(|_| self.plan.is_none()) {
+            (job.warn)(&Warning::UnknownVersion(version));
+        }
         scripts::fix_first_lines(&mut wheel.files, job)?;
         let mut repaired = Repaired::default();
         if let Some(machine) = wheel.machine(&binaries, job.platform.arch()) {
-            let project = wheel.stem.split('-').next().unwrap_or_default();
-            let subject = Subject { files: &mut wheel.files, about: &headers, project, machine };
-            repaired = self.repair.run(subject, &binaries, job)?;
+            repaired = self.repair.run(&mut wheel, &headers, machine, &binaries, job)?;
             wheel.tag.platform = policy::platform(&repaired.members, machine, self.repair.manylinux, job)?;
-            claims::check_symbols(&wheel.tag, &repaired.members, job.warn);
+            claims::check_symbols(&wheel.tag, &repaired.members, job);
         } else if self.repair.manylinux.is_some() && !wheel.tag.is_pure() {
             bail!(
                 problem!("`manylinux` is given, but the wheel is for {}", wheel.tag.platform)
@@ -228,18 +223,12 @@ impl Recipe for Wheel {
             );
         }
 
-        let Built { stem, tag, mut files, dist_info, about } = wheel;
-        add_text(&mut files, format!("{dist_info}/WHEEL"), (about + &tag.lines()).as_bytes(), job)?;
+        wheel.add_info("WHEEL", wheel.about.clone() + &wheel.tag.lines(), job)?;
         if self.repair.sbom {
-            add_text(
-                &mut files,
-                format!("{dist_info}/{}", sbom::PATH),
-                sbom::write(&stem, &repaired, job)?.as_bytes(),
-                job,
-            )?;
+            wheel.add_info(sbom::PATH, sbom::write(&wheel.stem, &repaired, job)?, job)?;
         }
-        let name = format!("{stem}-{tag}.whl");
-        pack::write(&name, &files, &dist_info, job)?;
+        let name = format!("{}-{}.whl", wheel.stem, wheel.tag);
+        pack::write(&name, &wheel.files, &wheel.dist_info, job)?;
         (job.log)(&name);
         Ok(())
     }
@@ -249,31 +238,14 @@ impl Plan {
     /// The wheel before its tag is chosen.
     fn gather(&self, job: &Job) -> Result<Built> {
         let stem = self.project.stem.clone();
-        let mut files = contents::collect(&self.folders, job.trees, job.cancel)?;
+        let files = contents::collect(&self.folders, job.trees, job.cancel)?;
         contents::check_top(&files, &stem)?;
         let dist_info = format!("{stem}.dist-info");
-        for (name, bytes) in &self.project.dist_info {
-            add_text(&mut files, format!("{dist_info}/{name}"), bytes, job)?;
-        }
         let about = "Wheel-Version: 1.0\nGenerator: engine\n".into();
-        Ok(Built { stem, tag: Tag::any_python("any".into()), files, dist_info, about })
+        let mut wheel = Built { stem, tag: Tag::any_python("any".into()), files, dist_info, about };
+        for (name, bytes) in &self.project.dist_info {
+            wheel.add_info(name, bytes, job)?;
+        }
+        Ok(wheel)
     }
-}
-
-/// Refuses a wheel whose `WHEEL` file names a format that engine may misread.
-pub(crate) fn check_format(about: &str) -> Result<()> {
-    let about = Headers::read(about);
-    let format = about.first("Wheel-Version").unwrap_or_default();
-    if !format.starts_with("1.") {
-        let hint = "check the wheel's WHEEL file; a later format needs a newer engine";
-        bail!(problem!("its Wheel-Version is `{format}`, and not 1.x").hint(hint));
-    }
-    Ok(())
-}
-
-fn add_text(files: &mut Files, name: String, bytes: &[u8], job: &Job) -> Result<()> {
-    let path = job.scratch.join(Digest::of(name.as_bytes()).to_string());
-    fs::write(&path, bytes)?;
-    files.insert(name, File::at(path, false)?);
-    Ok(())
 }

@@ -6,16 +6,16 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
-use engine_core::model::Warns;
+use engine_core::model::Job;
 
 use super::contents::{digest_of, leaf};
-use super::loader::{Loader, Namesakes, Object, Target};
-use super::needs::{Member, Need};
+use super::loader::{Loader, Namesakes, Target};
+use super::needs::Member;
 use crate::warning::Warning;
 
-pub(super) fn check(loader: &Loader, members: &[Member], warn: &dyn Fn(&dyn Warns)) -> Result<()> {
+pub(super) fn check(loader: &Loader, members: &[Member], job: &Job) -> Result<()> {
     let mut named = HashMap::<_, HashSet<_>>::new();
-    for (name, at) in members.iter().flat_map(links) {
+    for (name, at) in members.iter().flat_map(Member::links) {
         named.entry(name).or_default().insert(at);
     }
     named.retain(|_, all| all.len() > 1);
@@ -32,24 +32,13 @@ pub(super) fn check(loader: &Loader, members: &[Member], warn: &dyn Fn(&dyn Warn
             before.iter().flat_map(|it| &it.links).filter(|it| it.is_exact && named.contains_key(&*it.name))
         {
             let (Target::Loaded(at), Some(now)) = (&link.target, after.get(&*link.name)) else { continue };
-            let then = match &before[*at].object {
-                Object::Held(held) => digest(&members[*held])?,
-                Object::Found(found) => found.digest,
-            };
-            if digest(&members[*now])? != then {
-                warn(&Warning::Namesakes { file: &members[root].name, name: &link.name });
+            if digest(&members[*now])? != loader.digest(&before[*at].object)? {
+                (job.warn)(&Warning::Namesakes { file: &members[root].name, name: &link.name });
                 break;
             }
         }
     }
     Ok(())
-}
-
-fn links(member: &Member) -> impl Iterator<Item = (&str, usize)> {
-    member
-        .needs
-        .iter()
-        .filter_map(|(name, need)| if let Need::Member(at) = need { Some((&**name, *at)) } else { None })
 }
 
 /// For each name that was needed before repair, the member that loading `root` now brings in first.
@@ -61,7 +50,7 @@ fn first_of_each_name(members: &[Member], root: usize) -> HashMap<&str, usize> {
         one == other || (one_held && other_held && leaf(&members[one].name) == leaf(&members[other].name))
     };
     while let Some(&at) = loaded.get(next) {
-        for (name, wanted) in links(&members[at]) {
+        for (name, wanted) in members[at].links() {
             let known = loaded.iter().copied().find(|it| is_same(*it, wanted));
             loaded.extend(known.is_none().then_some(wanted));
             first.entry(name).or_insert(known.unwrap_or(wanted));

@@ -1,5 +1,6 @@
 //! Finds the native code among a wheel's files.
 
+use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -8,7 +9,7 @@ use object::read::elf::{FileHeader, SectionHeader, Sym};
 use object::read::{ReadCache, ReadRef, StringTable};
 use object::{Endian, Endianness, SymbolIndex, elf};
 
-use super::contents::Files;
+use super::contents::{Files, leaf};
 
 /// A program, a library or an object file.
 pub(super) struct Binary {
@@ -32,8 +33,7 @@ pub(super) fn find(files: &Files, job: &Job) -> Result<Vec<Binary>> {
     let mut binaries = Vec::new();
     for (name, file) in files {
         job.cancel.check()?;
-        let data =
-            ReadCache::new(std::fs::File::open(&file.source).with_context(|| format!("cannot read {name}"))?);
+        let data = ReadCache::new(File::open(&file.source).with_context(|| format!("cannot read {name}"))?);
         binaries.extend(match data.read_bytes_at(0, 8) {
             Ok([0x7f, b'E', b'L', b'F', elf::ELFCLASS64, ..]) => inspect::<elf::FileHeader64<_>>(name, &data),
             Ok([0x7f, b'E', b'L', b'F', elf::ELFCLASS32, ..]) => inspect::<elf::FileHeader32<_>>(name, &data),
@@ -46,11 +46,13 @@ pub(super) fn find(files: &Files, job: &Job) -> Result<Vec<Binary>> {
     Ok(binaries)
 }
 
+/// The extension modules, each with its suffix.
+pub(super) fn modules(binaries: &[Binary]) -> Vec<(&Binary, &str)> {
+    binaries.iter().filter_map(|binary| Some((binary, binary.module_suffix.as_deref()?))).collect()
+}
+
 /// `None` for code that runs on a device, such as a GPU: to the tag, that is data.
-fn inspect<Header: FileHeader<Endian = Endianness>>(
-    name: &str,
-    data: &ReadCache<std::fs::File>,
-) -> Option<Binary> {
+fn inspect<Header: FileHeader<Endian = Endianness>>(name: &str, data: &ReadCache<File>) -> Option<Binary> {
     let header = Header::parse(data).ok()?;
     let endian = header.endian().ok()?;
     let machine = match (header.e_machine(endian), header.is_class_64()) {
@@ -65,7 +67,7 @@ fn inspect<Header: FileHeader<Endian = Endianness>>(
         (elf::EM_ARM, false) => "armv7l",
         _ => return None,
     };
-    let leaf = name.rsplit('/').next()?;
+    let leaf = leaf(name);
     let (module, suffix) = leaf.split_at(leaf.find('.').unwrap_or(leaf.len()));
     let is_module = suffix.ends_with(".so") && {
         let is_tagged = [".abi3", ".cpython-", ".pypy", ".graalpy"].iter().any(|tag| suffix.starts_with(tag));
@@ -79,7 +81,7 @@ fn inspect<Header: FileHeader<Endian = Endianness>>(
 /// Whether the library defines the function through which Python imports `module`.
 fn starts_module<Header: FileHeader>(
     header: &Header,
-    data: &ReadCache<std::fs::File>,
+    data: &ReadCache<File>,
     module: &str,
 ) -> object::Result<bool> {
     let endian = header.endian()?;
@@ -99,7 +101,7 @@ fn starts_module<Header: FileHeader>(
 
 fn dynamic_symbols<'a, Header: FileHeader>(
     header: &Header,
-    data: &'a ReadCache<std::fs::File>,
+    data: &'a ReadCache<File>,
 ) -> object::Result<impl Iterator<Item = (&'a Header::Sym, &'a [u8])> + use<'a, Header>> {
     let endian = header.endian()?;
     let sections = header.sections(endian, data)?;
@@ -113,7 +115,7 @@ fn dynamic_symbols<'a, Header: FileHeader>(
 /// The dynamic symbols of a 64-bit file; none for any other.
 pub(super) fn symbols(path: &Path) -> Vec<Symbol> {
     let read = || {
-        let data = ReadCache::new(std::fs::File::open(path).ok()?);
+        let data = ReadCache::new(File::open(path).ok()?);
         let header = elf::FileHeader64::<Endianness>::parse(&data).ok()?;
         let endian = header.endian().ok()?;
         let versions = header.sections(endian, &data).ok()?.versions(endian, &data).ok().flatten();
@@ -133,7 +135,7 @@ pub(super) fn symbols(path: &Path) -> Vec<Symbol> {
 
 /// The N of x86-64-vN, if the file says that it needs more than the first.
 pub(super) fn x86_level(path: &Path) -> Option<u32> {
-    let data = ReadCache::new(std::fs::File::open(path).ok()?);
+    let data = ReadCache::new(File::open(path).ok()?);
     let header = elf::FileHeader64::<Endianness>::parse(&data).ok()?;
     let endian = header.endian().ok().filter(|endian| header.e_machine(*endian) == elf::EM_X86_64)?;
     let sections = header.sections(endian, &data).ok()?;

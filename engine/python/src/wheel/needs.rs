@@ -6,12 +6,12 @@ use std::rc::Rc;
 
 use anyhow::{Context, Result};
 use engine_base::elf::Elf;
-use engine_core::model::Warns;
+use engine_core::model::Job;
 use engine_store::Digest;
 
-use super::contents::{File, digest_of, leaf};
+use super::contents::{File, leaf};
 use super::layout;
-use super::loader::{Link, Load, Loader, Object, Target, lineage, reached};
+use super::loader::{Link, Load, Loaded, Loader, Object, Target, lineage, reached};
 use crate::warning::Warning;
 
 /// A native file that the wheel will hold.
@@ -39,7 +39,6 @@ pub(super) struct Bundled {
     pub fingerprint: Digest,
 }
 
-#[derive(Clone, PartialEq)]
 pub(super) enum Need {
     /// Left to the machine that the wheel is installed on, or to a package there, in this folder of site-packages.
     Outside(Option<PathBuf>),
@@ -53,9 +52,12 @@ impl Member {
         layout::folder(&self.name)
     }
 
-    /// The members that it needs.
-    pub fn links(&self) -> impl Iterator<Item = usize> {
-        self.needs.iter().filter_map(|(_, need)| if let Need::Member(at) = need { Some(*at) } else { None })
+    /// The members that it needs, each after the name that it asks for.
+    pub fn links(&self) -> impl Iterator<Item = (&str, usize)> {
+        self.needs.iter().filter_map(|(name, need)| match need {
+            Need::Member(at) => Some((name.as_str(), *at)),
+            _ => None,
+        })
     }
 }
 
@@ -73,7 +75,7 @@ struct Gathering<'a> {
     bundled: HashMap<(String, Digest), usize>,
 }
 
-pub(super) fn members(loader: &Loader, loads: &[Load], warn: &dyn Fn(&dyn Warns)) -> Result<Vec<Member>> {
+pub(super) fn members(loader: &Loader, loads: &[Load], job: &Job) -> Result<Vec<Member>> {
     let held = loader.held.files.iter().map(|it| Member {
         name: it.name.clone(),
         aliases: it.aliases.clone(),
@@ -96,7 +98,7 @@ pub(super) fn members(loader: &Loader, loads: &[Load], warn: &dyn Fn(&dyn Warns)
     let mut next = 0;
     while let Some(&(root, at)) = all.places.get(next).map(|places| &places[0]) {
         for (rank, link) in loads[root][at].links.iter().enumerate() {
-            let place = all.best_place(next, rank, warn)?;
+            let place = all.best_place(next, rank, job)?;
             let need = all
                 .need(place, rank)
                 .with_context(|| format!("{} needs {}", all.describe(place), link.name))?;
@@ -124,7 +126,7 @@ impl Gathering<'_> {
     }
 
     /// A library of the wheel may count on a file that loads it, for a run path or for what that has loaded.
-    fn best_place(&self, member: usize, rank: usize, warn: &dyn Fn(&dyn Warns)) -> Result<Place> {
+    fn best_place(&self, member: usize, rank: usize, job: &Job) -> Result<Place> {
         let places = &self.places[member];
         let mut exact = places.iter().filter_map(|it| Some((*it, self.exact_link(*it, rank)?)));
         let Some((first, link)) = exact.next() else { return Ok(places[0]) };
@@ -135,7 +137,7 @@ impl Gathering<'_> {
         for (other, theirs) in exact.filter(|_| first != places[0]) {
             if target(other, theirs)? != target(first, link)? {
                 let [file, first, other] = [member, first.0, other.0].map(|at| &*self.members[at].name);
-                warn(&Warning::DependsOnLoader { file, name: &link.name, first, other });
+                (job.warn)(&Warning::DependsOnLoader { file, name: &link.name, first, other });
                 break;
             }
         }
@@ -162,13 +164,11 @@ impl Gathering<'_> {
             return Ok(*known);
         }
         let object = &self.loads[root][at].object;
-        let (origin, source) = match object {
-            Object::Held(held) => {
-                (self.members[*held].name.clone().into(), self.members[*held].file.source.clone())
-            }
-            Object::Found(found) => (found.path.clone(), self.loader.search.copy(found.view, found.digest)?),
+        let source = match object {
+            Object::Held(held) => self.members[*held].file.source.clone(),
+            Object::Found(found) => self.loader.search.copy(found.view, found.digest)?,
         };
-        let elf = self.loader.elf(object);
+        let (origin, elf) = (self.loader.origin(object), self.loader.elf(object));
         self.members.push(Member {
             name: leaf(elf.soname.as_deref().unwrap_or(needed)).to_owned(),
             aliases: Vec::new(),
@@ -176,19 +176,12 @@ impl Gathering<'_> {
             elf,
             is_program: false,
             zone: zone.clone(),
-            bundled: Some(Bundled { origin, digest: self.digest(object)?, fingerprint }),
+            bundled: Some(Bundled { origin, digest: self.loader.digest(object)?, fingerprint }),
             needs: Vec::new(),
         });
         self.places.push(vec![place]);
         self.bundled.insert((zone, fingerprint), self.members.len() - 1);
         Ok(self.members.len() - 1)
-    }
-
-    fn digest(&self, object: &Object) -> Result<Digest> {
-        match object {
-            Object::Held(held) => digest_of(&self.members[*held].file.source),
-            Object::Found(found) => Ok(found.digest),
-        }
     }
 
     fn fingerprint(&self, (root, from): Place) -> Result<Digest> {
@@ -202,22 +195,16 @@ impl Gathering<'_> {
                 Target::Loaded(other) => behind.iter().position(|it| *it == other),
                 _ => None,
             };
-            Ok(format!(
-                "{} {:?}",
-                self.digest(&load[at].object)?,
-                Vec::from_iter(load[at].links.iter().map(target))
-            ))
+            let targets = Vec::from_iter(load[at].links.iter().map(target));
+            Ok(format!("{} {targets:?}", self.loader.digest(&load[at].object)?))
         };
         Ok(Digest::of_fields("bundled", behind.iter().map(field).collect::<Result<Vec<_>>>()?))
     }
 
     /// As in "a needs b, which".
     fn describe(&self, (root, at): Place) -> String {
-        let name = |object: &Object| match object {
-            Object::Held(held) => self.members[*held].name.clone(),
-            Object::Found(found) => found.path.display().to_string(),
-        };
-        let mut chain: Vec<_> = lineage(&self.loads[root], at).map(|it| name(&it.object)).collect();
+        let name = |it: &Loaded| self.loader.origin(&it.object).display().to_string();
+        let mut chain: Vec<_> = lineage(&self.loads[root], at).map(name).collect();
         let first = chain.pop().unwrap_or_default();
         chain.iter().rev().fold(first, |said, next| format!("{said} needs {next}, which"))
     }

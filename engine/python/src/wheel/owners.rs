@@ -51,17 +51,15 @@ impl Owners {
     }
 
     /// These packages, and all that installing them brings along.
-    pub fn brought_by(&self, wanted: Vec<Dependency>) -> BTreeSet<String> {
-        let (mut all, mut pending) = (BTreeSet::new(), wanted);
+    pub fn brought_by(&self, mut pending: Vec<Dependency>) -> BTreeSet<String> {
         let mut seen = BTreeSet::new();
-        while let Some(Dependency { name, extras }) = pending.pop() {
+        while let Some((name, extras)) = pending.pop() {
             if seen.insert((name.clone(), extras.clone())) {
                 let installed = self.distributions.iter().filter(|it| it.name == name);
                 pending.extend(installed.flat_map(|it| it.about.dependencies(&extras)));
-                all.insert(name);
             }
         }
-        all
+        seen.into_iter().map(|(name, _)| name).collect()
     }
 
     fn add(&mut self, toolchain: &Toolchain) -> Result<()> {
@@ -114,13 +112,11 @@ impl Distribution {
     /// `None` unless `entry` is the folder that describes a package.
     fn read(toolchain: &Toolchain, site: &Path, entry: &str) -> Result<Option<Self>> {
         let Some((name, version)) = inventory::distribution(entry) else { return Ok(None) };
-        let text = |file: &str| toolchain.text(&site.join(entry).join(file));
+        let text =
+            |file: &str| text_of(toolchain.store, toolchain.find(&site.join(entry).join(file))?.as_ref());
         let about = Headers::read(&(text("METADATA")? + &text("PKG-INFO")?));
-        let record = text("RECORD")?;
-        let mut rows =
-            csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record.as_bytes());
         let files: BTreeSet<PathBuf> =
-            rows.records().flatten().filter_map(|row| Some(row.get(0)?.into())).collect();
+            record_rows(&text("RECORD")?).flatten().filter_map(|row| Some(row.get(0)?.into())).collect();
         let mut tops: BTreeSet<_> = text("top_level.txt")?.lines().map(str::to_owned).collect();
         tops.extend(files.iter().filter_map(|file| Some(file.iter().next()?.to_str()?.to_owned())));
         tops.insert(name.replace('-', "_"));
@@ -144,10 +140,14 @@ impl Toolchain<'_> {
         let Some(Node::Folder(folder)) = self.find(folder)? else { return Ok(Vec::new()) };
         Ok(self.store.tree(folder)?.keys().map(|name| name.to_string_lossy().into_owned()).collect())
     }
+}
 
-    /// A file that is missing is empty.
-    fn text(&self, path: &Path) -> Result<String> {
-        let Some(Node::File { digest, .. }) = self.find(path)? else { return Ok(String::new()) };
-        Ok(String::from_utf8_lossy(&self.store.read(digest)?).into_owned())
-    }
+/// A file that is missing is empty.
+pub(crate) fn text_of(store: &Store, file: Option<&Node>) -> Result<String> {
+    let Some(Node::File { digest, .. }) = file else { return Ok(String::new()) };
+    Ok(String::from_utf8_lossy(&store.read(*digest)?).into_owned())
+}
+
+pub(crate) fn record_rows(record: &str) -> csv::StringRecordsIntoIter<&[u8]> {
+    csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(record.as_bytes()).into_records()
 }

@@ -103,14 +103,8 @@ impl Archive<'_> {
     /// Writes what comes before a file's deflated bytes, and notes the file in `RECORD`.
     fn start(&mut self, name: &str, is_executable: bool, summary: &Summary) -> Result<()> {
         let Summary { size, deflated_size, crc, sha256 } = *summary;
-        let mut header = Vec::new();
-        self.directory.start(
-            &mut header,
-            self.offset,
-            &Entry { name, is_executable, crc, size, deflated_size },
-        )?;
-        self.out.write_all(&header)?;
-        self.offset += header.len() as u64 + deflated_size;
+        let entry = Entry { name, is_executable, crc, size, deflated_size };
+        self.offset = self.directory.start(&mut self.out, self.offset, &entry)?;
         self.done = (self.done + size).min(self.total);
         (self.job.progress)(self.done, Some(self.total));
         let hash = format!("sha256={}", URL_SAFE_NO_PAD.encode(sha256));

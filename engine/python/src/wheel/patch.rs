@@ -5,10 +5,10 @@
 
 use std::fs;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use engine_base::elf::Elf;
 use engine_base::{Problem, problem};
 use engine_core::model::{Job, Recipe};
@@ -51,74 +51,51 @@ impl Changes {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
-}
 
-pub(super) struct Patcher<'a> {
-    job: &'a Job<'a>,
-    program: Option<PathBuf>,
-}
-
-impl<'a> Patcher<'a> {
-    pub fn new(job: &'a Job<'a>) -> Self {
-        Self { job, program: None }
-    }
-
-    pub fn apply(&mut self, file: &Path, changes: &Changes) -> Result<()> {
-        if changes.is_empty() {
+    pub fn apply(&self, file: &Path, job: &Job) -> Result<()> {
+        if self.is_empty() {
             return Ok(());
         }
         let before = Image::read(file)?;
         // One change a run: together, some of them undo others.
-        if let Some(run_path) = &changes.run_path
+        let mut runs = Vec::new();
+        if let Some(run_path) = &self.run_path
             && !replace_run_path(file, &before.elf, run_path)?
         {
             // Unlike RUNPATH, RPATH also serves the libraries' own needs, and comes before LD_LIBRARY_PATH.
-            self.run(file, &["--force-rpath", "--set-rpath", run_path])?;
+            runs.push(vec!["--force-rpath", "--set-rpath", run_path]);
         }
-        let renamed = changes.renamed.iter().flat_map(|(old, new)| ["--replace-needed", old, new]);
-        self.run(file, &renamed.collect::<Vec<_>>())?;
-        self.run(
-            file,
-            &changes.dropped.iter().flat_map(|name| ["--remove-needed", name]).collect::<Vec<_>>(),
-        )?;
-        self.run(file, &changes.added.iter().flat_map(|name| ["--add-needed", name]).collect::<Vec<_>>())?;
-        self.run(file, &changes.soname.iter().flat_map(|name| ["--set-soname", name]).collect::<Vec<_>>())?;
-        self.run(
-            file,
-            &changes.loader.iter().flat_map(|path| ["--set-interpreter", path]).collect::<Vec<_>>(),
-        )?;
+        runs.push(self.renamed.iter().flat_map(|(old, new)| ["--replace-needed", old, new]).collect());
+        runs.push(self.dropped.iter().flat_map(|name| ["--remove-needed", name]).collect());
+        runs.extend(self.added.as_deref().map(|name| vec!["--add-needed", name]));
+        runs.extend(self.soname.as_deref().map(|name| vec!["--set-soname", name]));
+        runs.extend(self.loader.map(|path| vec!["--set-interpreter", path]));
+        runs.iter().filter(|run| !run.is_empty()).try_for_each(|run| patchelf(run, file, job))?;
 
         let after = Image::read(file).context("patching has ruined it")?;
-        let kept = before.elf.needed().filter(|name| !changes.dropped.iter().any(|dropped| dropped == name));
+        let kept = before.elf.needed().filter(|name| !self.dropped.iter().any(|dropped| dropped == name));
         let needed =
-            kept.map(|name| changes.renamed.iter().find(|(old, _)| old == name).map_or(name, |it| &it.1));
+            kept.map(|name| self.renamed.iter().find(|(old, _)| old == name).map_or(name, |it| &it.1));
         let run_path = after.elf.run_path().collect::<Vec<_>>().join(":");
-        let is_as_asked = after.elf.needed().eq(changes.added.as_deref().into_iter().chain(needed))
-            && changes.run_path.as_ref().is_none_or(|it| *it == run_path)
-            && changes.soname.as_ref().is_none_or(|it| Some(it) == after.elf.soname.as_ref());
+        let is_as_asked = after.elf.needed().eq(self.added.as_deref().into_iter().chain(needed))
+            && self.run_path.as_ref().is_none_or(|it| *it == run_path)
+            && self.soname.as_ref().is_none_or(|it| Some(it) == after.elf.soname.as_ref());
         let other = (!is_as_asked).then_some("other libraries or another run path than were asked for");
         let Some(fault) = after.damage(&before).or(other) else { return Ok(()) };
         bail!(problem!("patching left it with {fault}").hint(UNPATCHED))
     }
+}
 
-    fn run(&mut self, file: &Path, arguments: &[&str]) -> Result<()> {
-        if arguments.is_empty() {
-            return Ok(());
-        }
-        let program = match &mut self.program {
-            Some(program) => program,
-            empty => empty.insert(fetch(self.job)?),
-        };
-        let done = Command::new(program).env_clear().args(arguments).arg(file).stdin(Stdio::null()).output();
-        let done = done.context("cannot run patchelf")?;
-        self.job.cancel.check()?;
-        let said = String::from_utf8_lossy(&done.stderr);
-        ensure!(
-            done.status.success(),
-            problem!("patchelf failed ({}): {}", done.status, said.trim()).hint(UNPATCHED)
-        );
-        Ok(())
+fn patchelf(arguments: &[&str], file: &Path, job: &Job) -> Result<()> {
+    let program = job.store.mountable(fetch(job)?)?.join("patchelf");
+    let done = Command::new(program).env_clear().args(arguments).arg(file).stdin(Stdio::null()).output();
+    let done = done.context("cannot run patchelf")?;
+    job.cancel.check()?;
+    let said = String::from_utf8_lossy(&done.stderr);
+    if !done.status.success() {
+        bail!(problem!("patchelf failed ({}): {}", done.status, said.trim()).hint(UNPATCHED));
     }
+    Ok(())
 }
 
 const UNPATCHED: &str = "a file is left as it is if `contents` holds its libraries, and it is linked with only `$ORIGIN` paths to them";
@@ -150,7 +127,8 @@ fn replace_run_path(path: &Path, elf: &Elf, new: &str) -> Result<bool> {
     Ok(is_done)
 }
 
-fn fetch(job: &Job) -> Result<PathBuf> {
+/// A tree that holds the program.
+fn fetch(job: &Job) -> Result<Digest> {
     let store = job.store;
     let Some((_, platform, sha256)) = BUILDS.iter().find(|(machine, ..)| *machine == job.platform.arch())
     else {
@@ -158,15 +136,12 @@ fn fetch(job: &Job) -> Result<PathBuf> {
     };
     let key = Digest::of(sha256.as_bytes());
     if let Some(tree) = store.get(&FETCHED, key).filter(|tree| store.trusts_tree(*tree)) {
-        return Ok(store.mountable(tree)?.join("patchelf"));
+        return Ok(tree);
     }
     let (name, out, scratch) =
         (format!("{VERSION}-py3-none-{platform}.whl"), store.scratch()?, store.scratch()?);
-    let fetched = crate::index::fetch(&name, sha256, true, 0)?.run(&Job {
-        out: out.path(),
-        scratch: scratch.path(),
-        ..*job
-    });
+    let download = Job { out: out.path(), scratch: scratch.path(), ..*job };
+    let fetched = crate::index::fetch(&name, sha256, true, 0)?.run(&download);
     job.cancel.check()?;
     fetched.map_err(|error| {
         problem!("it needs patchelf, which the store lacks: {}", Problem::of(&error).message)
@@ -176,5 +151,5 @@ fn fetch(job: &Job) -> Result<PathBuf> {
     let program = fs::read(out.path().join(format!("{VERSION}.data/scripts/patchelf")))?;
     let tree = store.nest("patchelf".as_ref(), store.put_file(&program, true)?)?;
     store.set(&FETCHED, key, &tree)?;
-    Ok(store.mountable(tree)?.join("patchelf"))
+    Ok(tree)
 }

@@ -8,6 +8,7 @@ use engine_base::problem;
 use engine_base::text::some_of;
 use engine_core::model::{Job, Platform};
 
+use super::contents::leaf;
 use super::native;
 use super::needs::{Member, Need};
 use crate::warning::Warning;
@@ -158,9 +159,9 @@ fn check(all: &[Demand], platform: Platform, most: u32) -> Result<()> {
         false => format!("{file} needs {what}, for {}", some_of(symbols)),
     };
     problem.excerpt = beyond.iter().take(MOST_LINES).map(|it| line(it)).collect();
-    problem
-        .excerpt
-        .extend((beyond.len() > MOST_LINES).then(|| format!("and {} more", beyond.len() - MOST_LINES)));
+    if beyond.len() > MOST_LINES {
+        problem.excerpt.push(format!("and {} more", beyond.len() - MOST_LINES));
+    }
     let needs =
         |starts: &[&str]| beyond.iter().any(|it| starts.iter().any(|start| it.what.starts_with(start)));
     let is_cxx = needs(&["GLIBCXX_", "CXXABI_", "GCC_"]);
@@ -190,7 +191,7 @@ fn demands<'a>(member: &'a Member, platform: Platform) -> Vec<Demand<'a>> {
         all.push(Demand { file: &member.name, what, level, symbols });
     };
     let outside = member.needs.iter().filter(|(_, need)| matches!(need, Need::Outside(_)));
-    let outside: Vec<_> = outside.map(|(name, _)| super::contents::leaf(name)).collect();
+    let outside: Vec<_> = outside.map(|(name, _)| leaf(name)).collect();
     for name in &outside {
         if is_musl(name) || is_python(name) || is_allowed(name) {
             add(library_level(name), (*name).to_owned());
@@ -198,7 +199,7 @@ fn demands<'a>(member: &'a Member, platform: Platform) -> Vec<Demand<'a>> {
     }
     // A copy in the wheel does not help if the process has loaded the system's before.
     for (library, version) in Elf::versions(path).unwrap_or_default() {
-        let library = super::contents::leaf(&library);
+        let library = leaf(&library);
         if is_allowed(library) || is_loader(library) {
             add(platform.level_with(&version), version);
         }

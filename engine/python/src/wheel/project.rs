@@ -8,7 +8,7 @@ use engine_base::{problem, text};
 use pep440_rs::Version;
 use pep508_rs::PackageName;
 
-use super::field::{Document, Field};
+use super::field::{self, Field};
 use super::requirement::Requirement;
 use super::{entry_points, licence, metadata};
 
@@ -53,10 +53,11 @@ impl Project {
                 .into());
         }
         let text = text::read(&path)?;
-        let document = Document::parse(&path, &text)?;
-        let table = document.get("project").ok_or_else(|| {
+        let document = field::parse(&path, &text)?;
+        let value = document.get("project").ok_or_else(|| {
             problem!("{} has no [project] table", path.display()).hint("add one, with `name` and `version`")
         })?;
+        let table = Field { path: &path, document: &text, key: "project".into(), value };
         table.only(KEYS)?;
 
         let dynamic = dynamic(&table)?;
@@ -114,10 +115,7 @@ fn version(table: &Field, is_dynamic: bool, given: Option<&str>) -> Result<Versi
     };
     let problem = match (table.get("version"), given.map(parse).transpose()?) {
         (Some(field), given) => {
-            let text = field.line()?;
-            let written: Version = text
-                .parse()
-                .map_err(|_| field.problem(format!("is `{text}`, which is not a version")).hint(FORMS))?;
+            let written: Version = field.parse("a version", FORMS)?;
             match given.filter(|given| *given != written) {
                 Some(given) => {
                     field.problem(format!("is {written}, but `wheel` is given {given}")).hint(MAKE_DYNAMIC)

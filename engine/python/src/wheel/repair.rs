@@ -9,27 +9,18 @@ use anyhow::{Context, Result, bail};
 use engine_base::problem;
 use engine_core::model::Job;
 
+use super::built::Built;
 use super::contents::{File, Files, leaf, member_name};
 use super::frameworks::Packages;
 use super::headers::Headers;
 use super::held::Held;
-use super::loader::{Load, Loader, Namesakes, Object, Target};
+use super::loader::{Load, Loader, Namesakes};
 use super::native::Binary;
 use super::needs::{self, Member, Need};
 use super::owners::Owners;
-use super::patch::Patcher;
 use super::search::Search;
 use super::{Repair, alias, layout, namesakes, policy, run_path, scripts, stack, strip};
 use crate::warning::Warning;
-
-/// The wheel that is repaired.
-pub(super) struct Subject<'a> {
-    pub files: &'a mut Files,
-    pub about: &'a Headers,
-    /// As file names spell it.
-    pub project: &'a str,
-    pub machine: &'a str,
-}
 
 /// A wheel's native files, each under its new name and with its old bytes.
 #[derive(Default)]
@@ -39,38 +30,46 @@ pub(super) struct Repaired {
 }
 
 impl Repair {
-    pub(super) fn run(&self, wheel: Subject, binaries: &[Binary], job: &Job) -> Result<Repaired> {
-        let Subject { files, about, project, machine } = wheel;
+    pub(super) fn run(
+        &self,
+        wheel: &mut Built,
+        about: &Headers,
+        machine: &str,
+        binaries: &[Binary],
+        job: &Job,
+    ) -> Result<Repaired> {
+        let (files, project) = (&mut wheel.files, wheel.stem.split('-').next().unwrap_or_default());
         let (found, changed) = (job.scratch.join("found"), job.scratch.join("changed"));
         fs::create_dir(&found).and_then(|()| fs::create_dir(&changed))?;
         // Code for another processor is an accelerator's, and so is what it needs.
         let own: Vec<_> = binaries.iter().filter(|binary| binary.machine == machine).collect();
         let (held, search) =
             (Held::new(files, &own, job.libraries)?, Search::new(job.store, job.libraries, &found)?);
-        let loader = Loader::new(&held, &search, job.libraries, &self.matcher);
+        let loader = Loader::new(&held, &search, &self.matcher);
         let load = |root| {
-            job.cancel.check().map_err(anyhow::Error::from).and_then(|()| loader.load(root, Namesakes::Own))
+            job.cancel.check()?;
+            loader.load(root, Namesakes::Own)
         };
         let mut loads = (0..held.files.len()).map(load).collect::<Result<Vec<_>>>()?;
+        let reaches_out = |load: &Load| load.iter().flat_map(|it| &it.links).any(|it| it.reaches_out(load));
         let owners = match loads.iter().any(reaches_out) {
             true => Owners::read(job.store, job.libraries)?,
             false => Owners::default(),
         };
         Packages::new(&owners, about, &self.matcher).leave_out(&mut loads, job);
-        let mut members = needs::members(&loader, &loads, job.warn)?;
-        namesakes::check(&loader, &members, job.warn)?;
+        let mut members = needs::members(&loader, &loads, job)?;
+        namesakes::check(&loader, &members, job)?;
         for (at, member) in members.iter_mut().enumerate() {
             place(member, project, files, &changed.join(format!("starter-{at}")))?;
         }
 
-        let mut patcher = Patcher::new(job);
         for (at, member) in members.iter().enumerate() {
             job.cancel.check()?;
             let (changes, mut file) =
                 (run_path::changes(&members, member, &held, machine)?, member.file.clone());
             if self.strip || !changes.is_empty() || stack::is_in_the_way(member) {
                 let copy = changed.join(at.to_string());
-                let mut change = || {
+                let change = || {
                     fs::copy(&file.source, &copy)?;
                     fs::set_permissions(&copy, fs::Permissions::from_mode(0o600))?;
                     // Before patching, which moves sections to where stripping can only blank them.
@@ -80,7 +79,7 @@ impl Repair {
                     if stack::is_in_the_way(member) {
                         (job.warn)(&stack::settle(member, &copy)?);
                     }
-                    patcher.apply(&copy, &changes)
+                    changes.apply(&copy, job)
                 };
                 change().with_context(|| format!("cannot repair {}", member.name))?;
                 file = File::at(copy, file.is_executable)?;
@@ -94,13 +93,6 @@ impl Repair {
         }
         Ok(Repaired { members, owners })
     }
-}
-
-/// Whether it needs a library that is neither the wheel's nor the system's.
-fn reaches_out(load: &Load) -> bool {
-    let is_missing = |target: &Target| matches!(target, Target::Missing(_));
-    load.iter()
-        .any(|it| matches!(it.object, Object::Found(_)) || it.links.iter().any(|it| is_missing(&it.target)))
 }
 
 fn announce(member: &Member, job: &Job) {

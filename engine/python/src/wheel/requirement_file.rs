@@ -1,7 +1,6 @@
 //! pip's requirement files, read as a list of dependencies.
 
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -45,8 +44,7 @@ pub(super) fn expand(items: &[String], folder: &Path) -> Result<Vec<String>> {
 
 impl Reader {
     fn file(&mut self, path: &Path) -> Result<()> {
-        let cannot_read = || format!("cannot read {}", path.display());
-        let real = path.canonicalize().with_context(cannot_read)?;
+        let real = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
         if self.open.contains(&real) || self.open.len() == MAX_DEPTH {
             bail!(
                 problem!("`-r` leads back to {}, or over {MAX_DEPTH} files deep", path.display())
@@ -57,7 +55,7 @@ impl Reader {
             return Ok(());
         }
         self.open.push(real);
-        let text = text::decode(&fs::read(path).with_context(cannot_read)?, path)?;
+        let text = text::read(path)?;
         let mut lines = (1..).zip(text.lines());
         while let Some((number, first)) = lines.next() {
             let mut line = first.to_owned();
@@ -116,7 +114,7 @@ fn without_comment(line: &str) -> &str {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz() -> engine_base::fuzz::Target {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("b.txt"), "six\n").unwrap();
+    std::fs::write(folder.path().join("b.txt"), "six\n").unwrap();
     let seeds: [&[u8]; 7] = [
 b"b..===x",
 b"a [b,c-] >=1",
@@ -128,7 +126,7 @@ b"a [b,c-] >=1",
         ];
     engine_base::fuzz::Target::bytes(&seeds, move |input| {
         let path = folder.path().join("a.txt");
-        fs::write(&path, input).unwrap();
+        std::fs::write(&path, input).unwrap();
         for line in read_requirements(&path).unwrap_or_default() {
             let header = Requirement::parse(&line).unwrap().header(Some("more"));
             assert!(!header.contains(['\n', '\r']) && Requirement::parse(&header).is_ok(), "{header}");

@@ -40,7 +40,7 @@ pub(super) fn changes(members: &[Member], member: &Member, held: &Held, machine:
         }
     }
     // An entry for one library may have put another's namesake first, so that one's folder must come earlier still.
-    let libraries = || member.links().map(|at| (at, &members[at]));
+    let libraries = || member.links().map(|(_, at)| (at, &members[at]));
     for _ in libraries() {
         if libraries().all(|library| run_path.check(library).is_ok()) {
             break;
@@ -108,14 +108,10 @@ impl<'a> RunPath<'a> {
     fn check(&self, (at, library): (usize, &Member)) -> Result<()> {
         let name = leaf(&library.name);
         if let Some((rank, false)) = self.first(library.folder(), name, Some(at)) {
-            let (own, other) = (&self.member.name, self.entries[rank].1.join(name));
+            let (own, wanted, other) = (&self.member.name, &library.name, self.entries[rank].1.join(name));
             bail!(
-                problem!(
-                    "{own} needs {}, but no run path leads there before {}",
-                    library.name,
-                    other.display()
-                )
-                .hint("rename one of the two libraries, or move it to a folder of its own")
+                problem!("{own} needs {wanted}, but no run path leads there before {}", other.display())
+                    .hint("rename one of the two libraries, or move it to a folder of its own")
             );
         }
         Ok(())

@@ -12,7 +12,7 @@ use engine_store::Digest;
 use serde_json::{Value, json};
 
 use super::needs::Member;
-use super::owners::Owners;
+use super::owners::{Distribution, Owners};
 use super::repair::Repaired;
 
 /// In the `.dist-info` folder.
@@ -21,17 +21,12 @@ pub(super) const PATH: &str = "sboms/engine.cdx.json";
 /// `stem` is the wheel's name and version.
 pub(super) fn write(stem: &str, Repaired { members, owners }: &Repaired, job: &Job) -> Result<String> {
     let mut parts = stem.split('-');
-    let (name, version) = (
-        parts.next().unwrap_or_default().to_lowercase().replace(['_', '.'], "-"),
-        parts.next().unwrap_or_default(),
-    );
+    let name = parts.next().unwrap_or_default().to_lowercase().replace(['_', '.'], "-");
+    let version = parts.next().unwrap_or_default();
     let purl = package_url("pypi", &name, version);
     let needs = |of: &mut dyn Iterator<Item = &Member>| -> BTreeSet<_> {
-        of.flat_map(Member::links)
-            .map(|at| &members[at])
-            .filter(|it| it.bundled.is_some())
-            .map(|it| &it.name)
-            .collect()
+        let needed = of.flat_map(Member::links).map(|(_, at)| &members[at]);
+        needed.filter(|it| it.bundled.is_some()).map(|it| &it.name).collect()
     };
     let mut dependencies =
         vec![json!({"ref": purl, "dependsOn": needs(&mut members.iter().filter(|it| it.bundled.is_none()))})];
@@ -50,16 +45,7 @@ pub(super) fn write(stem: &str, Repaired { members, owners }: &Repaired, job: &J
         if let Some(version) = version.strip_prefix('.') {
             component["version"] = version.into();
         }
-        if let Some(Origin { url, version, licence }) = origin(from.digest, owners, job)? {
-            (component["purl"], component["version"]) = (url.into(), version.into());
-            match licence {
-                Some(text) if spdx::Expression::parse(&text).is_ok() => {
-                    component["licenses"] = json!([{"expression": text}]);
-                }
-                Some(text) => component["licenses"] = json!([{"license": {"name": text}}]),
-                None => {}
-            }
-        }
+        add_package(&mut component, from.digest, owners, job)?;
         components.push(component);
         dependencies.push(json!({"ref": member.name, "dependsOn": needs(&mut [member].into_iter())}));
     }
@@ -77,15 +63,9 @@ pub(super) fn write(stem: &str, Repaired { members, owners }: &Repaired, job: &J
     Ok(format!("{bom:#}\n"))
 }
 
-/// The pinned package that a library comes from.
-struct Origin {
-    url: String,
-    version: String,
-    licence: Option<String>,
-}
-
-fn origin(library: Digest, owners: &Owners, job: &Job) -> Result<Option<Origin>> {
-    if let Some(package) = owners.conda(library) {
+/// Names the pinned package that a library comes from, if there is one.
+fn add_package(component: &mut Value, library: Digest, owners: &Owners, job: &Job) -> Result<()> {
+    let (url, version, licence) = if let Some(package) = owners.conda(library) {
         let (subdir, file) = package.file.split_once('/').unwrap_or_default();
         let (stem, kind) = file
             .strip_suffix(".conda")
@@ -95,19 +75,23 @@ fn origin(library: Digest, owners: &Owners, job: &Job) -> Result<Option<Origin>>
         let url = format!("{url}?build={build}&channel=conda-forge&subdir={subdir}&type={kind}");
         let Job { store, host, cancel, events, offline, .. } = *job;
         let licence = conda::licence(&Installer { store, host, cancel, events, offline, jobs: 1 }, package)?;
-        return Ok(Some(Origin { url, version: package.version.clone(), licence }));
-    }
-    Ok(owners.python(library).next().map(|(package, _)| {
-        let classified = package
-            .about
-            .all("Classifier")
-            .filter_map(|it| it.strip_prefix("License ::")?.rsplit(":: ").next());
-        let stated =
-            ["License-Expression", "License"].into_iter().filter_map(|name| package.about.first(name));
+        (url, &package.version, licence)
+    } else if let Some((Distribution { name, version, about, .. }, _)) = owners.python(library).next() {
+        let classified =
+            about.all("Classifier").filter_map(|it| it.strip_prefix("License ::")?.rsplit(":: ").next());
+        let stated = ["License-Expression", "License"].into_iter().filter_map(|name| about.first(name));
         let licence = stated.chain(classified).map(str::trim).find(|it| !matches!(*it, "" | "UNKNOWN"));
-        let url = package_url("pypi", &package.name, &package.version);
-        Origin { url, version: package.version.clone(), licence: licence.map(str::to_owned) }
-    }))
+        (package_url("pypi", name, version), version, licence.map(str::to_owned))
+    } else {
+        return Ok(());
+    };
+    (component["purl"], component["version"]) = (url.into(), version.as_str().into());
+    component["licenses"] = match licence {
+        Some(text) if spdx::Expression::parse(&text).is_ok() => json!([{"expression": text}]),
+        Some(text) => json!([{"license": {"name": text}}]),
+        None => return Ok(()),
+    };
+    Ok(())
 }
 
 fn package_url(kind: &str, name: &str, version: &str) -> String {

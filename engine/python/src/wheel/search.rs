@@ -43,7 +43,7 @@ enum Place {
 
 pub(super) struct Search<'a> {
     store: &'a Store,
-    views: &'a [View],
+    pub views: &'a [View],
     scratch: &'a Path,
     /// For each view, its files and links by their names.
     leaves: Vec<HashMap<OsString, Vec<(PathBuf, Node)>>>,
@@ -81,26 +81,14 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
-    /// For a library that the loader would not find. Looks in the view `first` and then in the others; in
-    /// each, in `folders` and then by name.
-    pub fn guess(
-        &self,
-        name: &str,
-        needer: &Elf,
-        first: Option<usize>,
-        folders: &[PathBuf],
-    ) -> Result<Option<Found>> {
-        for view in first.into_iter().chain((0..self.views.len()).filter(|at| Some(*at) != first)) {
-            for folder in folders {
-                if let Some(found) = self.in_folder(view, folder, name, needer)? {
-                    return Ok(Some(found));
-                }
-            }
-            if let Some(found) = self.by_name(view, name, needer)? {
+    /// For a library that the loader would not find. Looks in `folders` of a view, and then by name.
+    pub fn guess(&self, view: usize, name: &str, needer: &Elf, folders: &[PathBuf]) -> Result<Option<Found>> {
+        for folder in folders {
+            if let Some(found) = self.in_folder(view, folder, name, needer)? {
                 return Ok(Some(found));
             }
         }
-        Ok(None)
+        self.by_name(view, name, needer)
     }
 
     /// A checked copy of the library.
@@ -142,15 +130,15 @@ impl<'a> Search<'a> {
             }
             match (self.open(view, &path, needer)?, &best) {
                 (Some(found), None) => best = Some((place, depth, found)),
-                (Some(found), Some((.., best))) if found.digest != best.digest => bail!(
-                    problem!(
-                        "stage `{}` sees two different libraries of that name, {} and {}",
-                        self.views[view].stage,
-                        best.path.display(),
-                        found.path.display()
-                    )
-                    .hint("name the right one's folder when linking, with -Wl,-rpath,FOLDER")
-                ),
+                (Some(found), Some((.., best))) if found.digest != best.digest => {
+                    let (stage, one, other) = (&self.views[view].stage, best.path.display(), path.display());
+                    bail!(
+                        problem!(
+                            "stage `{stage}` sees two different libraries of that name, {one} and {other}"
+                        )
+                        .hint("name the right one's folder when linking, with -Wl,-rpath,FOLDER")
+                    );
+                }
                 _ => {}
             }
         }

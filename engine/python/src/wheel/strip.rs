@@ -41,9 +41,8 @@ fn stripped(header: &Header, endian: Endianness, bytes: &[u8]) -> Option<Vec<u8>
             || is_mapped(section)
             || !(is_symbols || starts.iter().any(|start| name.starts_with(start.as_bytes())))
     };
-    let kept: Vec<_> =
-        table.iter().enumerate().filter(|(at, it)| is_kept(*at, it)).map(|(at, _)| at).collect();
-    let renumber = |old: u32| kept.binary_search(&(old as usize)).unwrap_or(0) as u32;
+    let kept: Vec<_> = table.iter().enumerate().filter(|(at, it)| is_kept(*at, it)).collect();
+    let renumber = |old: u32| kept.binary_search_by_key(&(old as usize), |(at, _)| *at).unwrap_or(0) as u32;
 
     let segments = header.program_headers(endian, bytes).ok()?;
     let mut mapped =
@@ -56,8 +55,7 @@ fn stripped(header: &Header, endian: Endianness, bytes: &[u8]) -> Option<Vec<u8>
     mapped.into_iter().for_each(|range| out[range.clone()].copy_from_slice(&bytes[range]));
 
     let mut sections = Vec::new();
-    for (_, section) in table.iter().enumerate().filter(|(at, it)| is_kept(*at, it)) {
-        let mut section = *section;
+    for mut section in kept.iter().map(|(_, section)| **section) {
         let place = section.file_range(endian).filter(|_| section.sh_type(endian) != elf::SHT_NULL);
         if let Some(place) = place.filter(|_| !is_mapped(&section)) {
             out.resize(out.len().next_multiple_of(8), 0);

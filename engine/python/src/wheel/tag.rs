@@ -1,14 +1,13 @@
 //! Chooses the tag that says on which Pythons and machines a wheel may be installed.
 
-use std::collections::BTreeSet;
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use engine_base::{problem, text};
-use engine_core::model::Platform;
+use engine_core::model::Job;
 use serde::Deserialize;
 
-use super::native::Binary;
+use super::native::{self, Binary};
 
 const MARK: &str = "engine-python ";
 const QUESTION: &str = r#"
@@ -23,9 +22,6 @@ print(sys.argv[1] + json.dumps({
     "machine": machine,
 }))
 "#;
-
-/// Runs a script with the stage's Python.
-type Script<'a> = &'a dyn Fn(&str) -> Result<String>;
 
 pub(super) struct Tag {
     pub python: String,
@@ -43,9 +39,9 @@ impl Tag {
         let mut lines = format!("Root-Is-Purelib: {}\n", self.is_pure());
         for python in self.python.split('.') {
             for abi in self.abi.split('.') {
-                lines.extend(
-                    self.platform.split('.').map(|platform| format!("Tag: {python}-{abi}-{platform}\n")),
-                );
+                for platform in self.platform.split('.') {
+                    lines += &format!("Tag: {python}-{abi}-{platform}\n");
+                }
             }
         }
         lines
@@ -92,6 +88,12 @@ impl Suffix {
             _ => Self::Exact,
         }
     }
+
+    /// Whether each CPython from the minor version `oldest` on imports it through the stable ABI.
+    pub fn is_stable_from(self, oldest: u32, has_free_threads: bool) -> bool {
+        let Self::Stable { since, is_for_free_threads } = self else { return false };
+        since <= oldest && (is_for_free_threads || !has_free_threads)
+    }
 }
 
 impl fmt::Display for Tag {
@@ -109,10 +111,10 @@ struct Interpreter {
     machine: String,
 }
 
-/// The value of `abi3`.
-pub(super) fn oldest_python(text: &str) -> Result<(u32, u32)> {
+/// The value of `abi3`, as a minor version.
+pub(super) fn oldest_python(text: &str) -> Result<u32> {
     match text.strip_prefix("3.").and_then(|minor| minor.parse().ok()) {
-        Some(minor @ 2..) => Ok((3, minor)),
+        Some(minor @ 2..) => Ok(minor),
         _ => Err(problem!("`abi3` is {text:?}, which is no version of Python with a stable ABI")
             .hint("give the one that Py_LIMITED_API names, such as \"3.9\"")
             .into()),
@@ -120,31 +122,22 @@ pub(super) fn oldest_python(text: &str) -> Result<(u32, u32)> {
 }
 
 /// The platform is `any` or `linux_*`; repair makes it more exact.
-pub(super) fn choose(
-    binaries: &[Binary],
-    own: Platform,
-    python: Option<Script>,
-    abi3: Option<(u32, u32)>,
-) -> Result<Tag> {
-    let any_python = Tag::any_python;
+pub(super) fn choose(binaries: &[Binary], has_python: bool, abi3: Option<u32>, job: &Job) -> Result<Tag> {
     if binaries.is_empty() {
-        return Ok(any_python("any".into()));
+        return Ok(Tag::any_python("any".into()));
     }
-    let modules: Vec<_> =
-        binaries.iter().filter_map(|binary| Some((binary, binary.module_suffix.as_deref()?))).collect();
-    let Some(script) = python else {
-        if let Some((module, _)) = modules.first() {
-            return Err(problem!(
-                "{} is an extension module, so the wheel needs to know its Python",
-                module.name
-            )
-            .hint("pass `python = …` to `wheel`, with the toolchain that the module was built with")
-            .into());
+    let modules = native::modules(binaries);
+    if !has_python {
+        if let Some((Binary { name, .. }, _)) = modules.first() {
+            bail!(
+                problem!("{name} is an extension module, so the wheel needs to know its Python")
+                    .hint("pass `python = …` to `wheel`, with the toolchain that the module was built with")
+            );
         }
-        return Ok(any_python(platform(binaries, own.arch())?));
-    };
+        return Ok(Tag::any_python(format!("linux_{}", machine(binaries, job.platform.arch())?)));
+    }
 
-    let interpreter = Interpreter::ask(script)?;
+    let interpreter = Interpreter::ask(job)?;
     modules.iter().try_for_each(|(module, suffix)| interpreter.check(module, suffix))?;
     if let Some(oldest) = abi3 {
         interpreter.check_stable(oldest, &modules)?;
@@ -161,85 +154,66 @@ pub(super) fn choose(
         (false, false) if is_all(&is_stable) => "abi3".into(),
         (false, _) => interpreter.abi_tag()?,
     };
-    Ok(Tag {
-        python: interpreter.python_tag(abi3.unwrap_or(interpreter.version)),
-        abi,
-        platform: if modules.is_empty() {
-            platform(binaries, own.arch())?
-        } else {
-            format!("linux_{}", interpreter.machine)
-        },
-    })
+    let python = interpreter.python_tag(abi3.map_or(interpreter.version, |minor| (3, minor)));
+    let machine =
+        if modules.is_empty() { machine(binaries, job.platform.arch())? } else { &interpreter.machine };
+    Ok(Tag { python, abi, platform: format!("linux_{machine}") })
 }
 
 /// Beside code for this machine, code for another is taken to be for an accelerator's own cores.
-fn platform(binaries: &[Binary], own: &str) -> Result<String> {
-    let machines: BTreeSet<_> = binaries.iter().map(|binary| binary.machine).collect();
-    if machines.contains(own) {
-        return Ok(format!("linux_{own}"));
+fn machine(binaries: &[Binary], own: &'static str) -> Result<&'static str> {
+    if binaries.iter().any(|binary| binary.machine == own) {
+        return Ok(own);
     }
-    let first = &binaries[0];
-    match binaries.iter().find(|other| other.machine != first.machine) {
-        None => Ok(format!("linux_{}", first.machine)),
-        Some(other) => Err(problem!(
-            "{} is for {}, but {} is for {}",
-            first.name,
-            first.machine,
-            other.name,
-            other.machine
-        )
-        .hint("make one wheel for each processor")
-        .into()),
+    let Binary { name, machine, .. } = &binaries[0];
+    if let Some(other) = binaries.iter().find(|other| other.machine != *machine) {
+        bail!(
+            problem!("{name} is for {machine}, but {} is for {}", other.name, other.machine)
+                .hint("make one wheel for each processor")
+        );
     }
+    Ok(machine)
 }
 
 impl Interpreter {
-    fn ask(script: Script) -> Result<Self> {
+    fn ask(job: &Job) -> Result<Self> {
         let find = r#"python=$(command -v python3 || command -v python) || { echo "it has no python3 or python" >&2; exit 127; }"#;
-        let answer =
-            script(&format!("{find}\n\"$python\" -I -c {} {}", text::quote(QUESTION), text::quote(MARK)))
-                .context("cannot run the toolchain given as `python`")?;
+        let script = format!("{find}\n\"$python\" -I -c {} {}", text::quote(QUESTION), text::quote(MARK));
+        let answer = (job.script)(&script).context("cannot run the toolchain given as `python`")?;
         let line = answer.lines().find_map(|line| line.strip_prefix(MARK));
         line.and_then(|line| serde_json::from_str(line).ok()).with_context(|| {
             format!("the toolchain given as `python` did not tell its version; it printed {answer:?}")
         })
     }
 
-    fn check(&self, module: &Binary, suffix: &str) -> Result<()> {
-        let problem = if module.machine != self.machine {
-            problem!("{} is built for {}, but `python` runs on {}", module.name, module.machine, self.machine)
+    fn check(&self, Binary { name, machine, .. }: &Binary, suffix: &str) -> Result<()> {
+        let problem = if *machine != self.machine {
+            problem!("{name} is built for {machine}, but `python` runs on {}", self.machine)
         } else if !self.suffixes.iter().any(|known| known == suffix) {
-            let (major, minor) = self.version;
-            problem!(
-                "{} is built for another Python: `python` is {} {major}.{minor}, which imports {}",
-                module.name,
-                self.implementation,
-                self.suffixes.join(", ")
-            )
+            let python = format!("{} {}.{}", self.implementation, self.version.0, self.version.1);
+            let known = self.suffixes.join(", ");
+            problem!("{name} is built for another Python: `python` is {python}, which imports {known}")
         } else {
             return Ok(());
         };
         Err(problem.hint("give `wheel` the same Python as the stage that builds the module").into())
     }
 
-    fn check_stable(&self, oldest: (u32, u32), modules: &[(&Binary, &str)]) -> Result<()> {
-        let has_it = |suffix: &String| match Suffix::of(suffix) {
-            Suffix::Stable { since, is_for_free_threads } => {
-                since <= oldest.1 && (is_for_free_threads || !self.has_free_threads())
-            }
-            _ => false,
-        };
-        let problem =
-            if let Some((module, _)) = modules.iter().find(|(_, end)| Suffix::of(end) == Suffix::Exact) {
+    fn check_stable(&self, oldest: u32, modules: &[(&Binary, &str)]) -> Result<()> {
+        if let Some((module, _)) = modules.iter().find(|(_, end)| Suffix::of(end) == Suffix::Exact) {
+            bail!(
                 problem!("`abi3` is given, but only one version of Python imports {}", module.name)
                     .hint("compile it with Py_LIMITED_API, and name it NAME.abi3.so")
-            } else if oldest > self.version || !self.suffixes.iter().any(has_it) {
-                problem!("`python` does not have the stable ABI of Python {}.{}", oldest.0, oldest.1)
+            );
+        }
+        let has_it = |suffix: &String| Suffix::of(suffix).is_stable_from(oldest, self.has_free_threads());
+        if (3, oldest) > self.version || !self.suffixes.iter().any(has_it) {
+            bail!(
+                problem!("`python` does not have the stable ABI of Python 3.{oldest}")
                     .hint("lower `abi3`, or build with a CPython of that version or a later one")
-            } else {
-                return Ok(());
-            };
-        Err(problem.into())
+            );
+        }
+        Ok(())
     }
 
     fn has_free_threads(&self) -> bool {

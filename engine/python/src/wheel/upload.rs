@@ -4,10 +4,10 @@ use std::fs;
 
 use anyhow::Result;
 use engine_base::Host;
-use engine_core::model::Warns;
+use engine_core::model::Job;
 use engine_store::{Costless, Digest, Store};
 
-use super::contents::Files;
+use super::built::Built;
 use super::headers::Headers;
 use crate::warning::Warning;
 
@@ -15,12 +15,7 @@ const LONGEST_LABEL: usize = 32;
 const LONGEST_SUMMARY: usize = 512;
 
 /// Other indexes take such wheels, so these are warnings.
-pub(super) fn check(
-    files: &Files,
-    dist_info: &str,
-    about: &Headers,
-    warn: &dyn Fn(&dyn Warns),
-) -> Result<()> {
+pub(super) fn check(wheel: &Built, about: &Headers, Job { warn, .. }: &Job) -> Result<()> {
     let labels = about.all("Project-URL").filter_map(|it| Some(it.split_once(',')?.0.trim()));
     labels
         .filter(|it| it.chars().count() > LONGEST_LABEL)
@@ -28,10 +23,8 @@ pub(super) fn check(
     if about.first("Summary").is_some_and(|it| it.chars().count() > LONGEST_SUMMARY) {
         warn(&Warning::LongSummary(LONGEST_SUMMARY));
     }
-    let entry_points = files.get(&format!("{dist_info}/entry_points.txt")).map(|file| fs::read(&file.source));
     let mut are_commands = false;
-    for line in String::from_utf8_lossy(&entry_points.transpose()?.unwrap_or_default()).lines().map(str::trim)
-    {
+    for line in wheel.info("entry_points.txt")?.lines().map(str::trim) {
         if line.starts_with('[') {
             are_commands = matches!(line, "[console_scripts]" | "[gui_scripts]");
         } else if let Some((name, _)) =
@@ -42,7 +35,7 @@ pub(super) fn check(
         }
     }
     let mut names = Vec::new();
-    for (name, file) in files {
+    for (name, file) in &wheel.files {
         if is_lfs_pointer(file.size, || Ok(fs::read(&file.source)?))? {
             names.push(name.clone());
         }

@@ -37,8 +37,8 @@ fn zip64_field(numbers: &[u64]) -> Vec<u8> {
 }
 
 impl Directory {
-    /// Writes an entry's header. Its deflated bytes must follow.
-    pub fn start(&mut self, out: &mut impl Write, offset: u64, entry: &Entry) -> io::Result<()> {
+    /// Writes an entry's header. Its deflated bytes must follow. Gives the offset of their end.
+    pub fn start(&mut self, out: &mut impl Write, offset: u64, entry: &Entry) -> io::Result<u64> {
         let name = entry.name.as_bytes();
         let length = u16::try_from(name.len()).map_err(|_| io::Error::other("its name is too long"))?;
         let is_large = entry.size.max(entry.deflated_size) >= LIMIT;
@@ -61,7 +61,8 @@ impl Directory {
             (length.into(), 2),
         ]);
         let extra_length = fields(&[(local_extra.len() as u64, 2)]);
-        out.write_all(&[b"PK\x03\x04", &shared[..], &extra_length, name, &local_extra].concat())?;
+        let header = [b"PK\x03\x04", &shared[..], &extra_length, name, &local_extra].concat();
+        out.write_all(&header)?;
 
         let mode: u64 = if entry.is_executable { 0o100_755 } else { 0o100_644 };
         // The six zeros are for no comment, the first disk and no internal attributes.
@@ -69,7 +70,7 @@ impl Directory {
         let made_by = fields(&[(MADE_ON_UNIX | version, 2)]);
         self.bytes.extend([b"PK\x01\x02", &made_by[..], &shared, &rest, name, &extra].concat());
         self.count += 1;
-        Ok(())
+        Ok(offset + header.len() as u64 + entry.deflated_size)
     }
 
     pub fn finish(self, out: &mut (impl Write + Seek)) -> io::Result<()> {
