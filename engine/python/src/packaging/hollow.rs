@@ -4,7 +4,6 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::Result;
-use engine_base::paths::without_dots;
 use engine_core::keying::Resolver;
 use engine_core::model::{Request, Script};
 use engine_sandbox::layout::BUILD;
@@ -12,6 +11,7 @@ use engine_sandbox::sought::{Sought, Wants};
 use engine_store::{Digest, Node};
 use regex_lite::Regex;
 
+use super::leads_out;
 use crate::warning::Warning;
 use crate::wheel::is_lfs_pointer;
 
@@ -79,6 +79,7 @@ fn first_error(log: &str) -> Option<&str> {
 
 fn in_source(inputs: &dyn Resolver, script: &Script, request: &Request) -> Result<Wants> {
     let (store, Some(build)) = (inputs.store(), request.build) else { return Ok(Wants::new()) };
+    let is_in_build = |path: &Path| store.find(build, path, Some(BUILD.as_ref())).map(|it| it.is_some());
     let (mut links, mut pointers) = (Vec::new(), Vec::new());
     for (at, tree) in &script.src {
         let leaves = store.leaves(inputs.content(tree)?.folder)?;
@@ -89,12 +90,8 @@ fn in_source(inputs: &dyn Resolver, script: &Script, request: &Request) -> Resul
         for (path, node) in leaves.iter().filter(|(path, _)| !venvs.iter().any(|venv| path.starts_with(venv)))
         {
             match node {
-                Node::Link(target) => {
-                    let end = without_dots(&path.parent().unwrap_or(path).join(target));
-                    let leaves_source = end.is_absolute() || end.starts_with("..");
-                    if leaves_source && store.find(build, &at.join(path), Some(Path::new(BUILD)))?.is_none() {
-                        links.push(format!("{} (to {})", path.display(), target.display()));
-                    }
+                Node::Link(target) if leads_out(path, target) && !is_in_build(&at.join(path))? => {
+                    links.push(format!("{} (to {})", path.display(), target.display()));
                 }
                 Node::File { digest, size, .. } if is_lfs_pointer(*size, || Ok(store.read(*digest)?))? => {
                     pointers.push(path.display().to_string());
@@ -103,10 +100,9 @@ fn in_source(inputs: &dyn Resolver, script: &Script, request: &Request) -> Resul
             }
         }
     }
-    let links =
-        (!links.is_empty()).then(|| Sought::Gap("links".into(), Warning::LinksOut(&links).to_string()));
-    let pointers = (!pointers.is_empty())
-        .then(|| Sought::Gap("lfs".into(), Warning::PointersInSource(&pointers).to_string()));
+    let gap = |name: &str, warning: Warning| Sought::Gap(name.into(), warning.to_string());
+    let links = (!links.is_empty()).then(|| gap("links", Warning::LinksOut(&links)));
+    let pointers = (!pointers.is_empty()).then(|| gap("lfs", Warning::PointersInSource(&pointers)));
     Ok(links.into_iter().chain(pointers).collect())
 }
 

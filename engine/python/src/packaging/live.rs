@@ -61,24 +61,18 @@ impl Live {
             Node::File { digest, .. } => Some(*digest),
             _ => None,
         };
+        let likeness = |path: &Path, node: &Node| (path.file_name().map(PathBuf::from), bytes(node));
         for place in places {
             let content = inputs.content(place.tree)?;
             for (path, node) in inputs.store().leaves(content.folder)? {
                 let real = if content.file.is_some() { place.path.clone() } else { place.path.join(&path) };
-                match place.folder.map(|folder| folder.join(&path)) {
-                    // A library differs if it was repaired, and a link has become a copy.
-                    Some(name)
-                        if wheel
-                            .get(&name)
-                            .is_some_and(|it| is_module(&name) || bytes(it) == bytes(&node)) =>
-                    {
-                        live.files.insert(name, real);
-                    }
-                    Some(_) => {}
-                    None => unplaced
-                        .entry((path.file_name().map(PathBuf::from), bytes(&node)))
-                        .or_default()
-                        .push(real),
+                let Some(name) = place.folder.map(|folder| folder.join(&path)) else {
+                    unplaced.entry(likeness(&path, &node)).or_default().push(real);
+                    continue;
+                };
+                // A library differs if it was repaired, and a link has become a copy.
+                if wheel.get(&name).is_some_and(|it| is_module(&name) || bytes(it) == bytes(&node)) {
+                    live.files.insert(name, real);
                 }
             }
             if let Some(folder) = place.folder.filter(|_| content.file.is_none()) {
@@ -89,7 +83,7 @@ impl Live {
             }
         }
         for (name, node) in wheel {
-            if let Some(equal) = unplaced.get(&(name.file_name().map(PathBuf::from), bytes(node)))
+            if let Some(equal) = unplaced.get(&likeness(name, node))
                 && !live.files.contains_key(name)
             {
                 live.trace(name, matches!(node, Node::File { size: 0, .. }), equal);

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
+use engine_base::paths::without_dots;
 use engine_base::problem;
 use engine_core::keying::Inputs;
 use engine_core::model::Stage;
@@ -102,6 +103,12 @@ pub fn unchecked(stage: &Arc<Stage>) -> &Arc<Stage> {
     checked.and_then(|(_, tree)| tree.stage()).map_or(stage, unchecked)
 }
 
+/// Whether a link at this path in a tree leads out of that tree, by its names alone.
+fn leads_out(link: &Path, target: &Path) -> bool {
+    let end = without_dots(&link.parent().unwrap_or(link).join(target));
+    end.is_absolute() || end.starts_with("..")
+}
+
 /// This stage and all that it depends on, each once and the nearest first.
 fn lineage(stage: &Arc<Stage>) -> Vec<&Arc<Stage>> {
     let (mut all, mut seen) = (vec![stage], std::collections::HashSet::new());
@@ -116,6 +123,13 @@ fn lineage(stage: &Arc<Stage>) -> Vec<&Arc<Stage>> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn links_are_followed_by_name() {
+        for (target, expected) in [("b", false), ("../c", false), ("../../top/c", true), ("/etc", true)] {
+            assert_eq!(leads_out("a/link".as_ref(), target.as_ref()), expected, "{target}");
+        }
+    }
 
     #[test]
     fn a_wheel_suits_the_pythons_of_its_tag() {

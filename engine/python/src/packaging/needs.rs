@@ -65,21 +65,17 @@ fn conda_python(
         let version = name.strip_prefix("python3.")?;
         Some((version.trim_end_matches('t').parse::<u32>().ok()?, version.ends_with('t')))
     });
-    Ok(versions.max().map(|(minor, is_free)| {
-        [format!("python=3.{minor}")]
-            .into_iter()
-            .chain(is_free.then(|| "python-freethreading".into()))
-            .collect()
-    }))
+    let Some((minor, is_free)) = versions.max() else { return Ok(None) };
+    let mut packages = vec![format!("python=3.{minor}")];
+    packages.extend(is_free.then(|| "python-freethreading".into()));
+    Ok(Some(packages))
 }
 
 /// Its `Requires-Dist`, without what only extras need. The wheel is built if nothing else tells.
 pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>) -> Result<Vec<String>> {
     let stage = unchecked(stage);
-    if let Some(wheel) = stage.recipe::<Wheel>()
-        && let Some(metadata) = wheel.metadata()
-    {
-        return Ok(requirements(&String::from_utf8_lossy(metadata)));
+    if let Some(metadata) = stage.recipe().and_then(Wheel::metadata) {
+        return Ok(requirements(metadata));
     }
     if let Some(declared) =
         lineage(stage).into_iter().take(2).find_map(|it| declared_requirements(reader, it))
@@ -89,18 +85,14 @@ pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>) -> Result<Vec<Stri
     reader.files(&Tree::Output(stage.clone()))?;
     let output = reader.inputs.content(&Tree::Output(stage.clone()))?.folder;
     let metadata = WheelFile::find(stage, &reader.inputs.store.mountable(output)?)?.metadata()?;
-    Ok(requirements(&String::from_utf8_lossy(&metadata)))
+    Ok(requirements(&metadata))
 }
 
 /// Those of the `[project]` table, if this is the build of a `python_project` and they are not dynamic.
 fn declared_requirements(reader: Reader, stage: &Stage) -> Option<Vec<String>> {
-    let script = stage.script().filter(|it| it.command.script.contains("/driver.py wheel\n"))?;
-    let folder = script
-        .command
-        .script
-        .lines()
-        .rev()
-        .find_map(|it| it.strip_prefix("cd '/build/")?.strip_suffix('\''))?;
+    let script = stage.script()?;
+    let code = Some(&script.command.script).filter(|code| code.contains("/driver.py wheel\n"))?;
+    let folder = code.lines().rev().find_map(|it| it.strip_prefix("cd '/build/")?.strip_suffix('\''))?;
     let path = inner_path(folder).ok()?.join("pyproject.toml");
     let bytes = script.src.iter().find_map(|(at, tree)| {
         let file =
@@ -122,8 +114,8 @@ fn later_sysroot(conda: &[String]) -> Option<String> {
     conda.iter().find(|spec| spec.starts_with("sysroot_") && minor(spec) > Some(28)).cloned()
 }
 
-fn requirements(metadata: &str) -> Vec<String> {
-    let headers = Headers::read(metadata);
+fn requirements(metadata: &[u8]) -> Vec<String> {
+    let headers = Headers::read(&String::from_utf8_lossy(metadata));
     let all = headers.all("Requires-Dist");
     let is_extra = |marker: &str| marker.replace(' ', "").contains("extra==");
     all.filter(|it| !it.split_once(';').is_some_and(|(_, marker)| is_extra(marker)))

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use engine_base::{problem, text};
@@ -17,7 +17,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tar::{Builder, EntryType, Header};
 
-use super::WheelFile;
+use super::{WheelFile, leads_out};
 use crate::warning::Warning;
 use crate::wheel::Headers;
 
@@ -52,9 +52,8 @@ impl<'a> Sdist<'a> {
         let (usual, files) = self.files(&stem, definition, &out.canonicalize()?)?;
         self.note_repositories(files, Path::new(""))?;
         for (folder, history) in &inputs.seen().histories {
-            self.record
-                .histories
-                .insert(self.inner(folder, "the source")?.components().collect(), history.clone());
+            let inner = self.inner(folder, "the source")?.components().collect();
+            self.record.histories.insert(inner, history.clone());
         }
         let file = |name: &str, bytes: &[u8]| store.nest(name.as_ref(), store.put_file(bytes, false)?);
         let files = store.overlay(&[file("PKG-INFO", &self.about(wheel)?)?, files])?;
@@ -170,7 +169,7 @@ impl<'a> Sdist<'a> {
         Ok(())
     }
 
-    /// In the pax format, as the specification of sdists asks.
+    /// In the pax format, as the specification of sdists asks. `path` starts with the sdist's top folder.
     fn pack(&self, archive: &mut Builder<impl Write>, path: &Path, node: &Node) -> Result<()> {
         let store = &self.inputs.store;
         self.inputs.cancel.check()?;
@@ -182,7 +181,7 @@ impl<'a> Sdist<'a> {
                 (EntryType::Regular, if *executable { 0o755 } else { 0o644 }, store.read(*digest)?)
             }
             // Installers refuse a whole archive for such a link.
-            Node::Link(target) if leaves_project(path, target) => {
+            Node::Link(target) if leads_out(&PathBuf::from_iter(path.iter().skip(1)), target) => {
                 self.inputs.events.warn(Warning::LinkNotInSdist(path));
                 return Ok(());
             }
@@ -207,34 +206,10 @@ impl<'a> Sdist<'a> {
         header.set_cksum();
         archive.append(&header, bytes.as_slice())?;
         if let Node::Folder(folder) = node {
-            store
-                .tree(*folder)?
-                .iter()
-                .try_for_each(|(name, node)| self.pack(archive, &path.join(name), node))?;
+            for (name, node) in store.tree(*folder)?.iter() {
+                self.pack(archive, &path.join(name), node)?;
+            }
         }
         Ok(())
-    }
-}
-
-/// `link` starts with the sdist's top folder.
-fn leaves_project(link: &Path, target: &Path) -> bool {
-    let step = |depth: usize, part| match part {
-        Component::Normal(_) => Some(depth + 1),
-        Component::CurDir => Some(depth),
-        Component::ParentDir => depth.checked_sub(1),
-        _ => None,
-    };
-    target.components().try_fold(link.components().count() - 2, step).is_none()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn links_are_followed_by_name() {
-        for (target, expected) in [("b", false), ("../c", false), ("../../top/c", true), ("/etc", true)] {
-            assert_eq!(leaves_project("top/a/link".as_ref(), target.as_ref()), expected, "{target}");
-        }
     }
 }
