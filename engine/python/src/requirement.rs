@@ -29,16 +29,22 @@ pub(crate) fn check(text: &str, place: &str) -> Result<()> {
     }
 }
 
+fn is_in_name(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "._-".contains(character)
+}
+
+/// The name that the text starts with, and the rest.
+pub(crate) fn split_name(text: &str) -> (&str, &str) {
+    text.split_at(text.find(|it| !is_in_name(it)).unwrap_or(text.len()))
+}
+
 /// The parser's default type of address would expand variables of the environment.
 pub(crate) fn parse(text: &str) -> Result<pep508_rs::Requirement<url::Url>, String> {
     if text.len() > 16 << 10 {
         return Err("it is longer than 16 KiB".to_owned());
     }
     // The parser panics on a name or an extra that ends in a mark.
-    let is_in_name = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
-    let (name, rest) = text
-        .trim_start()
-        .split_at(text.trim_start().find(|it| !is_in_name(it)).unwrap_or(text.trim_start().len()));
+    let (name, rest) = split_name(text.trim_start());
     let extras = rest.trim_start().strip_prefix('[').and_then(|it| it.split(']').next()).unwrap_or_default();
     if let Some(word) =
         extras.split(|it| !is_in_name(it)).chain([name]).find(|it| it.ends_with(['.', '_', '-']))

@@ -15,6 +15,7 @@ use url::Url;
 
 use self::pip::Pip;
 use self::uv::{Uv, UvIndex};
+use crate::requirement::normalise;
 
 const ACCEPT: &str =
     "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01";
@@ -36,7 +37,7 @@ pub(crate) fn project_of(file: &str) -> Option<String> {
         let exact = splits().find(|(_, version)| version.parse::<pep440_rs::Version>().is_ok());
         exact.or_else(|| splits().find(|(_, rest)| rest.starts_with(|first: char| first.is_ascii_digit())))?.0
     };
-    Some(name.parse::<pep508_rs::PackageName>().ok().filter(|_| !name.is_empty())?.to_string())
+    normalise(name)
 }
 
 /// What `fetch_pypi` gives: an sdist or a wheel from wherever the user's pip would look.
@@ -64,76 +65,76 @@ impl Supplier for Project {
 pub(crate) struct Index<'a> {
     find_links: Vec<Url>,
     indexes: Vec<Url>,
-    uv: Uv,
+    uv: &'a Uv,
     client: Client<'a>,
     cancel: &'a Cancel,
 }
 
 impl<'a> Index<'a> {
-    pub(crate) fn new(pip: &Pip<'a>, cancel: &'a Cancel, offline: bool) -> Result<Self> {
+    pub(crate) fn new(pip: &'a Pip, cancel: &'a Cancel, offline: bool) -> Result<Self> {
         let (find_links, indexes) = (pip.find_links()?, pip.indexes()?);
-        let mut uv = pip.uv.clone();
-        uv.indexes = pip.uv_indexes().to_vec();
-        if find_links.is_empty() && indexes.is_empty() && uv.indexes.is_empty() {
+        if find_links.is_empty() && indexes.is_empty() && pip.uv.indexes.is_empty() {
             let hint = "unset `no-index`, or name a folder that holds the files in PIP_FIND_LINKS";
             bail!(problem!("pip is set to use no index").hint(hint).misuse());
         }
         let client = Client::new(pip.host, cancel, offline, pip.connection());
-        Ok(Self { find_links, indexes, uv, client, cancel })
+        Ok(Self { find_links, indexes, uv: &pip.uv, client, cancel })
     }
 
     /// Downloads a project's file, and gives its sha256.
     pub(crate) fn get(&self, project: &str, wanted: &Wanted) -> Result<String> {
         first_of(wanted.name, &self.pages(project), self.cancel, wanted.log, |page| {
-            wanted.get(&self.client, &locate(&self.client, page, wanted.name)?)
+            let links = links(&self.client, page)?;
+            let Some((_, url)) = links.iter().find(|(name, _)| name == wanted.name) else {
+                let names = links.iter().map(|(name, _)| name);
+                return Err(Fault::Lasting(problem!("it lists no such file").suggest(wanted.name, names)));
+            };
+            wanted.get(&self.client, url)
         })
     }
 
     /// For each place, its address and the names of the project's files there. Each is asked once.
     pub(crate) fn listings(&self, project: &str) -> Vec<(String, Result<Vec<String>, Fault>)> {
-        let names = |links: Vec<Link>| {
-            let names = links.into_iter().map(|(name, _)| name);
-            names.filter(|name| project_of(name).as_deref() == Some(project)).collect()
-        };
-        let list = |(shown, page)| (shown, links(&self.client, &page).map(names));
-        self.pages(project).into_iter().map(list).collect()
+        self.pages(project).into_iter().map(|(shown, page)| (shown, self.files(project, &page))).collect()
+    }
+
+    /// The names of the project's files on a page.
+    fn files(&self, project: &str, page: &Url) -> Result<Vec<String>, Fault> {
+        let names = links(&self.client, page)?.into_iter().map(|(name, _)| name);
+        Ok(names.filter(|name| project_of(name).as_deref() == Some(project)).collect())
     }
 
     /// The pages that a project must be chosen from, if uv would not look at the others. A fault is an error:
-    /// to go on would take a stranger's package of that name.
-    pub(crate) fn home(&self, project: &str) -> Result<Option<Vec<Url>>> {
-        if self.uv.indexes.is_empty() {
-            return Ok(None);
-        }
+    /// to go on would take a stranger's package of that name. Only for a user who has set an index for uv.
+    pub(crate) fn home(&self, project: &str) -> Result<Option<Vec<String>>> {
         // A flat index is among `find_links`.
-        let only =
-            |index: &UvIndex| Ok(Some(Vec::from_iter((!index.is_flat).then(|| page(&index.url, project)))));
+        let only = |it: &UvIndex| Vec::from_iter((!it.is_flat).then(|| page(&it.url, project).into()));
         if let Some(index) = self.uv.source(project)? {
-            return only(index);
+            return Ok(Some(only(index)));
         }
         for index in self.uv.indexes.iter().filter(|it| !it.is_explicit) {
-            let page = if index.is_flat { index.url.clone() } else { page(&index.url, project) };
-            let is_absent = |fault: &Problem| {
-                matches!(fault.cause, Some(Cause::Status(it)) if it == 404 || index.passed_over.contains(&it))
-                    || (page.scheme() == "file"
-                        && !index.is_flat
-                        && index.url.to_file_path().is_ok_and(|it| it.is_dir() && !it.join(project).exists()))
-            };
-            let what = format!("the list of `{project}` from uv's index");
-            let has_it = first_of(&what, &[(address::shown(&page), ())], self.cancel, &|_| {}, |()| {
-                match links(&self.client, &page) {
-                    Err(Fault::Lasting(fault) | Fault::Passing(fault, _)) if is_absent(&fault) => Ok(false),
-                    links => Ok(links?.iter().any(|(name, _)| project_of(name).as_deref() == Some(project))),
-                }
-            });
-            if has_it
-                .map_err(|it| Problem::of(&it).hint("UV_NO_CONFIG=1 makes engine pass over uv's files"))?
-                && self.uv.takes_first
-            {
-                return only(index);
+            if self.has(index, project)? && self.uv.takes_first {
+                return Ok(Some(only(index)));
             }
         }
         Ok(None)
+    }
+
+    fn has(&self, index: &UvIndex, project: &str) -> Result<bool, Problem> {
+        let page = if index.is_flat { index.url.clone() } else { page(&index.url, project) };
+        let is_absent = |fault: &Problem| {
+            matches!(fault.cause, Some(Cause::Status(it)) if it == 404 || index.passed_over.contains(&it))
+                || (page.scheme() == "file"
+                    && !index.is_flat
+                    && index.url.to_file_path().is_ok_and(|it| it.is_dir() && !it.join(project).exists()))
+        };
+        let ask = |page: &Url| match self.files(project, page) {
+            Err(Fault::Lasting(fault) | Fault::Passing(fault, _)) if is_absent(&fault) => Ok(false),
+            files => Ok(!files?.is_empty()),
+        };
+        let what = format!("the list of `{project}` from uv's index");
+        first_of(&what, &[(address::shown(&page), page.clone())], self.cancel, &|_| {}, ask)
+            .map_err(|it| Problem::of(&it).hint("UV_NO_CONFIG=1 makes engine pass over uv's files"))
     }
 
     fn pages(&self, project: &str) -> Vec<(String, Url)> {
@@ -156,16 +157,6 @@ type Link = (String, Url);
 
 fn named(url: Url) -> Link {
     (address::file_name(&url).unwrap_or_default(), url)
-}
-
-fn locate(client: &Client, page: &Url, file: &str) -> Result<Url, Fault> {
-    let links = links(client, page)?;
-    match links.iter().find(|(name, _)| name == file) {
-        Some((_, url)) => Ok(url.clone()),
-        None => {
-            Err(Fault::Lasting(problem!("it lists no such file").suggest(file, links.iter().map(|it| &it.0))))
-        }
-    }
 }
 
 fn links(client: &Client, page: &Url) -> Result<Vec<Link>, Fault> {
@@ -244,7 +235,7 @@ fn html_links(page: &Url, body: &[u8]) -> (Option<String>, Vec<Link>) {
 }
 
 #[cfg(any(test, fuzzing))]
-pub fn fuzz() -> engine_base::fuzz::Target {
+pub(crate) fn fuzz() -> engine_base::fuzz::Target {
     let page: Url = "https://me:pw@example.org/simple/a/".parse().unwrap();
     let seeds = [
         r#"<meta name="pypi:repository-version" content="1.0"><base href="/x/"><a href='../a-1&#43;x.zip#sha256=0'>a</a>"#,

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use engine_base::{Host, problem, text};
 use engine_core::net::{CERTIFICATES, Settings};
 use url::Url;
 
-use super::uv::{Uv, UvIndex};
+use super::uv::Uv;
 
 /// Values by section and name.
 type Values = BTreeMap<(String, String), String>;
@@ -32,7 +32,11 @@ impl<'a> Pip<'a> {
         for path in config_files(host).iter().filter(|path| path.is_file()) {
             files.extend(parse(&text::read(path)?, path)?);
         }
-        Ok(Self { uv: Uv::load(host)?, host, files, default: None })
+        let mut pip = Self { uv: Uv::load(host)?, host, files, default: None };
+        if pip.is_without_index() {
+            pip.uv.indexes.clear();
+        }
+        Ok(pip)
     }
 
     /// Where the user has set no index, takes the default of this pip, since the host may have none.
@@ -49,7 +53,7 @@ impl<'a> Pip<'a> {
         let mut all: Vec<(&str, OsString)> =
             vec![("config-file", "/dev/null".into()), ("find-links", joined(self.find_links()?))];
         let of_uv =
-            self.uv_indexes().iter().filter(|it| !it.is_explicit && !it.is_flat).map(|it| it.url.clone());
+            self.uv.indexes.iter().filter(|it| !it.is_explicit && !it.is_flat).map(|it| it.url.clone());
         let mut others: Vec<_> = of_uv.chain(self.addresses("extra-index-url")?).collect();
         let main = self.main_index().map(|address| self.address("index-url", &address)).transpose()?;
         match main.or_else(|| self.uv.has_default.then(|| others.pop())?) {
@@ -77,12 +81,8 @@ impl<'a> Pip<'a> {
 
     /// Folders and pages that list files of any project.
     pub(crate) fn find_links(&self) -> Result<Vec<Url>> {
-        let flat = self.uv_indexes().iter().filter(|it| it.is_flat).map(|it| &it.url);
+        let flat = self.uv.indexes.iter().filter(|it| it.is_flat).map(|it| &it.url);
         Ok(flat.chain(&self.uv.find_links).cloned().chain(self.addresses("find-links")?).collect())
-    }
-
-    pub(crate) fn uv_indexes(&self) -> &[UvIndex] {
-        if self.is_without_index() { &[] } else { &self.uv.indexes }
     }
 
     /// pip's own: the main index, then the extra ones.
@@ -97,12 +97,9 @@ impl<'a> Pip<'a> {
         };
         let indexes: Vec<_> = main.into_iter().chain(self.addresses("extra-index-url")?).collect();
         if indexes.is_empty() && self.find_links()?.is_empty() && self.uv.indexes.is_empty() {
-            return Err(problem!(
-                "no Python package index is set, and there is no pip to ask for its default"
-            )
-            .hint("install pip, or set PIP_INDEX_URL to the index's address")
-            .misuse()
-            .into());
+            let problem =
+                problem!("no Python package index is set, and there is no pip to ask for its default");
+            bail!(problem.hint("install pip, or set PIP_INDEX_URL to the index's address").misuse());
         }
         Ok(indexes)
     }
@@ -207,10 +204,7 @@ fn parse(text: &str, path: &Path) -> Result<Values> {
                 let is_it = |line: &str| line == name || (section.is_empty() && line.starts_with(&name));
                 let number = 1 + text.lines().map(str::trim).position(is_it).unwrap_or(0);
                 let problem = problem!("{}:{number} is not a pip setting", path.display());
-                return Err(problem
-                    .hint("write `name = value` lines under a `[global]` line")
-                    .misuse()
-                    .into());
+                bail!(problem.hint("write `name = value` lines under a `[global]` line").misuse());
             };
             let name = name.trim_start_matches("--").to_lowercase().replace('_', "-");
             values.insert((section.clone(), name), value);

@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use engine_base::{Host, problem, text};
 use engine_core::model::Platform;
-use pep508_rs::{MarkerTree, PackageName};
+use pep508_rs::MarkerTree;
 use serde::Deserialize;
 use url::Url;
 
-#[derive(Clone, Default)]
+use crate::requirement::{LINUX, normalise};
+
+#[derive(Default)]
 pub(crate) struct Uv {
     /// In the order in which they are asked.
     pub indexes: Vec<UvIndex>,
@@ -25,7 +27,6 @@ pub(crate) struct Uv {
     sources: BTreeMap<String, Vec<Option<String>>>,
 }
 
-#[derive(Clone)]
 pub(crate) struct UvIndex {
     pub url: Url,
     name: Option<String>,
@@ -89,17 +90,15 @@ impl Uv {
                 uv.find_links.push(index(&plain(url, false))?.url);
             }
             for (project, source) in &table.sources {
-                let name = project.parse::<PackageName>().map_or(project.clone(), |name| name.to_string());
+                let name = normalise(project).unwrap_or(project.clone());
                 uv.sources.entry(name).or_insert_with(|| indexes_in(source));
             }
         }
         uv.has_default = default.is_some();
         uv.indexes = named.into_iter().chain(extra).chain(default).collect();
         uv.is_without_index = tables.iter().find_map(|(table, _)| table.no_index).unwrap_or(false);
-        uv.takes_first = tables
-            .iter()
-            .find_map(|(table, _)| table.index_strategy.as_deref())
-            .is_none_or(|it| it == "first-index");
+        let strategy = tables.iter().find_map(|(table, _)| table.index_strategy.as_deref());
+        uv.takes_first = strategy.is_none_or(|it| it == "first-index");
         Ok(uv)
     }
 
@@ -131,12 +130,9 @@ impl Uv {
 impl UvIndex {
     fn of(entry: &Entry, folder: &Path, host: &Host) -> Result<Self> {
         let mut url = super::pip::address(host, folder, &entry.url).ok_or_else(|| {
-            problem!("an index in uv's settings is not an http(s) address or a path")
-                .hint(format!(
-                    "see the UV_* variables, and uv.toml or pyproject.toml in {}",
-                    folder.display()
-                ))
-                .misuse()
+            let hint =
+                format!("see the UV_* variables, and uv.toml or pyproject.toml in {}", folder.display());
+            problem!("an index in uv's settings is not an http(s) address or a path").hint(hint).misuse()
         })?;
         let name = entry.name.as_ref().map(|name| name.to_uppercase().replace(['-', '.'], "_"));
         let login = |part: &str| host.variable(&format!("UV_INDEX_{}_{part}", name.as_ref()?))?.to_str();
@@ -157,7 +153,7 @@ impl UvIndex {
 
 /// Of one entry of `sources`, those whose markers may hold here. Those for an extra or a group are not for a build.
 fn indexes_in(source: &toml::Value) -> Vec<Option<String>> {
-    let here = format!("{} and platform_machine == '{}'", crate::requirement::LINUX, Platform::HOST.arch());
+    let here = format!("{LINUX} and platform_machine == '{}'", Platform::HOST.arch());
     let here: MarkerTree = here.parse().expect("it is a marker");
     let applies = |source: &&toml::Value| {
         let marker = source
@@ -179,12 +175,10 @@ fn of_variables(host: &Host) -> Table {
         Vec::from_iter(all.split(gap).map(str::trim).filter(|it| !it.is_empty()).map(str::to_owned))
     };
     // An index may have a name, as in `private=https://…`.
-    let entry = |text: String, default| match text
-        .split_once('=')
-        .filter(|(name, _)| !name.contains([':', '/']))
-    {
-        Some((name, url)) => Entry { url: url.into(), name: Some(name.into()), default, ..Entry::default() },
-        None => Entry { url: text, default, ..Entry::default() },
+    let entry = |text: String, default| {
+        let named = text.split_once('=').filter(|(name, _)| !name.contains([':', '/']));
+        let (name, url) = named.map_or((None, &*text), |(name, url)| (Some(name.into()), url));
+        Entry { url: url.into(), name, default, ..Entry::default() }
     };
     let named = list("UV_INDEX", ' ').into_iter().map(|text| entry(text, false));
     Table {

@@ -8,7 +8,7 @@ use pep508_rs::VersionOrUrl;
 use super::python::Python;
 use crate::index::Index;
 use crate::index::pip::Pip;
-use crate::requirement::{normalise, parse, without_secrets};
+use crate::requirement::{normalise, parse, split_name, without_secrets};
 
 const MOST_LINES: usize = 20;
 
@@ -23,7 +23,7 @@ pub(super) fn collected(said: &str) -> Vec<String> {
     let name = |line: &str| {
         let (_, rest) =
             line.split_once("Collecting ").or(line.split_once("No matching distribution found for "))?;
-        normalise(rest.split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next()?)
+        normalise(split_name(rest).0)
     };
     said.lines().filter_map(name).collect()
 }
@@ -36,7 +36,7 @@ pub(super) fn explain(
     installed: &[(String, String)],
 ) -> Problem {
     if said.contains("engine: no pip") {
-        return problem!("{} has no pip, which chooses the packages", python.name())
+        return problem!("{} has no pip, which chooses the packages", python.facts.name)
             .hint("install pip for it (on Debian and Ubuntu, python3-pip), or add conda = [\"python\"]")
             .misuse();
     }
@@ -63,10 +63,8 @@ fn why_missing(installer: &Installer, python: &Python, pip: &Pip, wanted: &str) 
             Ok(names) => files.extend(names),
             Err(Fault::Lasting(fault)) => faults.push((place, fault)),
             Err(Fault::Passing(fault, _)) => {
-                return Some(Problem {
-                    message: format!("cannot look for `{name}` at {place}: {fault}"),
-                    ..fault
-                });
+                let message = format!("cannot look for `{name}` at {place}: {fault}");
+                return Some(Problem { message, ..fault });
             }
             Err(Fault::Fatal(error)) => return Some(Problem::of(&error)),
         }

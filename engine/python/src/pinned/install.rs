@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use engine_base::parallel::in_parallel;
-use engine_core::model::{Event, Package, Prefix, Toolchain};
+use engine_core::model::{Package, Prefix, Toolchain};
 use engine_core::tools::pinned::{Installer, prefix};
 use engine_store::{Digest, Node, Store};
 
@@ -12,21 +12,14 @@ use super::layout::Layout;
 use super::python::{Home, Python};
 use super::{SITES, wheels};
 
-/// The toolchain, with the wheels added to its folder. With the host's Python, that folder is empty so far.
-pub(super) fn install(
-    installer: &Installer,
-    name: &str,
-    python: &Python,
-    packages: &[Package],
-    mut prefix: Prefix,
-) -> Result<Toolchain> {
-    prefix.tree = compose(installer, name, &prefix.at, python, packages)?;
+/// The toolchain for a folder that [`compose`] has made.
+pub(super) fn toolchain(store: &Store, python: &Python, prefix: Prefix) -> Result<Toolchain> {
     let at = prefix.at.clone();
-    let mut toolchain = prefix::toolchain(installer.store, prefix)?;
+    let mut toolchain = prefix::toolchain(store, prefix)?;
     toolchain.search_paths.insert(SITES.to_owned(), vec![format!("{at}/{}", python.site())]);
     let links =
-        ["python3", "python", python.name()].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
-    if python.conda_folder().is_some() {
+        ["python3", "python", &python.facts.name].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
+    if python.conda_folder.is_some() {
         toolchain.programs.extend(links);
     } else if let Home::Host(host) = &python.home {
         toolchain.root = host.root;
@@ -37,12 +30,11 @@ pub(super) fn install(
             toolchain.search_paths.entry(variable).or_default().extend(folders);
         }
     }
-    let detail = format!("{} Python packages for {}", packages.len(), python.name());
-    installer.events.emit(Event::Tools { verb: "installed", name, detail: &detail });
     Ok(toolchain)
 }
 
-fn compose(
+/// The toolchain's folder, with the wheels added. With the host's Python, that folder is empty so far.
+pub(super) fn compose(
     installer: &Installer,
     name: &str,
     at: &str,
@@ -50,23 +42,20 @@ fn compose(
     packages: &[Package],
 ) -> Result<Digest> {
     let store = installer.store;
-    let (base, include) = match python.home {
-        Home::Conda(tree) if python.conda_folder().is_none() => (tree, "include"),
-        _ => (venv(store, python)?, "include/site"),
+    let (base, include) = match python.own_tree() {
+        Some(tree) => (tree, "include"),
+        None => (venv(store, python)?, "include/site"),
     };
-    let layout = Layout {
-        store,
-        python: format!("{at}/bin/python3"),
-        include: format!("{include}/{}", python.name()),
-    };
+    let include = format!("{include}/{}", python.facts.name);
+    let layout = Layout { store, python: format!("{at}/bin/python3"), include };
     let in_site = |tree| store.nest(python.site().as_ref(), Node::Folder(tree));
     let unpacked = wheels::unpacked(installer, python, name, packages)?;
     let spread = in_parallel(packages, installer.jobs, |number, package| {
-        let spread = layout.spread(&package.name, unpacked[number]);
-        let spread = spread.with_context(|| format!("cannot install {}", package.file))?;
-        let modules =
-            store.overlay(&[wheels::bytecode(installer, python, spread.modules)?, spread.modules])?;
-        Ok([in_site(modules)?, spread.rest])
+        let (modules, rest) = layout
+            .spread(&package.name, unpacked[number])
+            .with_context(|| format!("cannot install {}", package.file))?;
+        let compiled = store.overlay(&[wheels::bytecode(installer, python, modules)?, modules])?;
+        Ok([in_site(compiled)?, rest])
     })?;
 
     // `.pth` files are read in the order of their names, and other toolchains' packages come last.
@@ -84,7 +73,7 @@ fn compose(
 fn venv(store: &Store, python: &Python) -> Result<Digest> {
     let executable = &python.executable();
     let home = executable.parent().unwrap_or(executable).display();
-    let is_conda = python.conda_folder().is_some();
+    let is_conda = python.conda_folder.is_some();
     let settings = format!("home = {home}\ninclude-system-site-packages = {is_conda}\n");
     let link =
         |name: &str, target: &Path| store.nest(&Path::new("bin").join(name), Node::Link(target.into()));
@@ -92,7 +81,7 @@ fn venv(store: &Store, python: &Python) -> Result<Digest> {
         store.nest("pyvenv.cfg".as_ref(), store.put_file(settings.as_bytes(), false)?)?,
         link("python3", executable)?,
         link("python", "python3".as_ref())?,
-        link(python.name(), "python3".as_ref())?,
+        link(&python.facts.name, "python3".as_ref())?,
         // Where Fedora's Python looks for native modules.
         store.nest("lib64".as_ref(), Node::Link("lib".into()))?,
     ])?)

@@ -1,20 +1,15 @@
 //! Where each file of a wheel goes in a toolchain's folder, as "Binary distribution format" has it.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use engine_base::text;
 use engine_core::tools::pinned::prefix;
 use engine_store::{Digest, Node, Store, Tree};
 
-use crate::wheel::check_format;
-
-/// A wheel's files, sorted into their places.
-pub(super) struct Spread {
-    /// For `site-packages`.
-    pub modules: Digest,
-    /// For the toolchain's folder itself.
-    pub rest: Digest,
-}
+use crate::requirement::normalise;
+use crate::wheel::{check_format, record_rows, text_of};
 
 pub(super) struct Layout<'a> {
     pub store: &'a Store,
@@ -25,24 +20,20 @@ pub(super) struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn spread(&self, project: &str, wheel: Digest) -> Result<Spread> {
+    /// Sorts a wheel's files into those for `site-packages`, and those for the toolchain's folder itself.
+    pub fn spread(&self, project: &str, wheel: Digest) -> Result<(Digest, Digest)> {
         let store = self.store;
         let mut top = (*store.tree(wheel)?).clone();
         let (info_name, info) =
             take_folder(&mut top, ".dist-info", None).context("it has no .dist-info folder")?;
         let data = take_folder(&mut top, ".data", Some(project));
         let mut info = (*store.tree(info)?).clone();
-        let text = |info: &Tree, name: &str| match info.get(std::ffi::OsStr::new(name)) {
-            Some(Node::File { digest, .. }) => {
-                Ok(String::from_utf8_lossy(&store.read(*digest)?).into_owned())
-            }
-            _ => anyhow::Ok(String::new()),
-        };
-        check_format(&text(&info, "WHEEL")?)?;
+        let text = |name: &str| text_of(store, info.get(OsStr::new(name)));
+        check_format(&text("WHEEL")?)?;
 
         let headers = format!("{}/{project}", self.include);
         let (mut modules, mut rest) = (vec![store.put_tree(top)?], Vec::new());
-        let commands = self.commands(&text(&info, "entry_points.txt")?)?;
+        let commands = self.commands(&text("entry_points.txt")?)?;
         let mut added: Vec<_> =
             commands.keys().map(|name| format!("../../../bin/{}", name.display())).collect();
         rest.push(store.nest("bin".as_ref(), Node::Folder(store.put_tree(commands)?))?);
@@ -60,12 +51,11 @@ impl Layout<'_> {
         }
 
         added.push(format!("{info_name}/INSTALLER"));
-        let record =
-            record(&text(&info, "RECORD")?, data.as_ref().map(|(name, _)| &**name), &headers, &added)?;
+        let record = record(&text("RECORD")?, data.as_ref().map(|(name, _)| &**name), &headers, &added)?;
         info.insert("RECORD".into(), store.put_file(&record, false)?);
         info.insert("INSTALLER".into(), store.put_file(b"engine\n", false)?);
         modules.push(store.nest(Path::new(&info_name), Node::Folder(store.put_tree(info)?))?);
-        Ok(Spread { modules: store.overlay(&modules)?, rest: store.overlay(&rest)? })
+        Ok((store.overlay(&modules)?, store.overlay(&rest)?))
     }
 
     /// Makes each file a program, and points `#!python` at the toolchain's interpreter.
@@ -91,8 +81,7 @@ impl Layout<'_> {
     /// A program for each command in `entry_points.txt`.
     fn commands(&self, entry_points: &str) -> Result<Tree> {
         let mut commands = Tree::new();
-        let mut groups =
-            engine_base::text::ini(&engine_base::text::lossy(entry_points.as_bytes()), &['='], false);
+        let mut groups = text::ini(&text::lossy(entry_points.as_bytes()), &['='], false);
         groups.retain(|(group, _)| matches!(&**group, "console_scripts" | "gui_scripts"));
         for (name, target) in groups.into_iter().flat_map(|(_, entries)| entries) {
             let line = target.map_or(name.clone(), |target| format!("{name} = {target}"));
@@ -107,16 +96,13 @@ impl Layout<'_> {
 
 /// Takes out the folder `NAME-VERSION` with this ending.
 fn take_folder(top: &mut Tree, ending: &str, project: Option<&str>) -> Option<(String, Digest)> {
-    let found = top.iter().find_map(|(name, node)| {
-        let (owner, _) = name.to_str()?.strip_suffix(ending)?.rsplit_once('-')?;
-        let is_own = project.is_none() || crate::requirement::normalise(owner).as_deref() == project;
-        match node {
-            Node::Folder(folder) if is_own => Some((name.to_str()?.to_owned(), *folder)),
-            _ => None,
-        }
+    let (name, folder) = top.iter().find_map(|(name, node)| {
+        let (Some(name), Node::Folder(folder)) = (name.to_str(), node) else { return None };
+        let (owner, _) = name.strip_suffix(ending)?.rsplit_once('-')?;
+        (project.is_none() || normalise(owner).as_deref() == project).then(|| (name.to_owned(), *folder))
     })?;
-    top.remove(std::ffi::OsStr::new(&found.0));
-    Some(found)
+    top.remove(OsStr::new(&name));
+    Some((name, folder))
 }
 
 /// The parts of `name = module:function [extras]`.
@@ -132,9 +118,8 @@ fn command(line: &str) -> Option<(&str, &str, &str)> {
 
 /// `RECORD` with each file where it now is, since packages find their own programs through it.
 fn record(old: &str, data: Option<&str>, headers: &str, added: &[String]) -> Result<Vec<u8>> {
-    let mut rows = csv::ReaderBuilder::new().has_headers(false).flexible(true).from_reader(old.as_bytes());
     let mut new = csv::Writer::from_writer(Vec::new());
-    for row in rows.records() {
+    for row in record_rows(old) {
         let row = row.context("cannot read its RECORD")?;
         let [path, hash, size] = [0, 1, 2].map(|column| row.get(column).unwrap_or_default());
         let moved = data.and_then(|data| path.strip_prefix(data)?.strip_prefix('/')?.split_once('/'));

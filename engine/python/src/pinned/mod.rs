@@ -9,13 +9,13 @@ mod python;
 mod resolve;
 mod wheels;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use engine_base::{Origin, problem};
 use engine_core::model::{
-    Base, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
+    Base, Event, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
 };
 use engine_core::tools::pinned::{Index, Installer, Interpreter, Pinner, conda, lock_beside};
 use engine_store::Digest;
@@ -23,6 +23,7 @@ use engine_store::Digest;
 pub(crate) use self::neighbours::python_of;
 use self::python::Python;
 use crate::requirement::check;
+use crate::wheel::leaf;
 
 /// The names that manylinux tags had before PEP 600, by glibc's minor version.
 const OLD_TAGS: [(u32, &str); 3] = [(17, "manylinux2014"), (12, "manylinux2010"), (5, "manylinux1")];
@@ -41,7 +42,7 @@ pub fn tools(
     check_name(name)?;
     let tidy = |list: Vec<String>| -> Vec<String> {
         let words = |text: &String| text.split_whitespace().collect::<Vec<_>>().join(" ");
-        list.iter().map(words).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+        list.iter().map(words).collect::<BTreeSet<_>>().into_iter().collect()
     };
     let (mut conda, pypi) = (tidy(conda), tidy(pypi));
     if python.is_some() && !conda.is_empty() {
@@ -71,7 +72,7 @@ pub fn tools(
 
 /// The version of the first Python among these tools, or else of the host's.
 pub(crate) fn python_among(pinner: &Pinner, tools: &[Tool]) -> Result<[u64; 3]> {
-    Ok(Python::among(pinner, &Vec::from_iter(tools.iter().filter_map(neighbours::of)))?.version())
+    Ok(Python::among(pinner, &Vec::from_iter(tools.iter().filter_map(neighbours::of)))?.facts.version)
 }
 
 pub(crate) struct PyPi;
@@ -86,9 +87,9 @@ impl Index for PyPi {
     }
 
     /// Refuses a stage whose `python3` could not import the Python packages of one of its toolchains.
-    fn check_together<'a>(
+    fn check_together(
         &self,
-        toolchains: &'a [Arc<Toolchain>],
+        toolchains: &[Arc<Toolchain>],
         programs: &BTreeMap<String, String>,
     ) -> Result<()> {
         let sites = toolchains.iter().filter_map(|toolchain| toolchain.search_paths.get(SITES)?.first());
@@ -97,8 +98,7 @@ impl Index for PyPi {
         let (Some(&(folder, version)), Some(python3)) = (sites.first(), programs.get("python3")) else {
             return Ok(());
         };
-        let name = |folder: &'a str| folder.rsplit('/').next().unwrap_or(folder);
-        let first = name(folder);
+        let first = leaf(folder);
         if *python3 != format!("{folder}/bin/python3") {
             bail!(
                 problem!("`python3` is {python3}, which cannot import the Python packages of `{first}`")
@@ -107,13 +107,11 @@ impl Index for PyPi {
             );
         }
         if let Some(&(other, theirs)) = sites.iter().find(|(_, theirs)| *theirs != version) {
+            let other = leaf(other);
             bail!(
-                problem!(
-                    "the packages of `{first}` are for {version}, and those of `{}` for {theirs}",
-                    name(other)
-                )
-                .hint("give both toolchains the same Python, or make one toolchain of them")
-                .misuse()
+                problem!("the packages of `{first}` are for {version}, and those of `{other}` for {theirs}")
+                    .hint("give both toolchains the same Python, or make one toolchain of them")
+                    .misuse()
             );
         }
         Ok(())
@@ -122,11 +120,11 @@ impl Index for PyPi {
 
 impl Interpreter for Python {
     fn name(&self) -> &str {
-        Python::name(self)
+        &self.facts.name
     }
 
     fn ingredients(&self) -> Vec<Digest> {
-        let neighbours = self.provided().into_iter().chain(self.conda_folder().map(str::to_owned));
+        let neighbours = self.provided().into_iter().chain(self.conda_folder.clone());
         [self.identity()].into_iter().chain(neighbours.map(|text| Digest::of(text.as_bytes()))).collect()
     }
 
@@ -141,7 +139,7 @@ impl Interpreter for Python {
             Some(rest) => rest.split('_').next()?.parse().ok(),
             None => OLD_TAGS.iter().find(|(_, old)| tag.starts_with(old)).map(|(minor, _)| *minor),
         };
-        tags.split('.').any(|tag| needs(tag) <= self.glibc())
+        tags.split('.').any(|tag| needs(tag) <= self.facts.glibc)
     }
 
     fn choose(&self, installer: &Installer, wanted: &[String], keep: &[Package]) -> Result<Vec<Package>> {
@@ -153,8 +151,12 @@ impl Interpreter for Python {
         installer: &Installer,
         name: &str,
         packages: &[Package],
-        prefix: Prefix,
+        mut prefix: Prefix,
     ) -> Result<Toolchain> {
-        install::install(installer, name, self, packages, prefix)
+        prefix.tree = install::compose(installer, name, &prefix.at, self, packages)?;
+        let toolchain = install::toolchain(installer.store, self, prefix)?;
+        let detail = format!("{} Python packages for {}", packages.len(), self.facts.name);
+        installer.events.emit(Event::Tools { verb: "installed", name, detail: &detail });
+        Ok(toolchain)
     }
 }

@@ -1,7 +1,5 @@
 //! The `python` argument of `pinned_tools`: which Python a list of tools has, and with which packages.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use engine_core::model::{HostTools, Neighbour, Tool, ToolchainKind};
 use engine_core::tools::host;
@@ -37,7 +35,10 @@ impl Python {
             let is_first = found.is_none() && toolchain.programs.iter().any(|(name, _)| name == "python3");
             if is_first {
                 found = Some(match &prefix.base {
-                    Some(base) => Self::of_conda(installer, prefix.tree, base)?.lying_in(&prefix.at),
+                    Some(base) => {
+                        let conda_folder = Some(prefix.at.clone());
+                        Self { conda_folder, ..Self::of_conda(installer, prefix.tree, base)? }
+                    }
                     None => Self::among(pinner, &tools.neighbours)?,
                 });
             }
@@ -47,11 +48,10 @@ impl Python {
         }
         let mut python = found.map_or_else(|| Self::of_host(installer, "python3"), Ok)?;
         // Of two versions, the earlier tool's is imported.
-        let mut provided = BTreeMap::new();
+        python.provided.clear();
         for tree in trees.into_iter().rev() {
-            provided.extend(python.packages_in(installer, tree)?);
+            python.provided.extend(python.packages_in(installer.store, tree)?);
         }
-        python.provided = provided;
         Ok(python)
     }
 }

@@ -8,38 +8,39 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bincode::{Decode, Encode};
-use engine_base::problem;
+use engine_base::{Problem, problem};
 use engine_core::model::{Base, HostTools, Platform, Toolchain};
 use engine_core::tools::host;
 use engine_core::tools::pinned::{Installer, inventory};
-use engine_store::{Digest, Node, Table};
+use engine_store::{Digest, Node, Store, Table};
 use serde::Deserialize;
 
 const QUESTION: &str = include_str!("facts.py");
+/// How the variables that steer Python or pip start.
+const SETTINGS: [&str; 4] = ["PIP_", "PYTHON", "_PYTHON", "_CONDA_PYTHON"];
 const FACTS: Table<Facts> = Table::new("python-facts-2");
 
 /// What `facts.py` prints.
-#[derive(Debug, Default, Deserialize, Encode, Decode)]
-struct Facts {
-    name: String,
-    version: [u64; 3],
+#[derive(Default, Deserialize, Encode, Decode)]
+pub(super) struct Facts {
+    /// Such as `python3.12` or `python3.13t`.
+    pub name: String,
+    pub version: [u64; 3],
     /// Outside any venv.
     executable: PathBuf,
-    /// The minor version.
-    glibc: Option<u32>,
+    /// The minor version of the one that stages run on.
+    pub glibc: Option<u32>,
 }
 
-#[derive(Debug)]
 pub(super) struct Python {
-    pub(super) home: Home,
-    facts: Facts,
+    pub home: Home,
+    pub facts: Facts,
     /// Where a stage has conda's Python, if that is another toolchain's.
-    conda_folder: Option<String>,
+    pub conda_folder: Option<String>,
     /// The version of each package that it imports from other toolchains.
     pub provided: BTreeMap<String, String>,
 }
 
-#[derive(Debug)]
 pub(super) enum Home {
     /// What `host_tools("python3")` gives.
     Host(Box<Toolchain>),
@@ -55,16 +56,11 @@ pub(super) struct Said {
 
 impl Python {
     /// `program` is a name on the user's `PATH`, or a path.
-    pub(super) fn of_host(installer: &Installer, program: &str) -> Result<Self> {
-        let mut tools = HostTools::default();
-        tools.programs.push(program.into());
-        let toolchain = host::resolve(installer.store, installer.host, &tools).map_err(|error| {
-            engine_base::Problem::of(&error)
-                .hint(
-                    "with no conda packages, `pypi` is for the host's python3; conda = [\"python\"] pins one",
-                )
-                .misuse()
-        })?;
+    pub fn of_host(installer: &Installer, program: &str) -> Result<Self> {
+        let tools = HostTools { programs: vec![program.into()], ..HostTools::default() };
+        let hint = "with no conda packages, `pypi` is for the host's python3; conda = [\"python\"] pins one";
+        let toolchain = host::resolve(installer.store, installer.host, &tools)
+            .map_err(|error| Problem::of(&error).hint(hint).misuse())?;
         Self::at(installer, Home::Host(toolchain.into()))
     }
 
@@ -73,15 +69,6 @@ impl Python {
         let mut python = Self::at(installer, Home::Conda(tree))?;
         python.facts.glibc = base.glibc.get(1).copied();
         Ok(python)
-    }
-
-    /// Marks conda's Python as that of another toolchain, whose folder this is.
-    pub(super) fn lying_in(self, folder: &str) -> Self {
-        Self { conda_folder: Some(folder.to_owned()), ..self }
-    }
-
-    pub fn conda_folder(&self) -> Option<&str> {
-        self.conda_folder.as_deref()
     }
 
     fn at(installer: &Installer, home: Home) -> Result<Self> {
@@ -98,15 +85,6 @@ impl Python {
         Ok(python)
     }
 
-    /// Such as `python3.12` or `python3.13t`.
-    pub fn name(&self) -> &str {
-        &self.facts.name
-    }
-
-    pub fn version(&self) -> [u64; 3] {
-        self.facts.version
-    }
-
     /// Changes with any of the interpreter's files.
     pub fn identity(&self) -> Digest {
         match &self.home {
@@ -118,50 +96,40 @@ impl Python {
     }
 
     /// What a venv links to.
-    pub(super) fn executable(&self) -> PathBuf {
-        let in_conda = self.conda_folder().map(|folder| Path::new(folder).join("bin/python3"));
+    pub fn executable(&self) -> PathBuf {
+        let in_conda = self.conda_folder.as_ref().map(|folder| Path::new(folder).join("bin/python3"));
         in_conda.unwrap_or_else(|| self.facts.executable.clone())
     }
 
     /// From the toolchain's folder.
-    pub(super) fn site(&self) -> String {
-        format!("lib/{}/site-packages", self.name())
-    }
-
-    /// The minor version of the one that stages run on.
-    pub(super) fn glibc(&self) -> Option<u32> {
-        self.facts.glibc
+    pub fn site(&self) -> String {
+        format!("lib/{}/site-packages", self.facts.name)
     }
 
     /// Such as `python3.12 on x86_64 with glibc 2.28`.
-    pub(super) fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
         let glibc = self.facts.glibc.map(|minor| format!(" with glibc 2.{minor}")).unwrap_or_default();
-        format!("{} on {}{glibc}", self.name(), Platform::HOST.arch())
+        format!("{} on {}{glibc}", self.facts.name, Platform::HOST.arch())
     }
 
-    /// The names and versions of the Python packages that conda has put in the toolchain's own folder.
-    pub(super) fn installed(&self, installer: &Installer) -> Result<Vec<(String, String)>> {
+    /// Its conda packages, if they lie in the toolchain's own folder.
+    pub fn own_tree(&self) -> Option<Digest> {
         match self.home {
-            Home::Conda(tree) if self.conda_folder.is_none() => self.packages_in(installer, tree),
-            _ => Ok(Vec::new()),
+            Home::Conda(tree) if self.conda_folder.is_none() => Some(tree),
+            _ => None,
         }
     }
 
-    /// Those in a toolchain's folder.
-    pub(super) fn packages_in(&self, installer: &Installer, tree: Digest) -> Result<Vec<(String, String)>> {
-        let Some(Node::Folder(site)) = installer.store.find(tree, self.site().as_ref(), None)? else {
+    /// The names and versions of the Python packages in a toolchain's folder.
+    pub fn packages_in(&self, store: &Store, tree: Digest) -> Result<Vec<(String, String)>> {
+        let Some(Node::Folder(site)) = store.find(tree, self.site().as_ref(), None)? else {
             return Ok(Vec::new());
         };
-        Ok(installer
-            .store
-            .tree(site)?
-            .keys()
-            .filter_map(|name| inventory::distribution(name.to_str()?))
-            .collect())
+        Ok(store.tree(site)?.keys().filter_map(|name| inventory::distribution(name.to_str()?)).collect())
     }
 
     /// Starts the interpreter outside the sandbox, with none of the user's settings for Python or pip.
-    pub(super) fn command(&self, installer: &Installer) -> Result<Command> {
+    pub fn command(&self, installer: &Installer) -> Result<Command> {
         let mut command = match &self.home {
             Home::Host(toolchain) => installer.host.command(program(toolchain)),
             Home::Conda(tree) => {
@@ -173,10 +141,7 @@ impl Python {
             }
         };
         for (name, _) in installer.host.variables() {
-            if ["PIP_", "PYTHON", "_PYTHON", "_CONDA_PYTHON"]
-                .iter()
-                .any(|it| name.to_string_lossy().starts_with(it))
-            {
+            if SETTINGS.iter().any(|start| name.to_string_lossy().starts_with(start)) {
                 command.env_remove(name);
             }
         }
@@ -186,7 +151,7 @@ impl Python {
     }
 
     /// Runs a command that must succeed, and gives what it printed.
-    pub(super) fn ask(&self, installer: &Installer, command: &mut Command) -> Result<String> {
+    pub fn ask(&self, installer: &Installer, command: &mut Command) -> Result<String> {
         let said = run(installer, command)?;
         if said.is_success {
             return Ok(said.text);
@@ -201,20 +166,6 @@ impl Python {
         problem.excerpt = said.text.lines().rev().take(10).map(str::to_owned).collect();
         problem.excerpt.reverse();
         Err(problem.into())
-    }
-}
-
-impl PartialEq for Python {
-    fn eq(&self, other: &Self) -> bool {
-        self.identity() == other.identity()
-    }
-}
-
-impl Eq for Python {}
-
-impl std::hash::Hash for Python {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.identity().hash(state);
     }
 }
 
@@ -233,9 +184,8 @@ pub(super) fn run(installer: &Installer, command: &mut Command) -> Result<Said> 
     loop {
         let status = child.try_wait()?;
         // Ctrl-C reaches the child too, and that is no failure of its own.
-        if let Err(cancelled) =
-            installer.cancel.sleep(Duration::from_millis(if status.is_some() { 0 } else { 5 }))
-        {
+        let pause = Duration::from_millis(if status.is_some() { 0 } else { 5 });
+        if let Err(cancelled) = installer.cancel.sleep(pause) {
             let _ = child.kill();
             let _ = child.wait();
             return Err(cancelled.into());

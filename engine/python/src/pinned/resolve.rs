@@ -19,6 +19,7 @@ use super::python::{Home, Python, Said, run};
 use super::wheels::{self, pip_command};
 use crate::index::pip::Pip;
 use crate::index::{Index, project_of};
+use crate::requirement::{parse, without_secrets};
 use crate::warning::Warning;
 
 /// What `pip install --report` writes.
@@ -69,19 +70,11 @@ pub(super) fn resolve(
     }
     let scratch = installer.store.scratch()?;
     let pip = wheels::settings(installer, python)?;
-    let mut resolver = Resolver {
-        installer,
-        python,
-        pip,
-        requirements,
-        work: scratch.path(),
-        is_old: false,
-        homes: BTreeMap::new(),
-    };
-    resolver.find_homes(
-        requirements.iter().filter_map(|text| Some(crate::requirement::parse(text).ok()?.name.to_string())),
-    )?;
-    let installed = python.installed(installer)?;
+    let (work, homes) = (scratch.path(), BTreeMap::new());
+    let mut resolver = Resolver { installer, python, pip, requirements, work, is_old: false, homes };
+    resolver.find_homes(requirements.iter().filter_map(|text| Some(parse(text).ok()?.name.to_string())))?;
+    let installed =
+        python.own_tree().map_or(Ok(Vec::new()), |tree| python.packages_in(installer.store, tree))?;
     let is_installed = |name: &str| installed.iter().any(|(known, _)| known == name);
     // What another toolchain provides is preferred, and is shadowed where it does not fit.
     let mut pins: BTreeMap<_, _> = python.provided.iter().collect();
@@ -137,15 +130,15 @@ pub(super) fn resolve(
 impl Resolver<'_> {
     /// Gives whether pip must now look elsewhere for one of them.
     fn find_homes(&mut self, projects: impl IntoIterator<Item = String>) -> Result<bool> {
+        if self.pip.uv.indexes.is_empty() {
+            return Ok(false);
+        }
+        let index = Index::new(&self.pip, self.installer.cancel, false)?;
         let mut is_changed = false;
-        if !self.pip.uv_indexes().is_empty() {
-            let index = Index::new(&self.pip, self.installer.cancel, false)?;
-            for project in projects {
-                if let Entry::Vacant(entry) = self.homes.entry(project) {
-                    let pages = index.home(entry.key())?;
-                    is_changed |=
-                        entry.insert(pages.map(|it| it.into_iter().map(String::from).collect())).is_some();
-                }
+        for project in projects {
+            if let Entry::Vacant(entry) = self.homes.entry(project) {
+                let pages = index.home(entry.key())?;
+                is_changed |= entry.insert(pages).is_some();
             }
         }
         Ok(is_changed)
@@ -156,9 +149,7 @@ impl Resolver<'_> {
         fs::write(self.work.join("constraints"), constraints).context("cannot write pip's constraints")?;
         let said = run(self.installer, &mut self.command()?)?;
         for line in said.text.lines() {
-            self.installer
-                .events
-                .emit(Event::Note(&format!("pip: {}", crate::requirement::without_secrets(line))));
+            self.installer.events.emit(Event::Note(&format!("pip: {}", without_secrets(line))));
         }
         Ok(said)
     }

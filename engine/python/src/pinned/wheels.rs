@@ -31,7 +31,7 @@ fn recall(store: &Store, table: &Table<Digest>, key: Digest) -> Option<Digest> {
 /// Starts the interpreter's own pip.
 pub(super) fn pip_command(installer: &Installer, python: &Python) -> Result<Command> {
     let mut command = python.command(installer)?;
-    let glibc = python.glibc().map(|minor| minor.to_string()).unwrap_or_default();
+    let glibc = python.facts.glibc.map(|minor| minor.to_string()).unwrap_or_default();
     command.args(["-I", "-c", include_str!("run_pip.py"), &glibc]);
     Ok(command)
 }

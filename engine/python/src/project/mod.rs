@@ -54,7 +54,7 @@ pub struct BuildSystem {
     pub compares_times: Option<usize>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Document {
     build_system: Option<Table>,
@@ -62,7 +62,7 @@ struct Document {
     project: Option<toml::Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 struct Table {
     requires: Vec<String>,
@@ -101,9 +101,8 @@ impl<'a> Project<'a> {
     pub fn build_system(&self, backend: Option<&str>, own: &[String]) -> Result<BuildSystem> {
         let document = self.document()?;
         let has_static_version = document.project.is_some_and(|it| it.get("version").is_some());
-        let Table { mut requires, build_backend, mut backend_path } = document
-            .build_system
-            .unwrap_or(Table { requires: Vec::new(), build_backend: None, backend_path: Vec::new() });
+        let Table { mut requires, build_backend, mut backend_path } =
+            document.build_system.unwrap_or_default();
         if let Some(folder) = backend_path.iter().find(|folder| inner_path(folder).is_err()) {
             bail!(
                 problem!("{folder:?} in `backend-path` of pyproject.toml leaves the project")
@@ -124,11 +123,12 @@ impl<'a> Project<'a> {
             ),
         };
         if named != Some(chosen) {
-            requirements::remove(&mut requires, "engine-build");
+            let is_for = |text: &str, name: &str| requirements::name_of(text).is_some_and(|it| it == name);
+            requires.retain(|text| !is_for(text, "engine-build"));
             let package = PACKAGES.iter().find(|(top, _)| *top == module(chosen)).map(|(_, it)| *it);
             if let Some(package) = package {
                 backend_path.clear();
-                if !requirements::has(&requires, package) {
+                if !requires.iter().any(|text| is_for(text, package)) {
                     requires.push(if chosen == LEGACY.0 { LEGACY.1 } else { package }.to_owned());
                 }
             }
@@ -141,10 +141,7 @@ impl<'a> Project<'a> {
             backend_path,
             has_static_version,
             has_cmake: self.files.iter().any(|file| file.ends_with("CMakeLists.txt")),
-            compares_times: String::from_utf8_lossy(&self.read("setup.py")?)
-                .lines()
-                .position(asks_for_time)
-                .map(|at| at + 1),
+            compares_times: self.text_of(&["setup.py"])?.lines().position(asks_for_time).map(|at| at + 1),
         })
     }
 
@@ -164,16 +161,15 @@ impl<'a> Project<'a> {
 
     /// The file that states it, and the range. One that `setup.py` works out is checked in the wheel.
     fn requires_python(&self) -> Result<Option<(&'static str, String)>> {
-        if let Some(text) =
-            self.document()?.project.as_ref().and_then(|it| it.get("requires-python")?.as_str())
-        {
+        let project = self.document()?.project;
+        if let Some(text) = project.as_ref().and_then(|it| it.get("requires-python")?.as_str()) {
             return Ok(Some(("pyproject.toml", text.into())));
         }
         for (file, pattern) in [
             ("setup.py", r#"(?m)^[^#\n]*\bpython_requires *= *["']([<>=!~][^"'\n]*)["'] *[,)\r\n]"#),
             ("setup.cfg", r"(?m)^python_requires *= *([<>=!~].*)"),
         ] {
-            let text = String::from_utf8_lossy(&self.read(file)?).into_owned();
+            let text = self.text_of(&[file])?;
             // Of several, the code chooses one.
             if let [only] = &Vec::from_iter(Regex::new(pattern)?.captures_iter(&text))[..] {
                 return Ok(Some((file, only[1].trim().into())));
@@ -185,8 +181,7 @@ impl<'a> Project<'a> {
     fn document(&self) -> Result<Document> {
         let text = text::decode(&self.read("pyproject.toml")?, "pyproject.toml".as_ref())?;
         Ok(toml::from_str(&text).map_err(|error| {
-            let before = text.bytes().take(error.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|byte| *byte == b'\n').count();
+            let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
             problem!("pyproject.toml:{line} in {}: {}", self.tree.describe(), error.message())
                 .hint("the file must be TOML, and [build-system] must have `requires`, a list of strings")
         })?)
@@ -201,11 +196,11 @@ impl<'a> Project<'a> {
         if !self.has(name) {
             return Ok(Vec::new());
         }
-        let path = self.folder.join(name);
-        self.reader.read(&self.tree.clone().pick(
-            &path.to_string_lossy(),
-            Filter::default(),
-            self.origin.clone(),
-        )?)
+        let path = self.folder.join(name).to_string_lossy().into_owned();
+        self.reader.read(&self.tree.clone().pick(&path, Filter::default(), self.origin.clone())?)
+    }
+
+    fn text_of(&self, files: &[&str]) -> Result<String> {
+        files.iter().map(|file| Ok(String::from_utf8_lossy(&self.read(file)?).into_owned())).collect()
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use pep508_rs::{MarkerTree, VersionOrUrl};
 use serde::Deserialize;
 
-use crate::requirement::{check, normalise, parse};
+use crate::requirement::{check, normalise, parse, split_name};
 
 /// What `driver.py requires` writes.
 #[derive(Deserialize)]
@@ -15,16 +15,8 @@ struct Answer {
 }
 
 /// It need not be a valid requirement, so that one which is not can be overridden.
-fn name_of(text: &str) -> Option<String> {
-    normalise(text.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c)).next()?)
-}
-
-pub(super) fn has(list: &[String], name: &str) -> bool {
-    list.iter().any(|text| name_of(text).as_deref() == Some(name))
-}
-
-pub(super) fn remove(list: &mut Vec<String>, name: &str) {
-    list.retain(|text| name_of(text).as_deref() != Some(name));
+pub(super) fn name_of(text: &str) -> Option<String> {
+    normalise(split_name(text.trim()).0)
 }
 
 /// The project's requirements, where those of the definition's `own` do not apply instead.

@@ -51,16 +51,12 @@ impl Project<'_> {
     pub fn asks_git(&self, system: &BuildSystem) -> Result<Asks> {
         let Some(folder) = self.source_folder() else { return Ok(Asks::No) };
         let is_named = system.has_version_tool || Regex::new(COMMAND)?.is_match(&self.text_of(&CODE)?);
-        Ok(match record::history_of(&folder)?.map(|it| it.is_some()) {
-            Some(true) => Asks::Yes,
-            Some(false) => Asks::No,
+        Ok(match record::history_of(&folder)? {
+            Some(Some(_)) => Asks::Yes,
+            Some(None) => Asks::No,
             None if is_named => Asks::Yes,
-            None if system.has_static_version
-                || git::work_tree(&folder).is_none()
-                || self.is_sdist(&folder) =>
-            {
-                Asks::No
-            }
+            None if system.has_static_version => Asks::No,
+            None if git::work_tree(&folder).is_none() || self.is_sdist(&folder) => Asks::No,
             None => Asks::Perhaps,
         })
     }
@@ -106,9 +102,5 @@ impl Project<'_> {
     /// An sdist states its version, whatever work tree it was unpacked in.
     fn is_sdist(&self, folder: &std::path::Path) -> bool {
         self.has("PKG-INFO") && !folder.join(".git").exists()
-    }
-
-    fn text_of(&self, files: &[&str]) -> Result<String> {
-        files.iter().map(|file| Ok(String::from_utf8_lossy(&self.read(file)?).into_owned())).collect()
     }
 }
