@@ -29,8 +29,7 @@ const LIBRARIES: &str = "libc.so.6 libm.so.6 libmvec.so.1 libdl.so.2 libpthread.
 
 pub(super) fn add(closure: &Closure) -> Result<Vec<(String, PathBuf)>> {
     let system = [PathBuf::from("/usr/bin"), PathBuf::from("/bin")];
-    let names: Vec<_> = UTILITIES.split_whitespace().collect();
-    names.into_par_iter().for_each(|name| {
+    UTILITIES.par_split_whitespace().for_each(|name| {
         // Scripts among these need only a shell and each other.
         if let Some(path) = closure.add_first(&system, name) {
             closure.add_whole(&path);
@@ -51,14 +50,9 @@ pub(super) fn add(closure: &Closure) -> Result<Vec<(String, PathBuf)>> {
     }
 
     // musl lies in `/lib`, and the compiler's libraries in `/usr/lib`.
-    let folders: Vec<_> = loader::system_folder(closure)
-        .into_iter()
-        .flat_map(|folder| {
-            [Path::new("/usr").join(folder.strip_prefix("/").unwrap_or(&folder)), folder].into_iter().rev()
-        })
-        .collect();
-    for path in LIBRARIES.split_whitespace().filter_map(|name| closure.add_first(&folders, name)) {
-        closure.add_whole(&path);
+    if let Some(folder) = loader::system_folder(closure) {
+        let under_usr = Path::new("/usr").join(folder.strip_prefix("/").unwrap_or(&folder));
+        closure.add_each(&[folder, under_usr], LIBRARIES.split_whitespace());
     }
     for locale in ["/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8"] {
         closure.add_whole(locale.as_ref());

@@ -5,18 +5,19 @@ use std::ffi::OsString;
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use engine_base::{Host, problem};
 use engine_store::{Scratch, Selection, Stamp, Store};
+use libc::{EACCES, ENOENT, ENOEXEC, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
 use rayon::prelude::*;
 
 use super::bytecode::{self, Interpreter};
 use super::watch::{Aspect, Watch};
-use super::{folders_in, loader, name_of, text_of};
+use super::{folders_in, loader, name_of, paths_in, text_of};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -33,8 +34,8 @@ pub(super) struct Closure<'a> {
     accident: OnceLock<anyhow::Error>,
 }
 
+#[derive(Default)]
 pub(super) struct Found {
-    started: SystemTime,
     /// By a path with no link before its last name.
     taken: HashMap<OsString, Entry>,
     whole: HashSet<PathBuf>,
@@ -67,25 +68,8 @@ impl Entry {
 
 impl<'a> Closure<'a> {
     pub fn new(store: &'a Store, host: &'a Host, variables: &'a [&'a str]) -> Result<Self> {
-        let found = Found {
-            started: SystemTime::now(),
-            taken: HashMap::new(),
-            whole: HashSet::new(),
-            done: HashSet::new(),
-            search: BTreeMap::new(),
-            watch: Watch::default(),
-            links: BTreeMap::new(),
-            interpreters: BTreeSet::new(),
-            used_shim: false,
-        };
-        Ok(Self {
-            store,
-            host,
-            variables,
-            scratch: store.scratch()?,
-            found: Mutex::new(found),
-            accident: OnceLock::new(),
-        })
+        let scratch = store.scratch()?;
+        Ok(Self { store, host, variables, scratch, found: Mutex::default(), accident: OnceLock::new() })
     }
 
     pub fn found(&self) -> MutexGuard<'_, Found> {
@@ -149,28 +133,16 @@ impl<'a> Closure<'a> {
     }
 
     fn walk(&self, folder: &Path) {
-        let paths: Vec<_> =
-            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-        paths.into_par_iter().for_each(|path| {
+        // A link such as `up -> ..` or `root -> /` is no request for all of that.
+        let is_too_much = |real: PathBuf| folder.starts_with(&real) || self.is_forbidden(&real);
+        paths_in(folder).into_par_iter().for_each(|path| {
             let Some(entry) = Entry::at(&path).filter(|_| !path.ends_with(bytecode::FOLDER)) else { return };
             self.found().taken.entry(path.clone().into()).or_insert_with(|| entry.clone());
             match entry {
                 Entry::Folder => self.walk(&path),
-                Entry::File(_) if path.extension().is_some_and(|end| end == "py" || end == "h") => {}
-                Entry::File(_) => {
-                    if name_of(&path).contains(".so") || engine_base::is_program(&path) {
-                        loader::add_needs(self, &path);
-                    }
-                }
-                // A link such as `up -> ..` or `root -> /` is no request for all of that.
-                Entry::Link(_) => {
-                    if !path
-                        .canonicalize()
-                        .is_ok_and(|real| folder.starts_with(&real) || self.is_forbidden(&real))
-                    {
-                        self.add_whole(&path);
-                    }
-                }
+                Entry::File(_) if may_be_code(&path) => loader::add_needs(self, &path),
+                Entry::Link(_) if !path.canonicalize().is_ok_and(is_too_much) => self.add_whole(&path),
+                _ => {}
             }
         });
     }
@@ -197,8 +169,7 @@ impl<'a> Closure<'a> {
     /// A folder's entries, in order. Discovery is repeated when they change.
     pub fn list(&self, folder: &Path) -> Vec<PathBuf> {
         self.found().watch.note(folder, Aspect::Listing);
-        let mut paths: Vec<_> =
-            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let mut paths = paths_in(folder);
         paths.sort();
         paths
     }
@@ -212,6 +183,13 @@ impl<'a> Closure<'a> {
     /// Takes `name` from the first of `folders` that has it, and gives its path there.
     pub fn add_first(&self, folders: &[PathBuf], name: &str) -> Option<PathBuf> {
         folders.iter().map(|folder| folder.join(name)).find(|path| self.add(path).is_some())
+    }
+
+    /// As [`Self::add_first`] for each name, with all that it holds or loads.
+    pub fn add_each<'n>(&self, folders: &[PathBuf], names: impl IntoIterator<Item = &'n str>) {
+        for path in names.into_iter().filter_map(|name| self.add_first(folders, name)) {
+            self.add_whole(&path);
+        }
     }
 
     /// Puts a folder into a variable of the sandbox.
@@ -247,24 +225,25 @@ impl<'a> Closure<'a> {
     }
 }
 
+fn may_be_code(file: &Path) -> bool {
+    let is_text = file.extension().is_some_and(|end| end == "py" || end == "h");
+    !is_text && (name_of(file).contains(".so") || engine_base::is_program(file))
+}
+
 /// What a tool prints to each stream, whatever its status. One that no attempt could start prints nothing.
 pub(super) fn overhear(command: &mut Command) -> Result<[String; 2]> {
     let program = Path::new(command.get_program()).display().to_string();
-    let output = match command.output() {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EACCES | libc::ENOEXEC)) => {
+    let Output { status, stdout, stderr } = match command.output() {
+        Err(error) if matches!(error.raw_os_error(), Some(ENOENT | EACCES | ENOEXEC)) => {
             return Ok(Default::default());
         }
         output => output.with_context(|| format!("cannot run `{program}`"))?,
     };
-    if matches!(
-        output.status.signal(),
-        Some(libc::SIGKILL | libc::SIGTERM | libc::SIGINT | libc::SIGHUP | libc::SIGQUIT)
-    ) {
-        let problem =
-            problem!("`{program}` was killed while it was asked about its files ({})", output.status);
+    if let Some(SIGKILL | SIGTERM | SIGINT | SIGHUP | SIGQUIT) = status.signal() {
+        let problem = problem!("`{program}` was killed while it was asked about its files ({status})");
         return Err(problem.hint("run engine again").into());
     }
-    Ok([output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    Ok([stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// Runs a tool to learn something of it, and gives what it printed.
@@ -305,10 +284,9 @@ impl Found {
     }
 
     /// Whether nothing was so fresh that it could have changed again unseen.
-    pub fn is_settled(&self) -> bool {
-        let is_fresh =
-            |entry: &Entry| matches!(entry, Entry::File(stamp) if !stamp.is_settled_at(self.started));
-        self.watch.is_settled_at(self.started) && !self.taken.values().any(is_fresh)
+    pub fn is_settled_at(&self, started: SystemTime) -> bool {
+        let is_fresh = |entry: &Entry| matches!(entry, Entry::File(stamp) if !stamp.is_settled_at(started));
+        self.watch.is_settled_at(started) && !self.taken.values().any(is_fresh)
     }
 
     /// Folders keep the order that the caller gave them.
@@ -318,12 +296,9 @@ impl Found {
             let given: Vec<_> =
                 folders_in(host, variable).iter().flat_map(|folder| folder.canonicalize()).collect();
             let mut folders: Vec<_> = folders.iter().collect();
-            folders
-                .sort_by_key(|folder| given.iter().position(|other| other == *folder).unwrap_or(usize::MAX));
-            paths.insert(
-                (*variable).to_owned(),
-                folders.into_iter().map(|folder| text_of(folder)).collect::<Result<_>>()?,
-            );
+            folders.sort_by_key(|folder| given.iter().position(|it| it == *folder).unwrap_or(usize::MAX));
+            let texts = folders.into_iter().map(|folder| text_of(folder));
+            paths.insert((*variable).to_owned(), texts.collect::<Result<_>>()?);
         }
         Ok(paths)
     }

@@ -53,6 +53,11 @@ fn split_name(name: &str) -> Option<(&str, &'static str, &str)> {
     found
 }
 
+/// A tool's name with and without each part that [`split_name`] gave.
+fn spellings(prefix: &str, tool: &str, suffix: &str) -> [String; 4] {
+    [("", ""), ("", suffix), (prefix, ""), (prefix, suffix)].map(|(a, z)| format!("{a}{tool}{z}"))
+}
+
 pub(super) fn is_named(name: &str) -> bool {
     split_name(name).is_some()
 }
@@ -82,7 +87,7 @@ pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
     }
     let programs = search_list(folders, "programs: ");
     let mut libraries = search_list(folders, "libraries: ");
-    let named = compiler.add_planned(&format!("{plan}\n{}", answers[1]), &mut libraries);
+    let mut named = compiler.add_planned(&format!("{plan}\n{}", answers[1]), &mut libraries);
 
     // A wrapper's name says less than that of the driver which it runs.
     let driver = field(plan, "COLLECT_GCC=").filter(|driver| Path::new(driver) != path);
@@ -92,7 +97,8 @@ pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
     let real_name = name_of(&real);
     let (prefix, kind, suffix) = split_name(&real_name).unwrap_or(("", "cc", ""));
     let is_fortran = matches!(kind, "gfortran" | "f95" | "f77");
-    compiler.add_aliases(prefix, suffix);
+    // Makefiles say `gcc` where a definition says `cc`, and the other way round.
+    program::add_aliases(closure, path, DRIVERS.into_iter().flat_map(|kind| spellings(prefix, kind, suffix)));
 
     let (mut files, mut names) = (vec![LINKED_FILES], vec![LIBRARIES]);
     if is_clang {
@@ -106,22 +112,11 @@ pub(super) fn add_files(closure: &Closure, path: &Path) -> Result<()> {
         files.push("libgfortran.spec finclude");
         names.push("gfortran caf_single");
     }
-    for path in files
-        .iter()
-        .flat_map(|list| list.split_whitespace())
-        .filter_map(|name| closure.add_first(&libraries, name))
-    {
-        closure.add_whole(&path);
-    }
-    let names: Vec<_> = names
-        .iter()
-        .flat_map(|list| list.split_whitespace())
-        .chain(named.iter().map(String::as_str))
-        .collect();
-    names.into_par_iter().for_each(|name| drop(linker::add_linked(closure, &libraries, name)));
+    closure.add_each(&libraries, files.into_iter().flat_map(str::split_whitespace));
+    named.extend(names.into_iter().flat_map(str::split_whitespace).map(str::to_owned));
+    named.par_iter().for_each(|name| drop(linker::add_linked(closure, &libraries, name)));
 
-    let binutils: Vec<_> = BINUTILS.split_whitespace().collect();
-    binutils.into_par_iter().for_each(|name| {
+    BINUTILS.par_split_whitespace().for_each(|name| {
         let own = closure.add_first(&programs, name);
         let prefixed = (!prefix.is_empty()).then(|| real.with_file_name(format!("{prefix}{name}")));
         own.iter().chain(&prefixed).for_each(|path| program::add_helper(closure, path));
@@ -143,10 +138,7 @@ impl Compiler<'_> {
     fn add_planned(&self, plan: &str, folders: &mut Vec<PathBuf>) -> Vec<String> {
         let (mut libraries, mut searched) = (Vec::new(), Vec::new());
         for line in plan.lines() {
-            let setting = ["Reading specs from ", "Configuration file: "]
-                .iter()
-                .find_map(|start| line.strip_prefix(start));
-            if let Some(file) = setting {
+            if let Some(file) = field(line, "Reading specs from ").or(field(line, "Configuration file: ")) {
                 self.closure.add(file.as_ref());
             }
             let words = script::words(line);
@@ -180,23 +172,11 @@ impl Compiler<'_> {
         libraries
     }
 
-    /// Makefiles say `gcc` where a definition says `cc`, and the other way round.
-    fn add_aliases(&self, prefix: &str, suffix: &str) {
-        let spellings = |kind| {
-            [("", ""), ("", suffix), (prefix, ""), (prefix, suffix)].map(|(a, z)| format!("{a}{kind}{z}"))
-        };
-        program::add_aliases(self.closure, self.path, DRIVERS.into_iter().flat_map(spellings));
-    }
-
     fn add_gcc(&self, programs: &[PathBuf], real: &Path, (prefix, suffix): (&str, &str), is_fortran: bool) {
-        for name in GCC_HELPERS.into_iter().chain(is_fortran.then_some("f951")) {
-            if let Some(path) = self.closure.add_first(programs, name) {
-                self.closure.add_whole(&path);
-            }
-        }
+        self.closure.add_each(programs, GCC_HELPERS.into_iter().chain(is_fortran.then_some("f951")));
         for tool in ["gcc-ar", "gcc-nm", "gcc-ranlib", "gcov", "cpp"] {
-            for (a, z) in [("", ""), ("", suffix), (prefix, ""), (prefix, suffix)] {
-                self.closure.add_whole(&real.with_file_name(format!("{a}{tool}{z}")));
+            for name in spellings(prefix, tool, suffix) {
+                self.closure.add_whole(&real.with_file_name(name));
             }
         }
         // Plain `ar` and `nm` read the objects of `-flto` through this.
@@ -233,9 +213,8 @@ impl Compiler<'_> {
         }
         // Without its plugin, plain `ar` leaves the objects of `-flto` out of an archive's index, and says nothing.
         for plugin in self.closure.list("/usr/lib/bfd-plugins".as_ref()) {
-            if plugin.canonicalize().is_ok_and(|it| {
-                it.starts_with(folder_of(folder_of(real))) && name_of(&it).starts_with("LLVMgold")
-            }) {
+            let Ok(target) = plugin.canonicalize() else { continue };
+            if target.starts_with(folder_of(folder_of(real))) && name_of(&target).starts_with("LLVMgold") {
                 self.closure.add_whole(&plugin);
             }
         }
@@ -257,11 +236,7 @@ fn search_list(text: &str, start: &str) -> Vec<PathBuf> {
 fn include_folders(listing: &str) -> Vec<PathBuf> {
     let lines = listing.lines().skip_while(|line| !line.ends_with("search starts here:"));
     let lines = lines.take_while(|line| *line != "End of search list.");
-    lines
-        .filter_map(|line| line.strip_prefix(' '))
-        .map(PathBuf::from)
-        .filter(|path| path.is_absolute())
-        .collect()
+    lines.filter(|line| line.starts_with(" /")).map(|line| PathBuf::from(&line[1..])).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,5 @@
 //! Finds on the host what a stage missed, and the argument of `host_tools` that would bring it.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use bincode::{Decode, Encode};
@@ -11,7 +10,7 @@ use engine_store::{Digest, Store, Table};
 use super::closure::Closure;
 use super::library::{self, Libraries, link_name, prefix_of};
 use super::watch::Watch;
-use super::{folder_of, folders_in, name_of, packages};
+use super::{digest_of, folder_of, folders_in, name_of, packages};
 
 /// By what was sought and where. While the watch holds, a reused stage warns without a search.
 const ANSWERS: Table<(Watch, Vec<Hidden>)> = Table::new("hidden-1");
@@ -44,8 +43,7 @@ pub(crate) fn find_hidden(store: &Store, host: &Host, wants: &Wants) -> Vec<Hidd
     }
     let folders =
         library::VARIABLES.map(|name| folders_in(host, name)).into_iter().chain([host.search_path()]);
-    let folders =
-        folders.map(|list| Digest::of_fields("folders", list.iter().map(|it| it.as_os_str().as_bytes())));
+    let folders = folders.map(|list| digest_of("folders", &list));
     let key = Digest::of_fields("hidden", folders.chain([Digest::of(format!("{wants:?}").as_bytes())]));
     if let Some((_, hidden)) = store.get(&ANSWERS, key).filter(|(watch, _)| watch.holds()) {
         return hidden;
@@ -101,9 +99,8 @@ impl Search<'_> {
     }
 
     fn library(&self, name: &str) -> Option<(PathBuf, Remedy)> {
-        let file = ["so", "a"]
-            .iter()
-            .find_map(|end| self.first(&self.libraries.folders, &format!("lib{name}.{end}")))?;
+        let with_ending = |end| self.first(&self.libraries.folders, &format!("lib{name}.{end}"));
+        let file = with_ending("so").or_else(|| with_ending("a"))?;
         Some((file, Remedy::Library(name.to_owned())))
     }
 
@@ -117,19 +114,13 @@ impl Search<'_> {
         let shared = self.libraries.folders.iter().map(|folder| prefix_of(folder).join("share"));
         let homes = self.libraries.folders.iter().cloned().chain(shared).map(|folder| folder.join("cmake"));
         let folders = homes.flat_map(|home| self.closure.list(&home));
-        let is_config = |file: &PathBuf| {
-            name_of(file)
-                .to_lowercase()
-                .strip_prefix(name)
-                .is_some_and(|end| matches!(end, "config.cmake" | "-config.cmake"))
-        };
+        let configs = [format!("{name}config.cmake"), format!("{name}-config.cmake")];
+        let is_config = |file: &PathBuf| configs.contains(&name_of(file).to_lowercase());
         let mut files = folders
             .filter(|folder| name_of(folder).to_lowercase().starts_with(name))
             .flat_map(|folder| self.closure.list(&folder));
         let file = files.find(is_config)?.canonicalize().ok()?;
-        let library = self.library_of(&file, name).or_else(|| self.library(name).map(|_| name.to_owned()));
-        let remedy =
-            library.map_or_else(|| Remedy::Path(folder_of(&file).display().to_string()), Remedy::Library);
+        let remedy = self.remedy(&file, name, folder_of(&file));
         Some((file, remedy))
     }
 
@@ -142,10 +133,14 @@ impl Search<'_> {
         let file = self.first(&folders, name).filter(|file| file.is_file())?;
         let top = file.ancestors().nth(name.matches('/').count())?;
         let stem = top.file_stem()?.to_str()?;
-        let plain = stem.strip_prefix("lib").unwrap_or(stem);
-        let library = self.library_of(&file, plain).or_else(|| self.library(plain).map(|_| plain.to_owned()));
-        let remedy = library.map_or_else(|| Remedy::Path(top.display().to_string()), Remedy::Library);
+        let remedy = self.remedy(&file, stem.strip_prefix("lib").unwrap_or(stem), top);
         Some((file, remedy))
+    }
+
+    /// A library that brings `file`, or else `path`.
+    fn remedy(&self, file: &Path, likely: &str, path: &Path) -> Remedy {
+        let library = self.library_of(file, likely).or_else(|| self.library(likely).map(|_| likely.into()));
+        library.map_or_else(|| Remedy::Path(path.display().to_string()), Remedy::Library)
     }
 
     /// Any library of a package brings all of it, so this gives the one that a reader would expect.

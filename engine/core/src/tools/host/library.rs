@@ -62,9 +62,8 @@ impl<'a> Libraries<'a> {
         let mut descriptions = closure.folders_in("PKG_CONFIG_PATH");
         let mut folders = closure.folders_in("LIBRARY_PATH");
         folders.extend(descriptions.iter().map(|folder| folder_of(folder).to_owned()));
-        folders.extend(
-            closure.folders_in("CMAKE_PREFIX_PATH").into_iter().chain(["/usr/local".into()]).flat_map(under),
-        );
+        folders.extend(closure.folders_in("CMAKE_PREFIX_PATH").into_iter().flat_map(under));
+        folders.extend(under("/usr/local".into()));
         folders.extend(system.iter().cloned());
         descriptions.extend(folders.iter().map(|folder| folder.join("pkgconfig")));
         descriptions.extend(["/usr/local/share/pkgconfig", "/usr/share/pkgconfig"].map(PathBuf::from));
@@ -127,10 +126,8 @@ impl<'a> Libraries<'a> {
         let prefix = prefix_of(folder);
         self.closure.add_whole(&prefix.join("include"));
         let flag = format!("-l{name}");
-        for file in [folder, &prefix.join("share")]
-            .iter()
-            .flat_map(|folder| self.closure.list(&folder.join("pkgconfig")))
-        {
+        let descriptions = [folder.join("pkgconfig"), prefix.join("share/pkgconfig")];
+        for file in descriptions.iter().flat_map(|folder| self.closure.list(folder)) {
             if self.closure.read(&file).is_some_and(|text| text.split_whitespace().any(|word| word == flag)) {
                 self.add_description(&file);
             }
@@ -151,10 +148,8 @@ impl<'a> Libraries<'a> {
 
     /// Tells a stage's tools of a folder that they would not search by themselves.
     fn announce(&self, folder: &Path) {
-        if folder
-            .canonicalize()
-            .is_ok_and(|real| self.system.iter().any(|system| real == *system || folder_of(&real) == system))
-        {
+        let is_system = |real: &Path| self.system.iter().any(|system| real == system);
+        if folder.canonicalize().is_ok_and(|real| is_system(&real) || is_system(folder_of(&real))) {
             return;
         }
         let prefix = prefix_of(folder);
@@ -186,9 +181,8 @@ impl<'a> Libraries<'a> {
         if !is_system {
             self.closure.search("PKG_CONFIG_PATH", folder_of(file));
         }
-        for (field, value) in
-            description_fields(&fs::read_to_string(file).unwrap_or_default(), folder_of(file))
-        {
+        let text = fs::read_to_string(file).unwrap_or_default();
+        for (field, value) in description_fields(&text, folder_of(file)) {
             let words = script::words(&value);
             let flagged = |flag| words.iter().filter_map(move |word: &String| word.strip_prefix(flag));
             match field.as_str() {

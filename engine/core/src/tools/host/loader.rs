@@ -14,9 +14,8 @@ use super::{folder_of, name_of};
 
 /// A library names no loader, so it gets the shell's.
 static SHELL: LazyLock<Elf> = LazyLock::new(|| {
-    let samples =
-        ["/bin/sh", "/usr/bin/env", "/proc/self/exe"].into_iter().filter_map(|path| Elf::read(path.as_ref()));
-    samples.into_iter().find(|elf| elf.loader.is_some()).unwrap_or_default()
+    let samples = ["/bin/sh", "/usr/bin/env", "/proc/self/exe"].map(Path::new);
+    samples.into_iter().filter_map(Elf::read).find(|elf| elf.loader.is_some()).unwrap_or_default()
 });
 
 /// Takes what a file loads, if it is ELF. A plug-in whose library is missing is as broken on the host.

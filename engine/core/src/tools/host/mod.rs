@@ -24,8 +24,8 @@ mod shim;
 mod watch;
 
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::Result;
 use bincode::{Decode, Encode};
@@ -59,14 +59,9 @@ struct Discovery {
 
 /// The requested programs, libraries and paths, with all that they need.
 pub fn resolve(store: &Store, host: &Host, tools: &HostTools) -> Result<Toolchain> {
-    let request = Digest::of_fields(
-        "host tools",
-        [
-            Digest::of_fields("programs", &tools.programs),
-            Digest::of_fields("libraries", &tools.libraries),
-            Digest::of_fields("paths", tools.paths.iter().map(|path| path.as_os_str().as_bytes())),
-        ],
-    );
+    let names = Digest::of_fields("programs", &tools.programs);
+    let libraries = Digest::of_fields("libraries", &tools.libraries);
+    let request = Digest::of_fields("host tools", [names, libraries, digest_of("paths", &tools.paths)]);
     let mut variables = vec!["LD_LIBRARY_PATH", "HOME"];
     if !tools.libraries.is_empty() {
         variables.extend(library::VARIABLES);
@@ -92,19 +87,16 @@ pub(crate) fn base(store: &Store, host: &Host) -> Result<Toolchain> {
 fn add_path(closure: &Closure, path: &Path) -> Result<()> {
     let shown = path.display();
     let Some(real) = closure.add(path) else {
-        let siblings = closure.list(path.parent().unwrap_or(path));
+        let siblings = closure.list(folder_of(path));
         return Err(problem!("the path `{shown}` does not exist on this machine")
             .suggest(&name_of(path), siblings.iter().map(|sibling| name_of(sibling)))
             .hint("`paths` of host_tools names files and folders of the host; use source() for the project's")
             .into());
     };
     if closure.is_forbidden(&real) {
-        return Err(problem!(
-            "the path `{shown}` holds the store or the kernel's files, which no stage may see"
-        )
-        .hint("name only the folders that the tools need")
-        .misuse()
-        .into());
+        let problem =
+            problem!("the path `{shown}` holds the store or the kernel's files, which no stage may see");
+        return Err(problem.hint("name only the folders that the tools need").misuse().into());
     }
     closure.add_whole(&real);
     Ok(())
@@ -118,12 +110,9 @@ fn remembered(
     variables: &[&str],
     discover: impl Fn(&Closure) -> Result<Vec<(String, PathBuf)>>,
 ) -> Result<Toolchain> {
-    let folders = |folders: Vec<PathBuf>| {
-        Digest::of_fields("folders", folders.iter().map(|folder| folder.as_os_str().as_bytes()))
-    };
-    let settings = variables.iter().map(|name| folders(folders_in(host, name)));
-    let anywhere =
-        Digest::of_fields("key", [request, folders(host.search_path())].into_iter().chain(settings));
+    let settings = variables.iter().map(|name| folders_in(host, name));
+    let folders = [host.search_path()].into_iter().chain(settings).map(|list| digest_of("folders", &list));
+    let anywhere = Digest::of_fields("key", [request].into_iter().chain(folders));
     // What a shim runs depends on the current folder. Other answers serve every project.
     let here = Digest::of_fields("key", [anywhere, shim::context(host)]);
 
@@ -137,6 +126,7 @@ fn remembered(
         }
     }
     for _ in 0..ATTEMPTS {
+        let started = SystemTime::now();
         let closure = Closure::new(store, host, variables)?;
         let programs = discover(&closure)?;
         let programs: Vec<_> =
@@ -152,31 +142,21 @@ fn remembered(
         for (path, target) in &found.links {
             layers.push(store.nest(path, Node::Link(target.clone()))?);
         }
-        let mut compiled = Vec::new();
         for interpreter in &found.interpreters {
-            compiled.push(bytecode::compile(store, host, imported, interpreter)?);
+            layers.push(bytecode::compile(store, imported, &found, interpreter)?);
         }
         if !found.is_current() {
             continue;
         }
-        for bytecode in compiled {
-            layers.push(bytecode.keep(store)?);
-        }
         let root = store.overlay(&layers)?;
         let search_paths = found.search_paths(host)?;
         let toolchain = Toolchain { programs, search_paths, ..Toolchain::of(root) };
-        if found.is_settled() {
-            let key = if found.used_shim { here } else { anywhere };
-            let known = Discovery {
-                watch: found.watch,
-                selection,
-                stat_cache,
-                imported,
-                toolchain: toolchain.clone(),
-            };
-            store.set(&DISCOVERIES, key, &known)?;
+        let is_settled = found.is_settled_at(started);
+        let discovery = Discovery { watch: found.watch, selection, stat_cache, imported, toolchain };
+        if is_settled {
+            store.set(&DISCOVERIES, if found.used_shim { here } else { anywhere }, &discovery)?;
         }
-        return Ok(toolchain);
+        return Ok(discovery.toolchain);
     }
     Err(problem!("the host's tools kept changing while they were read")
         .hint("wait until the installation or upgrade has ended, and run again")
@@ -193,6 +173,15 @@ fn import(store: &Store, selection: &Selection, stat_cache: Digest) -> Result<Di
 fn folders_in(host: &Host, variable: &str) -> Vec<PathBuf> {
     let folders = host.variable(variable).into_iter().flat_map(std::env::split_paths);
     folders.filter(|folder| !folder.as_os_str().is_empty()).map(|folder| host.folder().join(folder)).collect()
+}
+
+fn digest_of(purpose: &str, paths: &[PathBuf]) -> Digest {
+    Digest::of_fields(purpose, paths.iter().map(|path| path.as_os_str().as_encoded_bytes()))
+}
+
+/// A folder that cannot be read has none.
+fn paths_in(folder: &Path) -> Vec<PathBuf> {
+    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// A path's last name, for comparing and showing.

@@ -1,7 +1,6 @@
 //! What the programs of a folder that is mounted, and not copied, need of the rest of the host.
 
 use std::collections::BTreeSet;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -19,7 +18,7 @@ pub(crate) struct Mounted<'a> {
     /// Its fingerprint, paths included.
     pub content: Digest,
     /// Its links to files elsewhere.
-    pub links: &'a [PathBuf],
+    pub links: &'a BTreeSet<PathBuf>,
     /// Lists its programs and shared libraries.
     pub code: &'a (dyn Fn() -> Vec<PathBuf> + Sync),
     /// Whether a real path lies in it.
@@ -30,7 +29,7 @@ pub(crate) struct Mounted<'a> {
 /// Shared libraries and interpreters. One that the host lacks is no error, since few of the programs are used.
 /// Nothing in the folder is run.
 pub(crate) fn needs_of(store: &Store, host: &Host, mounted: &Mounted) -> Result<Toolchain> {
-    let links = mounted.links.iter().map(|link| link.as_os_str().as_bytes());
+    let links = mounted.links.iter().map(|link| link.as_os_str().as_encoded_bytes());
     let request = Digest::of_fields("mounted", links.chain([mounted.content.as_ref()]));
     remembered(store, host, request, &["HOME"], |closure| {
         mounted.links.iter().for_each(|link| closure.add_whole(link));

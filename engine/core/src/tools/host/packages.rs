@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::closure::{Closure, ask};
-use super::{folder_of, name_of};
+use super::{folder_of, name_of, paths_in};
 
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";
 const DPKG_LISTS: &str = "/var/lib/dpkg/info";
@@ -76,10 +76,8 @@ impl Package {
 
 /// Each package's name, and the file that lists its files.
 fn dpkg_lists() -> Vec<(String, PathBuf)> {
-    let paths = fs::read_dir(DPKG_LISTS).into_iter().flatten().flatten().map(|entry| entry.path());
-    paths
-        .filter_map(|path| Some((name_of(&path).strip_suffix(".list")?.split(':').next()?.to_owned(), path)))
-        .collect()
+    let package = |list: &Path| Some(name_of(list).strip_suffix(".list")?.split(':').next()?.to_owned());
+    paths_in(DPKG_LISTS.as_ref()).into_iter().filter_map(|list| Some((package(&list)?, list))).collect()
 }
 
 fn pacman_files(text: &str) -> Vec<PathBuf> {

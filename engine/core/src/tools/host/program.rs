@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use engine_base::elf::Elf;
-use engine_base::problem;
+use engine_base::{is_program, problem};
 
 use super::closure::{Closure, ask};
 use super::locate::locate;
@@ -25,10 +25,7 @@ pub(super) fn add_requested(closure: &Closure, name: &str) -> Result<(String, Pa
             }
             false => (problem!("the program `{name}` is not on PATH"), closure.host.search_path()),
         };
-        let known = folders
-            .iter()
-            .flat_map(|folder| closure.list(folder))
-            .filter(|path| engine_base::is_program(path));
+        let known = folders.iter().flat_map(|folder| closure.list(folder)).filter(|path| is_program(path));
         return Err(problem
             .suggest(&name_of(name.as_ref()), known.map(|path| name_of(&path)))
             .hint("install it, add its folder to PATH, or give host_tools its absolute path")

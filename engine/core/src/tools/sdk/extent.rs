@@ -11,7 +11,7 @@ use engine_sandbox::layout::{BUILD, HOME, INPUTS, STAGES};
 use engine_store::Digest;
 
 use super::snapshot::Snapshot;
-use crate::model::SdkPlace;
+use crate::model::{Cover, HostFolder, SdkPlace};
 
 /// As in Linux.
 const MAX_LINKS: usize = 40;
@@ -35,14 +35,9 @@ impl Extent {
         for path in [&place.path].into_iter().chain(&place.setup) {
             let (real, ways) = tracer.trace(path.as_ref()).with_context(|| format!("{path} is gone"))?;
             if let Some(taken) = clash(&real, store) {
-                bail!(
-                    problem!(
-                        "{} overlaps {}, which a sandbox cannot take from the host",
-                        real.display(),
-                        taken.display()
-                    )
-                    .hint("name the SDK's own folder, or move it")
-                );
+                let (real, taken) = (real.display(), taken.display());
+                let problem = problem!("{real} overlaps {taken}, which a sandbox cannot take from the host");
+                bail!(problem.hint("name the SDK's own folder, or move it"));
             }
             extent.ways.extend(ways);
             named.push(real);
@@ -105,9 +100,29 @@ impl Extent {
         let encoding = bincode::config::standard().with_fixed_int_encoding();
         Ok(Digest::of(&bincode::encode_to_vec((parts, ways), encoding)?))
     }
+}
+
+impl HostFolder for Extent {
+    fn parts(&self) -> Vec<PathBuf> {
+        self.parts.keys().cloned().collect()
+    }
+
+    fn covers(&self) -> BTreeMap<PathBuf, Cover> {
+        let cover = |found: &Snapshot| match found {
+            Snapshot::Opaque { is_folder: true } => Some(Cover::ClosedFolder),
+            Snapshot::Opaque { is_folder: false } => Some(Cover::ClosedFile),
+            // A mount inside a read-only one stays writable unless it is made again.
+            Snapshot::Folder { is_mount: true, .. } => Some(Cover::Host),
+            _ => None,
+        };
+        let mut covers: BTreeMap<_, _> = self.parts().into_iter().map(|path| (path, Cover::Host)).collect();
+        let special = self.select(|_, found| cover(found).is_some());
+        covers.extend(special.into_iter().filter_map(|(path, found)| Some((path, cover(found)?))));
+        covers
+    }
 
     /// A path that was written to since the snapshots were taken, even if it has its old content again.
-    pub fn change(&self) -> Option<PathBuf> {
+    fn change(&self) -> Option<PathBuf> {
         self.parts.iter().find_map(|(path, before)| match Snapshot::take(path) {
             Ok(now) => before.difference(&now, path),
             Err(_) => Some(path.clone()),

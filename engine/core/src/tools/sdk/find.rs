@@ -46,12 +46,8 @@ impl SdkSearch {
             false => found,
         };
         let setup = self.setup.as_ref().map(|script| text_of(&self.script(&path, script)?)).transpose()?;
-        Ok(Some(SdkPlace {
-            name: name.clone(),
-            path: text_of(&path)?,
-            variable: self.env.first().cloned(),
-            setup,
-        }))
+        let variable = self.env.first().cloned();
+        Ok(Some(SdkPlace { name: name.clone(), path: text_of(&path)?, variable, setup }))
     }
 
     fn folder(&self, host: &Host) -> Result<Option<PathBuf>> {

@@ -8,7 +8,7 @@ mod extent;
 mod find;
 mod snapshot;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
@@ -21,7 +21,7 @@ use self::extent::Extent;
 pub use self::find::SdkSearch;
 use self::snapshot::Snapshot;
 use super::host;
-use crate::model::{Cover, HostFolder, Sdk, SdkPlace};
+use crate::model::{HostFolder, Sdk, SdkPlace};
 
 /// By the SDK's path. It holds the latest fingerprint only.
 const FINGERPRINTS: Table<Fingerprint> = Table::new("sdk-1");
@@ -42,14 +42,16 @@ struct Fingerprint {
 
 pub(crate) fn resolve(store: &Store, host: &Host, place: &SdkPlace) -> Result<Sdk> {
     let (extent, Fingerprint { content, points, .. }) = fingerprint(store, place)?;
-    let links: Vec<_> = extent.far_links.iter().cloned().collect();
     let code = || {
-        let is_code = |name: &[u8], it: &Snapshot| matches!(it, Snapshot::File { executable, .. } if *executable || memchr::memmem::find(name, b".so").is_some());
+        let is_code = |name: &[u8], it: &Snapshot| match it {
+            Snapshot::File { executable, .. } => *executable || memchr::memmem::find(name, b".so").is_some(),
+            _ => false,
+        };
         extent.select(is_code).into_iter().map(|(path, _)| path).collect()
     };
     let mounted = host::Mounted {
         content,
-        links: &links,
+        links: &extent.far_links,
         code: &code,
         holds: &|path| extent.holds(path),
         is_unchanged: &|| extent.change().is_none(),
@@ -58,37 +60,8 @@ pub(crate) fn resolve(store: &Store, host: &Host, place: &SdkPlace) -> Result<Sd
     toolchain.root = store.overlay(&[points, toolchain.root])?;
     toolchain.variables.extend(place.variable.clone().map(|name| (name, place.path.clone())));
     toolchain.programs = programs(store, content, toolchain.root, &place.path)?;
-    Ok(Sdk {
-        name: place.name.clone(),
-        toolchain,
-        content,
-        setup: place.setup.clone(),
-        folder: Box::new(extent),
-    })
-}
-
-impl HostFolder for Extent {
-    fn parts(&self) -> Vec<PathBuf> {
-        self.parts.keys().cloned().collect()
-    }
-
-    fn covers(&self) -> BTreeMap<PathBuf, Cover> {
-        let mut covers: BTreeMap<_, _> = self.parts().into_iter().map(|path| (path, Cover::Host)).collect();
-        // A mount inside a read-only one stays writable unless it is made again.
-        let is_special = |_: &[u8], it: &Snapshot| {
-            matches!(it, Snapshot::Opaque { .. } | Snapshot::Folder { is_mount: true, .. })
-        };
-        covers.extend(self.select(is_special).into_iter().map(|(path, found)| match found {
-            Snapshot::Opaque { is_folder: true } => (path, Cover::ClosedFolder),
-            Snapshot::Opaque { is_folder: false } => (path, Cover::ClosedFile),
-            _ => (path, Cover::Host),
-        }));
-        covers
-    }
-
-    fn change(&self) -> Option<PathBuf> {
-        Extent::change(self)
-    }
+    let SdkPlace { name, setup, .. } = place.clone();
+    Ok(Sdk { name, toolchain, content, setup, folder: Box::new(extent) })
 }
 
 fn fingerprint(store: &Store, place: &SdkPlace) -> Result<(Extent, Fingerprint)> {
