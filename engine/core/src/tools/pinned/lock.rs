@@ -13,11 +13,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use engine_base::{Cancel, Host, Problem, problem, text};
+use engine_base::{Cancel, Problem, problem, text};
 use engine_store::Digest;
 use serde::Deserialize;
 use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
+use super::Installer;
 use super::pinning::Pinning;
 use crate::model::{Package, Platform};
 
@@ -50,7 +51,7 @@ impl Entry {
         self
     }
 
-    pub fn fits(&self, tools: &Pinning) -> bool {
+    fn fits(&self, tools: &Pinning) -> bool {
         let runs_here = |package| tools.interpreter.as_ref().is_none_or(|it| it.takes(package));
         self.wanted_conda == tools.conda
             && self.wanted_pypi == tools.pypi
@@ -108,7 +109,7 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    fn parse(bytes: &[u8], name: &Path) -> Result<Self> {
+    pub fn parse(bytes: &[u8], name: &Path) -> Result<Self> {
         let shown = name.display();
         let text = text::decode(bytes, name).map_err(|error| Problem::of(&error).misuse())?;
         if text.trim().is_empty() {
@@ -169,16 +170,25 @@ impl Lock {
         entries.insert(tools.target(), entry);
     }
 
-    /// An entry whose versions a new Python of the host should keep to.
-    pub fn for_another_interpreter(&self, tools: &Pinning) -> Option<&Entry> {
-        let mut entries = self.tools.get(&tools.name).filter(|_| tools.conda.is_empty())?.values();
-        entries.rfind(|entry| entry.checksum == entry.checksum())
+    /// The entry, if it still serves the toolchain.
+    pub fn fitting(&self, tools: &Pinning) -> Result<Option<Entry>> {
+        Ok(self.get(tools)?.filter(|entry| entry.fits(tools)).cloned())
     }
 
-    /// The utilities that some toolchain has already. Sharing them saves downloads.
-    pub fn base(&self, platform: Platform) -> Vec<Package> {
-        let mut entries = self.tools.values().filter_map(|entries| entries.get(platform.subdir()));
-        entries.find(|entry| !entry.base.is_empty()).map(|entry| entry.base.clone()).unwrap_or_default()
+    /// The packages to prefer when the toolchain is pinned again.
+    pub fn preferred(&self, tools: &Pinning) -> Result<Entry> {
+        // A new Python of the host keeps to the versions of another.
+        let others = self.tools.get(&tools.name).filter(|_| tools.conda.is_empty());
+        let other = others.and_then(|all| all.values().rfind(|entry| entry.checksum == entry.checksum()));
+        let mut entry = self.get(tools)?.or(other).cloned().unwrap_or_default();
+        // Sharing the utilities that some toolchain has already saves downloads.
+        let mut all = self.tools.values().filter_map(|entries| entries.get(tools.platform.subdir()));
+        if entry.base.is_empty()
+            && let Some(first) = all.find(|entry| !entry.base.is_empty())
+        {
+            entry.base.clone_from(&first.base);
+        }
+        Ok(entry)
     }
 
     /// Removes this platform's entries for all other toolchains, and gives their names.
@@ -237,30 +247,25 @@ pub fn lock_beside(definition: &str) -> PathBuf {
 pub(super) struct LockFile<'a> {
     cancel: &'a Cancel,
     path: PathBuf,
-    shown: PathBuf,
+    shown: &'a Path,
 }
 
 impl<'a> LockFile<'a> {
-    pub fn new(host: &Host, cancel: &'a Cancel, path: &Path) -> Self {
-        Self { cancel, path: host.folder().join(path), shown: path.to_owned() }
+    pub fn new(installer: &Installer<'a>, shown: &'a Path) -> Self {
+        Self { cancel: installer.cancel, path: installer.host.folder().join(shown), shown }
     }
 
     /// A file that is missing has none.
     pub fn bytes(&self) -> Result<Vec<u8>> {
         match fs::read(&self.path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            read => {
-                Ok(read.map_err(|error| problem!("cannot read {}: {error}", self.shown.display()).misuse())?)
-            }
+            Err(error) => bail!(problem!("cannot read {}: {error}", self.shown.display()).misuse()),
+            Ok(bytes) => Ok(bytes),
         }
     }
 
     pub fn read(&self) -> Result<Lock> {
-        self.parse(&self.bytes()?)
-    }
-
-    pub fn parse(&self, bytes: &[u8]) -> Result<Lock> {
-        Lock::parse(bytes, &self.shown)
+        Lock::parse(&self.bytes()?, self.shown)
     }
 
     /// Keeps other writers away until it is dropped. It locks the folder, since the file gets replaced.
@@ -280,7 +285,7 @@ impl<'a> LockFile<'a> {
 
     pub fn write(&self, lock: &Lock) -> Result<()> {
         let (text, target) = (lock.render(), self.target());
-        if text::decode(&self.bytes()?, &self.shown).is_ok_and(|old| old == text) {
+        if text::decode(&self.bytes()?, self.shown).is_ok_and(|old| old == text) {
             return Ok(());
         }
         let replace = || -> Result<()> {

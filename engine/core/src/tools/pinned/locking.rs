@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 
-use super::lock::{Entry, LockFile, lock_beside};
+use super::lock::{Entry, Lock, LockFile, lock_beside};
 use super::pinning::Pinning;
 use super::{Pinner, conda, is_bare};
 use crate::model::{Event, Package, PinnedTools, Platform};
@@ -24,29 +24,27 @@ impl Pinner<'_> {
         if self.locked || is_bare(tools) {
             return self.fill_in(tools);
         }
-        let (tools, file) = (&self.pinning(tools)?, self.file(&tools.lock));
-        let _guard = file.guard()?;
-        let mut lock = file.read()?;
-        let entry = self.pin(tools, None, base, since)?;
-        self.announce(tools, lock.get(tools).ok().flatten(), &entry);
-        base.clone_from(&entry.base);
-        lock.set(tools, entry);
-        file.write(&lock)
+        let tools = &self.pinning(tools)?;
+        let _guard = tools.file.guard()?;
+        let mut keep = Entry::new(tools);
+        keep.base.clone_from(base);
+        *base = self.pin(tools, tools.file.read()?, &keep, since)?.base;
+        Ok(())
     }
 
     /// Pins what the lock file lacks for a toolchain, as its first use would.
     pub(crate) fn fill_in(&self, tools: &PinnedTools) -> Result<()> {
-        if is_bare(tools) {
-            Ok(())
-        } else {
-            self.complete(&self.file(&tools.lock), &self.pinning(tools)?).map(drop)
+        if !is_bare(tools) {
+            self.complete(&self.pinning(tools)?)?;
         }
+        Ok(())
     }
 
     /// The toolchains that the lock file beside `definition` holds for this machine's platform, other than those
     /// in `used`. With `remove`, they are taken out of it.
     pub fn unused(&self, definition: &str, used: &[&str], remove: bool) -> Result<Vec<String>> {
-        let file = self.file(&lock_beside(definition));
+        let path = lock_beside(definition);
+        let file = LockFile::new(&self.installer, &path);
         let _guard = file.guard()?;
         let mut lock = file.read()?;
         let unused = lock.retain(Platform::HOST, used);
@@ -57,55 +55,37 @@ impl Pinner<'_> {
     }
 
     /// Makes the lock file fit the toolchain, and changes as few pins as that allows.
-    pub(super) fn complete(&self, file: &LockFile, tools: &Pinning) -> Result<Entry> {
-        let _guard = file.guard()?;
-        let mut lock = file.read()?;
-        let before = lock.get(tools)?;
-        match before {
-            // Another process was first.
-            Some(entry) if entry.fits(tools) => return Ok(entry.clone()),
-            _ if self.locked => bail!(file.misfit(tools, before)),
-            _ => {}
+    pub(super) fn complete(&self, tools: &Pinning) -> Result<Entry> {
+        let _guard = tools.file.guard()?;
+        let lock = tools.file.read()?;
+        // Another process may have been first.
+        if let Some(entry) = lock.fitting(tools)? {
+            return Ok(entry);
         }
-        let since = SystemTime::now() - LISTING_AGE;
-        let entry = self.pin(
-            tools,
-            before.or(lock.for_another_interpreter(tools)),
-            &lock.base(tools.platform),
-            since,
-        )?;
-        self.announce(tools, before, &entry);
-        lock.set(tools, entry.clone());
-        file.write(&lock)?;
-        Ok(entry)
+        if self.locked {
+            bail!(tools.file.misfit(tools, lock.get(tools)?));
+        }
+        let keep = lock.preferred(tools)?;
+        self.pin(tools, lock, &keep, SystemTime::now() - LISTING_AGE)
     }
 
-    /// Chooses packages. It prefers those in `keep`, and in `base` for the utilities.
-    fn pin(
-        &self,
-        tools: &Pinning,
-        keep: Option<&Entry>,
-        base: &[Package],
-        since: SystemTime,
-    ) -> Result<Entry> {
+    /// Chooses packages, prefers those in `keep`, and writes them into `lock`. The caller holds the guard.
+    fn pin(&self, tools: &Pinning, mut lock: Lock, keep: &Entry, since: SystemTime) -> Result<Entry> {
         let mut entry = Entry::new(tools);
         if !tools.conda.is_empty() {
-            let base = keep.map(|entry| &entry.base[..]).filter(|own| !own.is_empty()).unwrap_or(base);
-            let kept = conda::Solution {
-                packages: keep.map(|entry| entry.conda.clone()).unwrap_or_default(),
-                base: base.to_vec(),
-            };
-            let solution = conda::solve(&self.installer, tools, &kept, since)?;
-            (entry.conda, entry.base) = (solution.packages, solution.base);
+            (entry.conda, entry.base) = conda::solve(&self.installer, tools, keep, since)?;
         }
         entry = entry.sealed();
         if !tools.pypi.is_empty()
             && let (_, Some(interpreter)) = self.install_conda(tools, &entry)?
         {
-            entry.pypi =
-                interpreter.choose(&self.installer, &tools.pypi, keep.map_or(&[], |entry| &entry.pypi))?;
+            entry.pypi = interpreter.choose(&self.installer, &tools.pypi, &keep.pypi)?;
         }
-        Ok(entry.sealed())
+        entry = entry.sealed();
+        self.announce(tools, lock.get(tools).ok().flatten(), &entry);
+        lock.set(tools, entry.clone());
+        tools.file.write(&lock)?;
+        Ok(entry)
     }
 
     fn announce(&self, tools: &Pinning, before: Option<&Entry>, now: &Entry) {

@@ -10,7 +10,6 @@ mod locking;
 mod pinning;
 pub mod prefix;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -19,7 +18,7 @@ use engine_store::{Digest, Store, Table};
 
 pub use self::installer::Installer;
 pub use self::lock::lock_beside;
-use self::lock::{Entry, LockFile};
+use self::lock::{Entry, Lock, LockFile};
 use self::pinning::Pinning;
 pub use self::pinning::{Index, Interpreter};
 use crate::model::{Package, PinnedTools, Prefix, Toolchain};
@@ -45,20 +44,20 @@ pub trait Shared: Send + Sync {
     fn note_made(&self, tree: Digest);
 }
 
-impl<'a> Pinner<'a> {
+impl Pinner<'_> {
     /// This waits for threads that use rayon's pool, so it must not run on that pool.
     pub fn resolve(&self, tools: &PinnedTools) -> Result<Toolchain> {
-        let (store, tools, file) = (self.installer.store, &self.pinning(tools)?, self.file(&tools.lock));
-        let bytes = file.bytes()?;
+        let (store, tools) = (self.installer.store, &self.pinning(tools)?);
+        let bytes = tools.file.bytes()?;
         let by_file = tools.key(Digest::of(&bytes));
         if let Some(toolchain) = self.installed(by_file) {
             return Ok(toolchain);
         }
-        let found = file.parse(&bytes)?.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
+        let found = Lock::parse(&bytes, &tools.lock)?.fitting(tools)?;
         let entry = match &found {
             Some(entry) => entry.clone(),
             None if is_bare(tools) => Entry::new(tools),
-            None => self.complete(&file, tools)?,
+            None => self.complete(tools)?,
         };
         let by_entry = tools.key(entry.digest());
         let toolchain = match self.installed(by_entry) {
@@ -79,24 +78,20 @@ impl<'a> Pinner<'a> {
 
     /// The toolchain's name in a shared cache, and what the store has under that name.
     pub(crate) fn for_sharing(&self, tools: &PinnedTools) -> Result<Option<(Digest, Toolchain)>> {
-        let (tools, lock) = (&self.pinning(tools)?, self.file(&tools.lock).read()?);
-        let entry = lock.get(tools)?.filter(|entry| entry.fits(tools)).cloned();
-        let key = tools.key(entry.unwrap_or_else(|| Entry::new(tools)).digest());
+        let tools = &self.pinning(tools)?;
+        let key = tools.key(tools.file.read()?.fitting(tools)?.unwrap_or_else(|| Entry::new(tools)).digest());
         Ok(self.installer.store.get(&INSTALLED, key).map(|toolchain| (key, toolchain)))
     }
 
     pub(crate) fn packages(&self, tools: &PinnedTools) -> Result<Vec<Package>> {
-        let lock = self.file(&tools.lock).read()?;
+        let lock = LockFile::new(&self.installer, &tools.lock).read()?;
         Ok(lock.get(&self.pinning(tools)?)?.into_iter().flat_map(Entry::packages).cloned().collect())
     }
 
-    fn pinning<'t>(&self, tools: &'t PinnedTools) -> Result<Pinning<'t>> {
+    fn pinning<'t>(&'t self, tools: &'t PinnedTools) -> Result<Pinning<'t>> {
         let interpreter = tools.conda.is_empty().then(|| self.index.among(self, &tools.neighbours));
-        Ok(Pinning { tools, interpreter: interpreter.transpose()? })
-    }
-
-    fn file(&self, path: &Path) -> LockFile<'a> {
-        LockFile::new(self.installer.host, self.installer.cancel, path)
+        let file = LockFile::new(&self.installer, &tools.lock);
+        Ok(Pinning { tools, file, interpreter: interpreter.transpose()? })
     }
 
     fn installed(&self, key: Digest) -> Option<Toolchain> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use engine_store::Digest;
 
+use super::lock::LockFile;
 use super::{Installer, Pinner};
 use crate::model::{Base, Neighbour, Package, PinnedTools, Prefix, Toolchain};
 
@@ -47,6 +48,7 @@ pub trait Interpreter {
 
 pub(super) struct Pinning<'a> {
     pub tools: &'a PinnedTools,
+    pub file: LockFile<'a>,
     /// What `pypi` is for if there is no conda package.
     pub interpreter: Option<Arc<dyn Interpreter>>,
 }

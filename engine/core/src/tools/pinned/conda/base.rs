@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use engine_store::{Node, Store};
 
-use super::environment::files;
+use super::environment::{Target, files};
 use super::layout::assemble;
 use super::package::Unpacked;
 use crate::model::{Base, Platform};
@@ -55,7 +55,7 @@ pub(super) fn compose(store: &Store, platform: Platform, packages: &[Unpacked]) 
     let mut utilities = vec![link("bin", "usr/bin")];
     for package in packages.iter().filter(|package| package.name != name) {
         let is_needed = |path: &Path| !LEFT_OUT.iter().any(|folder| path.starts_with(folder));
-        for (path, node) in files(store, PREFIX, package, is_needed)? {
+        for (path, node) in files(Target { store, platform, prefix: PREFIX }, package, is_needed)? {
             let installed = Path::new(PREFIX).join(&path);
             if path.parent() == Some("bin".as_ref()) && UTILITIES.contains(&&*package.name) {
                 utilities.push((Path::new("usr").join(&path), Node::Link(installed.clone())));

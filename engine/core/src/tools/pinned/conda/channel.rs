@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Mutex;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use engine_store::Digest;
 use serde::Deserialize;
 use url::Url;
@@ -72,8 +72,8 @@ impl Mirror<'_> {
         }
     }
 
-    /// Copies the package at `FOLDER/FILE`. `seen` is given each piece.
-    pub fn package(&self, path: &str, to: &mut impl Write, mut seen: impl FnMut(&[u8])) -> Result<(), Fault> {
+    /// Hands each piece of the package at `FOLDER/FILE` to `keep`.
+    pub fn package(&self, path: &str, mut keep: impl FnMut(&[u8]) -> Result<()>) -> Result<(), Fault> {
         let mut reply = match (self.get(&self.url, path.split('/')), path.split_once('/')) {
             // The listing is large, so a locked build reads it only when a package is not in the usual place.
             (Err(fault @ Fault::Lasting(_)), Some((folder, file))) => {
@@ -81,11 +81,7 @@ impl Mirror<'_> {
             }
             (reply, _) => reply?,
         };
-        let keep = |chunk: &[u8], _| {
-            seen(chunk);
-            to.write_all(chunk).with_context(|| format!("cannot keep {path}"))
-        };
-        reply.pour(MOST_BYTES, keep).map(drop)
+        reply.pour(MOST_BYTES, |chunk, _| keep(chunk)).map(drop)
     }
 
     /// Where a listing says that its packages are, if not beside it (CEP 15).

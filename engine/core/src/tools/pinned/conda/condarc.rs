@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use engine_base::{Host, Problem, problem, text};
 use rattler_conda_types::ChannelConfig;
 use serde_norway::{Mapping, Value};
@@ -30,12 +30,11 @@ impl<'a> Condarc<'a> {
                     .hint("the file is YAML, with lines such as `channel_alias: ADDRESS`")
                     .misuse()
             };
-            match serde_norway::from_str(&text)
-                .map_err(|it| damaged(it.location().map_or(1, |at| at.line())))?
-            {
-                Value::Mapping(values) => files.push(values),
-                Value::Null => {}
-                _ => return Err(damaged(1).into()),
+            match serde_norway::from_str(&text) {
+                Ok(Value::Mapping(values)) => files.push(values),
+                Ok(Value::Null) => {}
+                Ok(_) => bail!(damaged(1)),
+                Err(error) => bail!(damaged(error.location().map_or(1, |at| at.line()))),
             }
         }
         Ok(Self { host, files })
@@ -69,18 +68,14 @@ impl<'a> Condarc<'a> {
             [format!("{}://{server}", mirror.scheme()), mirror.scheme().to_owned(), "all".to_owned()];
         let bundle = ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"].iter().find_map(|it| self.host.variable(it));
         let seconds = self.get("remote_read_timeout_secs").and_then(|seconds| seconds.parse::<f64>().ok());
+        let certificate = self.get("client_ssl_cert").or_else(|| self.get("client_cert"));
         let mut settings = Settings {
-            roots_setting: None,
             proxy: proxies.iter().find_map(|key| self.within("proxy_servers", key).pop()),
             roots: bundle.map(PathBuf::from),
-            identity: self
-                .get("client_ssl_cert")
-                .or_else(|| self.get("client_cert"))
-                .map(|it| self.path(&it)),
+            identity: certificate.map(|path| self.path(&path)),
             identity_key: self.get("client_ssl_cert_key").map(|path| self.path(&path)),
-            trusted_hosts: Vec::new(),
-            timeout: seconds
-                .and_then(|seconds| Duration::try_from_secs_f64(seconds.clamp(0.1, 86_400.)).ok()),
+            timeout: seconds.and_then(|it| Duration::try_from_secs_f64(it.clamp(0.1, 86_400.)).ok()),
+            ..Settings::default()
         };
         if let Some(verify) = self.get("ssl_verify").or_else(|| self.get("verify_ssl")) {
             match &*verify.to_lowercase() {
@@ -157,8 +152,7 @@ fn places(host: &Host) -> Vec<PathBuf> {
     let under = |variable: &str, rest: &str| Some(host.folder().join(host.variable(variable)?).join(rest));
     let installation =
         under("CONDA_EXE", "").and_then(|program| Some(program.parent()?.parent()?.to_owned()));
-    let in_folder = |folder: Option<PathBuf>| {
-        let Some(folder) = folder else { return Vec::new() };
+    let in_folder = |folder: PathBuf| {
         let parts = std::fs::read_dir(folder.join("condarc.d")).into_iter().flatten().flatten();
         let mut parts: Vec<_> = parts.map(|entry| entry.path()).collect();
         parts.retain(|path| path.extension().is_some_and(|end| end == "yml" || end == "yaml"));
@@ -174,9 +168,9 @@ fn places(host: &Host) -> Vec<PathBuf> {
         under("HOME", ".config/conda"),
         under("HOME", ".conda"),
     ];
-    let mut files: Vec<_> = folders.into_iter().flat_map(in_folder).collect();
+    let mut files: Vec<_> = folders.into_iter().flatten().flat_map(in_folder).collect();
     files.extend([".condarc", ".mambarc"].into_iter().filter_map(|name| under("HOME", name)));
-    files.extend(in_folder(under("CONDA_PREFIX", "")));
+    files.extend(under("CONDA_PREFIX", "").into_iter().flat_map(in_folder));
     files.extend(["CONDARC", "MAMBARC"].iter().filter_map(|it| Some(host.folder().join(host.variable(it)?))));
     files
 }

@@ -14,41 +14,42 @@ use crate::model::{Package, Platform};
 use crate::tools::pinned::inventory::{self, Listed};
 use crate::tools::pinned::prefix::entry_point;
 
+/// Where packages are installed.
+#[derive(Clone, Copy)]
+pub(super) struct Target<'a> {
+    pub store: &'a Store,
+    pub platform: Platform,
+    pub prefix: &'a str,
+}
+
+/// Files and links, each with its path.
+type Leaves = Vec<(PathBuf, Node)>;
+
 /// `pins` and `packages` are in one order.
-pub(super) fn compose(
-    store: &Store,
-    platform: Platform,
-    prefix: &str,
-    pins: &[Package],
-    packages: &[Unpacked],
-) -> Result<Digest> {
+pub(super) fn compose(target: Target, pins: &[Package], packages: &[Unpacked]) -> Result<Digest> {
     let python = packages.iter().find(|package| package.name == "python");
     let (mut leaves, mut listed) = (Vec::new(), Vec::new());
     for (pin, package) in pins.iter().zip(packages) {
-        let mut files = files(store, prefix, package, |_| true)?;
+        let mut files = files(target, package, |_| true)?;
         if package.is_noarch_python {
             let Some(python) = python else {
                 let problem = problem!("the conda package `{}` needs Python", package.name);
                 bail!(problem.hint("add `python` to `conda`").misuse());
             };
-            adapt_to_python(store, prefix, package, python, &mut files)?;
+            adapt_to_python(target, package, python, &mut files)?;
         }
         listed.extend(Listed::of(pin, &files));
         leaves.extend(files);
     }
-    leaves.push(inventory::file(store, &listed)?);
-    leaves.extend(plain_names(platform, &leaves));
-    make_archives_reproducible(store, prefix, &mut leaves)?;
-    assemble(store, leaves)
+    leaves.push(inventory::file(target.store, &listed)?);
+    leaves.extend(plain_names(target.platform, &leaves));
+    make_archives_reproducible(target.store, target.prefix, &mut leaves)?;
+    assemble(target.store, leaves)
 }
 
 /// The files of a package that `admit` accepts, with the prefix written into them.
-pub(super) fn files(
-    store: &Store,
-    prefix: &str,
-    package: &Unpacked,
-    admit: impl Fn(&Path) -> bool,
-) -> Result<Vec<(PathBuf, Node)>> {
+pub(super) fn files(target: Target, package: &Unpacked, admit: impl Fn(&Path) -> bool) -> Result<Leaves> {
+    let Target { store, prefix, .. } = target;
     let placeholders: HashMap<_, _> =
         package.placeholders.iter().filter(|it| !it.text.is_empty()).map(|it| (&*it.file, it)).collect();
     let mut leaves = store.leaves(package.files)?;
@@ -63,13 +64,10 @@ pub(super) fn files(
         let bytes = match is_binary {
             false => relocate::in_text(&bytes, text, prefix),
             true => relocate::in_binary(bytes, text, prefix).ok_or_else(|| {
-                let room = text.len();
-                problem!(
-                    "the conda package `{}` has room for a path of {room} bytes, not {prefix}",
-                    package.name
-                )
-                .hint("give the toolchain a shorter name")
-                .misuse()
+                let (name, room) = (&package.name, text.len());
+                problem!("the conda package `{name}` has room for a path of {room} bytes, not {prefix}")
+                    .hint("give the toolchain a shorter name")
+                    .misuse()
             })?,
         };
         *node = store.put_file(&bytes, *executable)?;
@@ -77,13 +75,8 @@ pub(super) fn files(
     Ok(leaves)
 }
 
-fn adapt_to_python(
-    store: &Store,
-    prefix: &str,
-    package: &Unpacked,
-    python: &Unpacked,
-    files: &mut Vec<(PathBuf, Node)>,
-) -> Result<()> {
+fn adapt_to_python(target: Target, package: &Unpacked, python: &Unpacked, files: &mut Leaves) -> Result<()> {
+    let Target { store, prefix, .. } = target;
     let series = python.version.split('.').take(2).collect::<Vec<_>>().join(".");
     let modules = python.site_packages.clone().unwrap_or(format!("lib/python{series}/site-packages"));
     for (path, _) in files.iter_mut() {
@@ -102,7 +95,7 @@ fn adapt_to_python(
 
 /// Links such as `cc` and `ar` for a compiler whose programs all start with the name of their target.
 /// Python brings such a linker too, which without a compiler must not hide the host's.
-fn plain_names(platform: Platform, leaves: &[(PathBuf, Node)]) -> Vec<(PathBuf, Node)> {
+fn plain_names(platform: Platform, leaves: &[(PathBuf, Node)]) -> Leaves {
     let names: Vec<_> = leaves.iter().filter_map(|(path, _)| path.to_str()?.strip_prefix("bin/")).collect();
     let target = format!("{}-conda-linux-gnu-", platform.arch());
     if !names.contains(&&*format!("{target}gcc")) {
@@ -114,7 +107,7 @@ fn plain_names(platform: Platform, leaves: &[(PathBuf, Node)]) -> Vec<(PathBuf, 
 }
 
 /// conda's binutils write the current time into an archive's index unless they are given `-D`.
-fn make_archives_reproducible(store: &Store, prefix: &str, leaves: &mut Vec<(PathBuf, Node)>) -> Result<()> {
+fn make_archives_reproducible(store: &Store, prefix: &str, leaves: &mut Leaves) -> Result<()> {
     let mut scripts = Vec::new();
     for (path, node) in leaves.iter_mut() {
         let Some(name) = path.to_str().and_then(|path| path.strip_prefix("bin/")) else { continue };

@@ -8,6 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use bincode::{Decode, Encode};
+use engine_base::parallel::in_parallel;
 use engine_base::problem;
 use engine_store::{Digest, Table};
 use rattler_conda_types::{PackageName, PackageRecord, RepoDataRecord};
@@ -15,9 +16,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::channel::{Channel, Mirror};
+use super::channel::Channel;
 use super::condarc::CHANNEL;
-use crate::model::{Event, PinnedTools};
+use crate::model::{Event, PinnedTools, Platform};
 use crate::net::retry::Fault;
 use crate::tools::pinned::Installer;
 
@@ -34,6 +35,7 @@ struct Folder {
 }
 
 pub(super) struct Listing {
+    pub platform: Platform,
     folders: Vec<Folder>,
 }
 
@@ -41,7 +43,7 @@ impl Listing {
     /// One that was fetched after `since`; or any, if this run is offline.
     pub fn load(installer: &Installer, tools: &PinnedTools, since: SystemTime) -> Result<Self> {
         let channel = Channel::open(installer)?;
-        let load = |name: &str| -> Result<Folder> {
+        let folders = in_parallel(&[tools.platform.subdir(), "noarch"], 2, |_, &name| {
             let key = Digest::of_fields("listing", [channel.identity().as_ref(), name.as_bytes()]);
             let is_fresh = |known: &Folder| (time(since)..=time(SystemTime::now())).contains(&known.fetched);
             if let Some(known) = installer.store.get(&FOLDERS, key)
@@ -50,19 +52,18 @@ impl Listing {
                 return Ok(known);
             }
             let what = format!("the list of {CHANNEL}'s {name} packages");
-            let packages = channel.fetch(&what, |mirror| fetch(installer, &tools.name, mirror, name))?;
+            let progress = |done, total| {
+                if name != "noarch" {
+                    installer.events.emit(Event::Progress(&tools.name, done, total));
+                }
+            };
+            let packages =
+                channel.fetch(&what, |mirror| split(&mirror.listing(name, progress)?).map_err(no_list))?;
             let folder = Folder { name: name.to_owned(), fetched: time(SystemTime::now()), packages };
             installer.store.set(&FOLDERS, key, &folder)?;
             Ok(folder)
-        };
-        let (own, shared) = std::thread::scope(|scope| {
-            let shared = scope.spawn(|| load("noarch"));
-            (
-                load(tools.platform.subdir()),
-                shared.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-            )
-        });
-        Ok(Self { folders: vec![own?, shared?] })
+        })?;
+        Ok(Self { platform: tools.platform, folders })
     }
 
     pub fn is_older_than(&self, moment: SystemTime) -> bool {
@@ -129,23 +130,9 @@ fn time(moment: SystemTime) -> u128 {
     moment.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
 }
 
-fn fetch(
-    installer: &Installer,
-    label: &str,
-    mirror: &Mirror,
-    folder: &str,
-) -> Result<HashMap<String, Vec<u8>>, Fault> {
-    let json = mirror.listing(folder, |done, total| {
-        if folder != "noarch" {
-            installer.events.emit(Event::Progress(label, done, total));
-        }
-    })?;
-    split(&json).map_err(|error| {
-        Fault::Lasting(
-            problem!("what it sent is not a list of packages: {error:#}")
-                .hint("check the mirror's address and login in your conda settings"),
-        )
-    })
+fn no_list(error: anyhow::Error) -> Fault {
+    let problem = problem!("what it sent is not a list of packages: {error:#}");
+    Fault::Lasting(problem.hint("check the mirror's address and login in your conda settings"))
 }
 
 fn split(json: &[u8]) -> Result<HashMap<String, Vec<u8>>> {

@@ -18,7 +18,7 @@ use engine_store::Digest;
 pub(crate) use self::for_host::FOR_HOST_COMPILERS;
 pub use self::package::licence;
 pub use self::solve::names;
-pub(super) use self::solve::{Solution, solve};
+pub(super) use self::solve::solve;
 use super::Installer;
 use super::lock::Entry;
 use crate::model::{Base, PinnedTools};
@@ -34,12 +34,8 @@ pub(super) fn install(
     let wanted: Vec<_> = entry.conda.iter().chain(&entry.base).collect();
     let unpacked = package::obtain(installer, &tools.name, &wanted)?;
     let (own, base) = unpacked.split_at(entry.conda.len());
-    let tree = old_systems::adapt(
-        store,
-        platform,
-        prefix,
-        environment::compose(store, platform, prefix, &entry.conda, own)?,
-    )?;
+    let tree = environment::compose(environment::Target { store, platform, prefix }, &entry.conda, own)?;
+    let tree = old_systems::adapt(store, platform, prefix, tree)?;
     let named = solve::names(&tools.conda)?;
     let named: Vec<_> = own.iter().filter(|package| named.contains(&package.name)).collect();
     Ok((for_host::add_links(store, prefix, tree, &named)?, base::compose(store, platform, base)?))

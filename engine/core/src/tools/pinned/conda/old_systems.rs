@@ -37,9 +37,8 @@ pub(super) fn adapt(store: &Store, platform: Platform, prefix: &str, tree: Diges
         let own = leaves.iter().map(|(path, _)| path.as_path()).filter(move |path| path.ends_with(name));
         own.filter(|path| path.parent() == Some("lib".as_ref()) || path.to_string_lossy().contains(&target))
     };
-    let first = |name| named(name).max_by_key(|path| path.starts_with("lib/gcc")).map(read).transpose();
-    let (Some(Some(archive)), Some(Some(mut shared))) = (first("libstdc++.a")?, first("libstdc++.so")?)
-    else {
+    let first = |name| named(name).max_by_key(|path| path.starts_with("lib/gcc")).map_or(Ok(None), read);
+    let (Some(archive), Some(mut shared)) = (first("libstdc++.a")?, first("libstdc++.so")?) else {
         return Ok(tree);
     };
     let Some(old) = hide_new_symbols(platform, &mut shared).context("cannot read libstdc++.so")? else {
@@ -58,7 +57,7 @@ pub(super) fn adapt(store: &Store, platform: Platform, prefix: &str, tree: Diges
         add(path, script.as_bytes())?;
     }
     // The compiler's own static library has each of its newer functions, such as those for `_Float16`.
-    if let Some(Some(mut shared)) = first("libgcc_s.so.1")?
+    if let Some(mut shared) = first("libgcc_s.so.1")?
         && hide_new_symbols(platform, &mut shared).context("cannot read libgcc_s.so.1")?.is_some()
     {
         add(&folder.join("gcc_s-old"), &shared)?;
@@ -66,10 +65,8 @@ pub(super) fn adapt(store: &Store, platform: Platform, prefix: &str, tree: Diges
     }
     // A `-L` for another toolchain, as its Python adds one, would find that one's libstdc++ first.
     for path in named("specs").filter(|path| path.starts_with("lib/gcc")) {
-        add(
-            path,
-            &[read(path)?.unwrap_or_default(), format!("\n*link:\n+ -L{at}\n\n").into_bytes()].concat(),
-        )?;
+        let specs = read(path)?.unwrap_or_default();
+        add(path, &[specs, format!("\n*link:\n+ -L{at}\n\n").into_bytes()].concat())?;
     }
     layers.push(tree);
     Ok(store.overlay(&layers)?)
@@ -86,22 +83,18 @@ fn hide_new_symbols(platform: Platform, library: &mut [u8]) -> Result<Option<Nam
         let index = versions.version_index(endian, at);
         // Each version is a symbol too, which says that the library has it.
         let Some(version) = versions.version(index)?.filter(|_| !index.is_hidden()) else { continue };
+        let level = platform.level_with(&String::from_utf8_lossy(version.name()));
         match symbols.symbol_name(endian, symbol)? {
             name if name == version.name() => {}
-            name if platform
-                .level_with(&String::from_utf8_lossy(version.name()))
-                .is_some_and(|it| it <= LEVEL) =>
-            {
-                _ = old.insert(name.to_vec())
-            }
+            name if level.is_some_and(|level| level <= LEVEL) => _ = old.insert(name.to_vec()),
             _ => new.push(at.0),
         }
     }
     let table = sections.iter().find(|it| it.sh_type(endian) == elf::SHT_GNU_VERSYM).copied();
     let table = entries::<Versym<Endianness>>(library, &table.context("it has no versions")?, endian)?;
-    new.iter().for_each(|at| {
-        table[*at].0 = object::U16::new(endian, table[*at].0.get(endian) | elf::VERSYM_HIDDEN)
-    });
+    for at in &new {
+        table[*at].0 = object::U16::new(endian, table[*at].0.get(endian) | elf::VERSYM_HIDDEN);
+    }
     Ok((!new.is_empty()).then_some(old))
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
@@ -78,15 +79,10 @@ pub(super) fn obtain(installer: &Installer, label: &str, packages: &[&Package]) 
 /// What a package says of its licence. It is downloaded if its toolchain came from a shared cache.
 pub fn licence(installer: &Installer, package: &Package) -> Result<Option<String>> {
     if installer.store.get(&LICENCES, key(package)).is_none() {
-        let fetcher = Fetcher {
-            installer,
-            label: &package.name,
-            channel: Channel::open(installer)?,
-            bytes: Mutex::new(0),
-        };
-        fetcher
-            .take(package)
-            .with_context(|| format!("cannot learn the licence of {} for the SBOM", package.name))?;
+        let channel = Channel::open(installer)?;
+        let fetcher = Fetcher { installer, label: &package.name, channel, bytes: Mutex::new(0) };
+        let about = || format!("cannot learn the licence of {} for the SBOM", package.name);
+        fetcher.take(package).with_context(about)?;
     }
     installer.store.get(&LICENCES, key(package)).with_context(|| format!("the store lost {}", package.file))
 }
@@ -135,11 +131,13 @@ impl Fetcher<'_> {
     fn download(&self, mirror: &Mirror, package: &Package, to: &Path) -> Result<(), Fault> {
         let mut file = File::create(to).with_context(|| format!("cannot write {}", to.display()))?;
         let mut hasher = Sha256::new();
-        mirror.package(&package.file, &mut file, |chunk| {
+        mirror.package(&package.file, |chunk| {
+            file.write_all(chunk).with_context(|| format!("cannot keep {}", package.file))?;
             hasher.update(chunk);
             let mut bytes = self.bytes.lock().unwrap();
             *bytes += chunk.len() as u64;
             self.installer.events.emit(Event::Progress(self.label, *bytes, None));
+            Ok(())
         })?;
         match format!("{:x}", hasher.finalize()) {
             real if real == package.sha256 => Ok(()),
@@ -160,12 +158,9 @@ fn unpack(installer: &Installer, package: &Package, archive: &Path, work: &Path)
     };
     let outer = into(archive, "outer")?;
     let files = if package.file.ends_with(".conda") {
-        let about = serde_json::from_slice::<serde_json::Value>(
-            &fs::read(outer.join("metadata.json")).unwrap_or_default(),
-        );
-        if let Some(version) =
-            about.ok().and_then(|it| it["conda_pkg_format_version"].as_u64()).filter(|it| *it > 2)
-        {
+        let metadata = fs::read(outer.join("metadata.json")).unwrap_or_default();
+        let metadata: serde_json::Value = serde_json::from_slice(&metadata).unwrap_or_default();
+        if let Some(version @ 3..) = metadata["conda_pkg_format_version"].as_u64() {
             bail!(problem!("it has version {version} of conda's format").hint("use a newer engine"));
         }
         let part = |kind: &str| {

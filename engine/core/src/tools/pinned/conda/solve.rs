@@ -1,5 +1,6 @@
 //! Choosing versions that work together. The answer depends on the channel, and not on this machine.
 
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
@@ -14,6 +15,7 @@ use super::condarc::CHANNEL;
 use super::listing::Listing;
 use crate::model::{Package, PinnedTools, Platform, Warning};
 use crate::tools::pinned::Installer;
+use crate::tools::pinned::lock::Entry;
 
 /// The versions of conda-forge's sysroot that can run tools. The first that will do is taken.
 const GLIBC: [&str; 3] = ["2.28", "2.34", "2.39"];
@@ -25,13 +27,11 @@ const DRIVERS: [&str; 4] = ["99", "13.99", "12.99", "11.99"];
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MOST_LINES: usize = 30;
 
-pub(in super::super) struct Solution {
-    pub packages: Vec<Package>,
-    /// Solved apart, so that the utilities neither restrict a toolchain's libraries nor add headers to it.
-    pub base: Vec<Package>,
-}
+/// A toolchain's own packages, and those of its utilities. They are solved apart, so that the utilities neither
+/// restrict a toolchain's libraries nor add headers to it.
+type Solution = (Vec<Package>, Vec<Package>);
 
-pub(in super::super) fn parse(text: &str) -> Result<MatchSpec> {
+fn parse(text: &str) -> Result<MatchSpec> {
     let bad = |why: &dyn std::fmt::Display| problem!("`{text}` is not a conda package: {why}");
     let plain = text.strip_prefix(CHANNEL).and_then(|rest| rest.strip_prefix("::")).unwrap_or(text);
     let spec = MatchSpec::from_str(plain, ParseMatchSpecOptions::lenient())
@@ -51,7 +51,7 @@ pub fn names(wanted: &[String]) -> Result<Vec<String>> {
 pub(in super::super) fn solve(
     installer: &Installer,
     tools: &PinnedTools,
-    kept: &Solution,
+    kept: &Entry,
     since: SystemTime,
 ) -> Result<Solution> {
     let began = SystemTime::now();
@@ -69,19 +69,13 @@ fn solve_with(
     installer: &Installer,
     listing: &Listing,
     tools: &PinnedTools,
-    kept: &Solution,
+    kept: &Entry,
 ) -> Result<Solution> {
     let sysroot = format!("sysroot_{}", tools.platform.subdir());
-    let own = Task::new(
-        installer,
-        listing,
-        tools.platform,
-        format!("the conda packages of `{}`", tools.name),
-        &tools.conda,
-    )?;
-    let mut attempts = GLIBC.iter().map(|glibc| Ok((*glibc, own.run_with_cuda(glibc, &kept.packages)?)));
-    let first: Result<_> = attempts.next().expect("there is a version");
-    let (glibc, packages) = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error))?;
+    let about = format!("the conda packages of `{}`", tools.name);
+    let own = Task::new(*installer, listing, about, &tools.conda)?;
+    let (glibc, packages) =
+        first_that_works(&GLIBC, |glibc| Ok((glibc, own.run_with_cuda(glibc, &kept.conda)?)))?;
     own.warn_of_cpu_builds(&tools.name, &packages);
 
     // What is compiled against a newer sysroot must run too.
@@ -91,15 +85,19 @@ fn solve_with(
     let mut wanted: Vec<_> = UTILITIES.iter().map(|name| (*name).to_owned()).collect();
     wanted.extend(["libstdcxx".to_owned(), format!("{sysroot}={glibc}")]);
     let about = "the shell and utilities that come with conda packages".to_owned();
-    let mut base =
-        Task::new(installer, listing, tools.platform, about, &wanted)?.run(glibc, None, &kept.base)?;
+    let mut base = Task::new(*installer, listing, about, &wanted)?.run(glibc, None, &kept.base)?;
     // The sysroot needs these only to compile.
     base.retain(|it| !it.name.starts_with("kernel-headers_") && it.name != "tzdata");
-    Ok(Solution { packages, base })
+    Ok((packages, base))
+}
+
+/// If no version does, the error is that of the first.
+fn first_that_works<'v, T>(versions: &[&'v str], attempt: impl Fn(&'v str) -> Result<T>) -> Result<T> {
+    attempt(versions[0]).or_else(|error| versions[1..].iter().find_map(|it| attempt(it).ok()).ok_or(error))
 }
 
 struct Task<'a> {
-    installer: &'a Installer<'a>,
+    installer: Installer<'a>,
     platform: Platform,
     about: String,
     specs: Vec<MatchSpec>,
@@ -107,41 +105,33 @@ struct Task<'a> {
 }
 
 impl<'a> Task<'a> {
-    fn new(
-        installer: &'a Installer<'a>,
-        listing: &Listing,
-        platform: Platform,
-        about: String,
-        wanted: &[String],
-    ) -> Result<Self> {
+    fn new(installer: Installer<'a>, listing: &Listing, about: String, wanted: &[String]) -> Result<Self> {
         let specs = wanted.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
         let names = names(wanted)?;
         if let Some(name) = names.iter().find(|name| !listing.has(name)) {
             let mut known: Vec<_> = listing.names().filter(|it| it.len().abs_diff(name.len()) < 4).collect();
             known.sort();
-            let platform = platform.subdir();
+            let platform = listing.platform.subdir();
             let problem = problem!("cannot pin {about}: {CHANNEL} has no package `{name}` for {platform}");
             bail!(problem.suggest(name, known).misuse());
         }
-        Ok(Self { installer, platform, about, specs, candidates: listing.candidates(names)? })
+        let candidates = listing.candidates(names)?;
+        Ok(Self { installer, platform: listing.platform, about, specs, candidates })
     }
 
     /// conda offers builds for CUDA only where there is a driver, and a build needs none. So one is taken to be
     /// there if the packages hold CUDA anyway, or cannot do without.
     fn run_with_cuda(&self, glibc: &str, kept: &[Package]) -> Result<Vec<Package>> {
         if let Some((_, version)) = self.installer.host.variables().find(|(name, _)| *name == OVERRIDE) {
-            let version = Some(version.to_string_lossy()).filter(|it| !it.is_empty());
-            if let Some(text) = version
-                .as_ref()
-                .filter(|it| !it.starts_with(char::is_numeric) || it.parse::<Version>().is_err())
-            {
-                bail!(
-                    problem!("{OVERRIDE} is {text:?}, which is not a version")
-                        .hint("write one such as 12.9")
-                        .misuse()
-                );
+            let text = version.to_string_lossy();
+            if text.is_empty() {
+                return self.run(glibc, None, kept);
             }
-            return self.run(glibc, version.as_deref(), kept);
+            if !text.starts_with(char::is_numeric) || text.parse::<Version>().is_err() {
+                let problem = problem!("{OVERRIDE} is {text:?}, which is not a version");
+                bail!(problem.hint("write one such as 12.9").misuse());
+            }
+            return self.run(glibc, Some(&text), kept);
         }
         let plain = self.run(glibc, None, kept);
         if !self.candidates.iter().any(needs_cuda) {
@@ -149,11 +139,7 @@ impl<'a> Task<'a> {
         }
         let Ok(plain) = plain else {
             // With a driver, the error tells what else is in the way.
-            let mut attempts = DRIVERS.iter().map(|driver| self.run(glibc, Some(driver), kept));
-            return attempts
-                .next()
-                .expect("there is one")
-                .or_else(|error| attempts.find_map(Result::ok).ok_or(error));
+            return first_that_works(&DRIVERS, |driver| self.run(glibc, Some(driver), kept));
         };
         match plain.iter().find(|it| it.name == "cuda-version") {
             Some(cuda) => self.run(glibc, Some(&cuda.version), kept),
@@ -173,12 +159,8 @@ impl<'a> Task<'a> {
             let builds = || self.candidates.iter().filter(|it| it.package_record.name == *name);
             let with_cuda = builds().filter(|it| needs_cuda(it)).map(|it| &it.package_record.version).max();
             if let Some(version) = with_cuda.filter(|_| !builds().filter(is_chosen).any(needs_cuda)) {
-                let name = name.as_normalized();
-                self.installer.events.warn(Warning::CpuBuild {
-                    toolchain,
-                    name,
-                    version: version.to_string(),
-                });
+                let (name, version) = (name.as_normalized(), version.to_string());
+                self.installer.events.warn(Warning::CpuBuild { toolchain, name, version });
             }
         }
     }
@@ -199,18 +181,16 @@ impl<'a> Task<'a> {
             ..SolverTask::from_iter([&self.candidates])
         };
         let outcome = std::thread::scope(|scope| {
-            let (solving, ended) = std::sync::mpsc::channel::<()>();
+            // Dropping it ends the thread.
+            let (_solving, ended) = mpsc::channel::<()>();
             let cancel = self.installer.cancel;
             scope.spawn(move || {
-                while ended.recv_timeout(Duration::from_millis(50))
-                    == Err(std::sync::mpsc::RecvTimeoutError::Timeout)
-                {
+                while ended.recv_timeout(Duration::from_millis(50)) == Err(RecvTimeoutError::Timeout) {
                     if cancel.is_set() {
                         token.cancel();
                     }
                 }
             });
-            let _solving = solving;
             resolvo::Solver.solve(task)
         });
         self.installer.cancel.check()?;
