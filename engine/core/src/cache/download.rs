@@ -48,17 +48,14 @@ impl Caches {
         decode::<Listing, LARGEST_LISTING>(&parts.concat()).context("a listing cannot be read")
     }
 
-    /// Gets the listing, and puts its folders into the store. What is left holds only packs.
-    pub(super) fn folders(
-        &self,
-        store: &Store,
-        parcel: &Parcel,
-        first: &str,
-    ) -> Result<(Listing, Vec<Digest>)> {
-        let mut listing = self.listing(store, parcel, first)?;
+    /// Gets the listing, and puts its folders into the store.
+    pub(super) fn folders(&self, store: &Store, parcel: &Parcel, first: &str) -> Result<Listing> {
+        let listing = self.listing(store, parcel, first)?;
         // Inner ones first, so that a folder in the store has all of its own.
-        let folders = std::mem::take(&mut listing.folders).into_iter().rev();
-        Ok((listing, folders.map(|folder| store.put_bytes(&folder)).collect::<Result<_, _>>()?))
+        for folder in listing.folders.iter().rev() {
+            store.put_bytes(folder)?;
+        }
+        Ok(listing)
     }
 
     /// `label` names the work in the progress display.
@@ -86,12 +83,9 @@ impl Caches {
                     bail!("a pack does not hold {expected}, which its listing names");
                 }
             }
-            let size = pack.objects[at].stored.into();
-            self.events.emit(Event::Progress(
-                label,
-                done.fetch_add(size, Ordering::Relaxed) + size,
-                Some(total),
-            ));
+            let size = object.stored.into();
+            let so_far = done.fetch_add(size, Ordering::Relaxed) + size;
+            self.events.emit(Event::Progress(label, so_far, Some(total)));
             Ok(())
         });
         self.events.emit(Event::Transferred(label));

@@ -36,9 +36,8 @@ impl Run {
         let mut sketch: Vec<_> =
             all.map(|(_, name, value)| short(&[name.as_bytes(), value.as_bytes()])).collect();
         let source = ingredients.0.get(&(Kind::Tree, BUILD.to_owned())).and_then(|it| it.parse().ok());
-        for (name, node) in
-            source.and_then(|it| store.tree(it).ok()).iter().flat_map(|it| it.iter().take(MOST_NAMES))
-        {
+        let top = source.and_then(|tree| store.tree(tree).ok()).unwrap_or_default();
+        for (name, node) in top.iter().take(MOST_NAMES) {
             sketch.push(short(&[name.as_encoded_bytes()]));
             if let Node::File { digest, .. } | Node::Folder(digest) = node {
                 sketch.push(short(&[name.as_encoded_bytes(), digest.as_ref()]));

@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use engine_base::parallel::in_turn;
 use engine_base::{Cancel, Host, Problem, problem};
 
-use super::backend::{self, Backend, LARGEST_FILE, Opened};
+use super::backend::{self, Backend, LARGEST_FILE};
 use crate::model::{Complaint, Event, Events, Warning};
 use crate::net::Endpoint;
 use crate::net::retry::{Fault, retrying};
@@ -19,9 +19,8 @@ const LEVEL: i32 = 3;
 
 pub(super) struct Cache {
     pub name: String,
-    pub is_local: bool,
     pub read_only: bool,
-    backend: Box<dyn Backend>,
+    pub backend: Box<dyn Backend>,
     interrupt: Arc<Cancel>,
     events: Events,
     /// Why it is asked no more.
@@ -44,10 +43,10 @@ fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
 
 impl Cache {
     pub fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>, events: &Events) -> Result<Self> {
-        let Opened { name, is_local, backend } = backend::open(endpoint, host, interrupt)?;
+        let (name, backend) = backend::open(endpoint, host, interrupt)?;
         let (dead, closed, has_warned, damaged) = Default::default();
         let (read_only, interrupt, events) = (endpoint.read_only, interrupt.clone(), events.clone());
-        Ok(Self { name, is_local, read_only, backend, interrupt, events, dead, closed, has_warned, damaged })
+        Ok(Self { name, read_only, backend, interrupt, events, dead, closed, has_warned, damaged })
     }
 
     pub fn is_alive(&self) -> bool {

@@ -28,7 +28,7 @@ pub(super) struct Object {
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(super) struct Parcel(pub Vec<Object>);
 
-#[derive(Default, Encode, Decode)]
+#[derive(Encode, Decode)]
 pub(super) struct Listing {
     /// As the store encodes them.
     pub folders: Vec<Vec<u8>>,
@@ -38,7 +38,7 @@ pub(super) struct Listing {
 /// Blobs, one after another, and the objects that they fill: several in one, or one in several.
 #[derive(Clone, Encode, Decode)]
 pub(super) struct Pack {
-    pub blobs: Vec<(Digest, u64)>,
+    pub blobs: Blobs,
     pub objects: Vec<Object>,
 }
 
@@ -48,34 +48,28 @@ impl Pack {
     }
 }
 
-/// What some trees consist of, each piece once, in the order of paths.
-#[derive(Default)]
-pub(super) struct Pieces {
-    pub folders: Vec<Digest>,
-    pub files: Vec<(Digest, u64)>,
-}
+/// Each with its size.
+pub(super) type Blobs = Vec<(Digest, u64)>;
 
-impl Pieces {
-    pub fn of(store: &Store, trees: &[Digest]) -> Result<Self> {
-        let (mut pieces, mut folders, mut files) = (Self::default(), HashSet::new(), HashSet::new());
-        let mut pending: Vec<_> = trees.iter().rev().copied().collect();
-        while let Some(folder) = pending.pop() {
-            if !folders.insert(folder) {
-                continue;
-            }
-            pieces.folders.push(folder);
-            let first = pending.len();
-            for node in store.tree(folder)?.values() {
-                match *node {
-                    Node::Folder(inner) => pending.push(inner),
-                    Node::File { digest, size, .. } if files.insert(digest) => {
-                        pieces.files.push((digest, size))
-                    }
-                    _ => {}
-                }
-            }
-            pending[first..].reverse();
+/// The folders and the files that some trees consist of, each once, in the order of paths.
+pub(super) fn pieces(store: &Store, trees: &[Digest]) -> Result<(Vec<Digest>, Blobs)> {
+    let (mut folders, mut seen_folders) = (Vec::new(), HashSet::new());
+    let (mut files, mut seen_files) = (Vec::new(), HashSet::new());
+    let mut pending: Vec<_> = trees.iter().rev().copied().collect();
+    while let Some(folder) = pending.pop() {
+        if !seen_folders.insert(folder) {
+            continue;
         }
-        Ok(pieces)
+        folders.push(folder);
+        let first = pending.len();
+        for node in store.tree(folder)?.values() {
+            match *node {
+                Node::Folder(inner) => pending.push(inner),
+                Node::File { digest, size, .. } if seen_files.insert(digest) => files.push((digest, size)),
+                _ => {}
+            }
+        }
+        pending[first..].reverse();
     }
+    Ok((folders, files))
 }

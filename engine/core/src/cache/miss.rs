@@ -8,7 +8,7 @@ use engine_store::{Digest, Store, Table};
 use super::entry::StageEntry;
 use super::history::{self, History, Run};
 use super::link::Cache;
-use super::listing::Parcel;
+use super::listing::{Listing, Pack, Parcel};
 use super::{Caches, Shelf};
 use crate::model::{Complaint, Event, Ingredients, Kind, Request};
 use crate::results::changes;
@@ -22,7 +22,7 @@ const TRIES: usize = 3;
 impl Caches {
     /// Takes the steps, and says how the stage differs from the most similar run.
     pub fn near_miss(&self, store: &Store, request: &Request, origin: &Origin, dry: bool) -> Option<String> {
-        let now = &request.ingredients();
+        let (stage, now) = (&request.name, &request.ingredients());
         let run = Run::of(store, now);
         let (cache, entry) = self.living().find_map(|cache| {
             let keys = cache.look(&history::name(request), History::parse)?.nearest(&run);
@@ -41,47 +41,33 @@ impl Caches {
 
         // A step hardly ever holds under another compiler.
         let has_other_tools = theirs.only(Kind::Toolchain) != now.only(Kind::Toolchain);
-        if let (Some((tree, parcel)), false) = (&entry.steps, has_other_tools || dry)
+        if let (Some(steps), false) = (&entry.steps, has_other_tools || dry)
             && request.command.steps.is_some()
-            && let Err(error) = self.take_steps(store, cache, &request.name, *tree, parcel)
+            && let Err(error) = self.take_steps(store, cache, stage, steps)
         {
-            self.events
-                .emit(Event::Note(&format!("{}: no steps come from the cache: {error:#}", request.name)));
+            self.events.emit(Event::Note(&format!("{stage}: no steps come from the cache: {error:#}")));
         }
         let summary = |old: &_, new: &_| changes::summary(&changes::between(store, None, old, new));
         let but_tools = |all: &Ingredients| [Kind::Tree, Kind::Variable].map(|kind| all.only(kind));
-        let is_kin = theirs.0.get(&script()) == now.0.get(&script()) || but_tools(theirs) == but_tools(now);
+        let script = (Kind::Setting, "script".to_owned());
+        let is_kin = theirs.0.get(&script) == now.0.get(&script) || but_tools(theirs) == but_tools(now);
         if has_other_tools && is_kin && request.uses_host {
             let tools = summary(&theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
-            cache.complain(Complaint::OtherTools {
-                stage: &request.name,
-                origin,
-                tools: tools.unwrap_or_default(),
-            });
+            cache.complain(Complaint::OtherTools { stage, origin, tools: tools.unwrap_or_default() });
         }
         Some(format!("since the cache's build, {}", summary(theirs, now)?))
     }
 
-    fn take_steps(
-        &self,
-        store: &Store,
-        cache: &Cache,
-        stage: &str,
-        tree: Digest,
-        parcel: &Parcel,
-    ) -> Result<()> {
+    fn take_steps(&self, store: &Store, cache: &Cache, stage: &str, steps: &(Digest, Parcel)) -> Result<()> {
+        let (tree, ref parcel) = *steps;
         if store.get(&TAKEN, tree).is_some() && !store.is_wary() {
             return Ok(());
         }
-        let (listing, _) = self.folders(store, parcel, &cache.name)?;
-        let packs =
-            listing.packs.iter().filter(|pack| !pack.blobs.iter().all(|(it, size)| store.has(*it, *size)));
-        self.download(store, &packs.collect::<Vec<_>>(), &cache.name, &format!("{stage} steps"))?;
+        let Listing { packs, .. } = self.folders(store, parcel, &cache.name)?;
+        let is_lacking = |pack: &&Pack| !pack.blobs.iter().all(|(blob, size)| store.has(*blob, *size));
+        let lacking: Vec<_> = packs.iter().filter(is_lacking).collect();
+        self.download(store, &lacking, &cache.name, &format!("{stage} steps"))?;
         step::unbundle(store, tree)?;
         Ok(store.set(&TAKEN, tree, &())?)
     }
-}
-
-fn script() -> (Kind, String) {
-    (Kind::Setting, "script".to_owned())
 }

@@ -27,15 +27,16 @@ mod push;
 mod sign;
 mod upload;
 
-use std::sync::{Arc, Mutex};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::{Context, Result, bail};
-use engine_base::{Cancel, Host, problem};
-use engine_store::{Digest, Store};
+use engine_base::{Cancel, Host, Problem, problem};
+use engine_store::Digest;
 
 use self::link::Cache;
-use self::promise::Promises;
 pub(crate) use self::promise::is_promised;
+use self::promise::{Ledger, Opened};
 pub use self::sign::{PublicKey, SecretKey};
 use crate::model::Events;
 use crate::net::Endpoint;
@@ -70,8 +71,13 @@ pub(crate) struct Caches {
     key: Option<SecretKey>,
     pub push: Push,
     events: Events,
-    promises: Promises,
-    pushed: Mutex<push::Pushed>,
+    ledger: Mutex<Ledger>,
+    /// Held during a download, so that two stages do not fetch one pack.
+    opened: Mutex<HashMap<Digest, Opened>>,
+    /// One for each of `all`.
+    pushed: Vec<push::Pushed>,
+    /// The first fault of a push that had to succeed.
+    push_failure: OnceLock<Problem>,
 }
 
 impl Caches {
@@ -101,15 +107,16 @@ impl Caches {
                 )
             );
         }
-        all.retain(|cache| cache.is_local || !offline);
+        all.retain(|cache| cache.backend.is_local() || !offline);
         if push != Push::Never && all.iter().all(|cache| cache.read_only) {
             bail!(problem!("there is no cache to push to").hint(match caches.is_empty() {
                 true => "pass `--cache URL`",
                 false => "each one is marked `read_only`, or is ruled out by `--offline`",
             }));
         }
-        let (promises, pushed) = Default::default();
-        Ok(Self { all, trusted, key, push, events: events.clone(), promises, pushed })
+        let pushed = all.iter().map(|_| push::Pushed::default()).collect();
+        let (ledger, opened, push_failure) = Default::default();
+        Ok(Self { all, trusted, key, push, events: events.clone(), ledger, opened, pushed, push_failure })
     }
 
     /// Whether there is a cache that still answers.
@@ -132,11 +139,6 @@ impl Caches {
             };
             attempt().with_context(|| cache.name.clone())
         })
-    }
-
-    /// Whether another pass could do without a piece that the store lacks.
-    pub fn can_heal(&self, store: &Store) -> bool {
-        !store.is_wary() || self.has_news()
     }
 
     fn living(&self) -> impl Iterator<Item = &Cache> {

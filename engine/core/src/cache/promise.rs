@@ -5,7 +5,7 @@
 //! *broken*: the session starts another pass, in which that stage is built or that toolchain installed.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Mutex;
+use std::sync::MutexGuard;
 
 use anyhow::Result;
 use bincode::{Decode, Encode};
@@ -30,14 +30,7 @@ pub(super) struct Promise {
 }
 
 #[derive(Default)]
-pub(super) struct Promises {
-    ledger: Mutex<Ledger>,
-    /// Held during a download, so that two stages do not fetch one pack.
-    opened: Mutex<HashMap<Digest, Opened>>,
-}
-
-#[derive(Default)]
-struct Ledger {
+pub(super) struct Ledger {
     /// What this session relies on, and has not yet looked for a promise of.
     unread: Vec<Digest>,
     known: HashMap<Digest, Promise>,
@@ -48,7 +41,7 @@ struct Ledger {
 }
 
 /// A promise whose folders are in the store.
-struct Opened {
+pub(super) struct Opened {
     packs: Vec<Pack>,
     /// Each blob that it names, with its place in `packs` if it has one.
     blobs: HashMap<Digest, Option<usize>>,
@@ -62,18 +55,18 @@ pub(crate) fn is_promised(store: &Store, id: Digest) -> bool {
 impl Caches {
     /// Call this before a result or a toolchain from the store is used. With `false`, it must be made again.
     pub fn may_rely_on(&self, id: Digest) -> bool {
-        let mut ledger = self.promises.ledger.lock().unwrap();
+        let mut ledger = self.ledger.lock().unwrap();
         ledger.unread.push(id);
         !ledger.broken.contains(&id)
     }
 
     pub(super) fn is_broken(&self, id: Digest) -> bool {
-        self.promises.ledger.lock().unwrap().ever_broken.contains(&id)
+        self.ledger.lock().unwrap().ever_broken.contains(&id)
     }
 
     /// It was made on this machine.
     pub fn note_made(&self, id: Digest) {
-        self.promises.ledger.lock().unwrap().broken.remove(&id);
+        self.ledger.lock().unwrap().broken.remove(&id);
     }
 
     /// What a cache gave has been replaced.
@@ -81,24 +74,25 @@ impl Caches {
         Ok(store.remove(&PROMISES, id)?)
     }
 
-    /// Whether a promise was broken since the last pass began.
-    pub fn has_news(&self) -> bool {
-        self.promises.ledger.lock().unwrap().has_news
+    /// Whether another pass could do without a piece that the store lacks.
+    pub fn can_heal(&self, store: &Store) -> bool {
+        !store.is_wary() || self.ledger.lock().unwrap().has_news
     }
 
+    /// Whether a promise was broken since the last pass began.
     pub fn take_news(&self) -> bool {
-        std::mem::take(&mut self.promises.ledger.lock().unwrap().has_news)
+        std::mem::take(&mut self.ledger.lock().unwrap().has_news)
     }
 
     pub(super) fn promise(&self, store: &Store, id: Digest, promise: Promise) -> Result<()> {
         store.set(&PROMISES, id, &promise)?;
-        self.promises.opened.lock().unwrap().remove(&id);
-        self.promises.ledger.lock().unwrap().known.insert(id, promise);
+        self.opened.lock().unwrap().remove(&id);
+        self.ledger.lock().unwrap().known.insert(id, promise);
         Ok(())
     }
 
-    fn known(&self, store: &Store) -> std::sync::MutexGuard<'_, Ledger> {
-        let mut ledger = self.promises.ledger.lock().unwrap();
+    fn known(&self, store: &Store) -> MutexGuard<'_, Ledger> {
+        let mut ledger = self.ledger.lock().unwrap();
         for id in std::mem::take(&mut ledger.unread) {
             ledger.known.extend(store.get(&PROMISES, id).map(|promise| (id, promise)));
         }
@@ -106,7 +100,7 @@ impl Caches {
     }
 
     fn break_promise(&self, id: Digest, promise: &Promise, why: &str) {
-        let mut ledger = self.promises.ledger.lock().unwrap();
+        let mut ledger = self.ledger.lock().unwrap();
         if ledger.ever_broken.insert(id) {
             ledger.broken.insert(id);
             ledger.has_news = true;
@@ -116,10 +110,10 @@ impl Caches {
 
     fn open_promise(&self, store: &Store, promise: &Promise) -> Result<Opened> {
         let mut blobs = HashMap::new();
-        let (listing, folders) = self.folders(store, &promise.parcel, &promise.cache)?;
-        for folder in folders {
-            blobs.insert(folder, None);
-            for node in decode_folder(&store.read_here(folder)?).into_iter().flat_map(|it| it.into_values()) {
+        let listing = self.folders(store, &promise.parcel, &promise.cache)?;
+        for folder in &listing.folders {
+            blobs.insert(Digest::of(folder), None);
+            for node in decode_folder(folder).into_iter().flat_map(|it| it.into_values()) {
                 if let Node::File { digest, .. } = node {
                     blobs.insert(digest, None);
                 }
@@ -143,7 +137,7 @@ impl Supplier for Caches {
             let whole = ledger.known.iter().filter(|(id, _)| !ledger.ever_broken.contains(id));
             whole.map(|(id, promise)| (*id, promise.clone())).collect()
         };
-        let mut opened = self.promises.opened.lock().unwrap();
+        let mut opened = self.opened.lock().unwrap();
         let mut missing: HashSet<_> = missing.iter().copied().filter(|it| !store.holds_blob(*it)).collect();
         let mut unopened = Vec::new();
 

@@ -53,11 +53,8 @@ impl Caches {
             return Ok(None);
         }
         let (label, cache) = (request.name.clone(), cache.name.clone());
-        self.promise(
-            store,
-            key.0,
-            Promise { label, trees: vec![output, log], parcel, cache, signer: signed.signer },
-        )?;
+        let promise = Promise { label, trees: vec![output, log], parcel, cache, signer: signed.signer };
+        self.promise(store, key.0, promise)?;
         Ok(Some(Made { output, log, is_native: signed.processor.is_some(), wants }))
     }
 }

@@ -21,15 +21,14 @@ use crate::results::{self, Made};
 /// By a cache, a signer and a key: the output that this store has pushed. `engine push` checks all the same.
 const PUSHED: Table<Digest> = Table::new("pushed-1");
 
+/// What this session has sent to one cache.
 #[derive(Default)]
 pub(super) struct Pushed {
-    /// By the cache's place in the list.
-    sent: HashMap<usize, Arc<Mutex<Sent>>>,
-    /// The keys of stages and toolchains that this session has sent there, or is sending.
-    done: HashSet<(usize, Digest)>,
+    sent: Mutex<Sent>,
+    /// The keys of stages and toolchains, with those that are under way.
+    done: Mutex<HashSet<Digest>>,
     /// The parcels of trees without their files.
-    folders: HashMap<(usize, Digest), Arc<Mutex<Option<Parcel>>>>,
-    failure: Option<Problem>,
+    folders: Mutex<HashMap<Digest, Arc<Mutex<Option<Parcel>>>>>,
 }
 
 /// Gives the pinned toolchains of a request, each with its name in a cache.
@@ -38,11 +37,11 @@ pub(crate) type Toolchains<'a> = &'a dyn Fn() -> Result<Vec<(Digest, Toolchain)>
 impl Caches {
     /// The first fault of a push that had to succeed.
     pub fn check_pushes(&self) -> Result<()> {
-        self.pushed.lock().unwrap().failure.clone().map_or(Ok(()), |problem| Err(problem.into()))
+        self.push_failure.get().map_or(Ok(()), |problem| Err(problem.clone().into()))
     }
 
     /// Whether a stage that ended so is to be pushed.
-    pub(crate) fn wants_to_push(&self, store: &Store, outcome: &Outcome) -> bool {
+    pub fn wants_to_push(&self, store: &Store, outcome: &Outcome) -> bool {
         match (self.push, &outcome.status, outcome.key) {
             (Push::Never, ..) => false,
             _ if outcome.is_weak => {
@@ -57,15 +56,9 @@ impl Caches {
     }
 
     /// Sends a stage that is done to each cache that takes it. The error is the store's, which another pass may mend.
-    pub(crate) fn push(
-        &self,
-        store: &Store,
-        request: &Request,
-        key: Key,
-        toolchains: Toolchains,
-    ) -> Result<()> {
+    pub fn push(&self, store: &Store, request: &Request, key: Key, toolchains: Toolchains) -> Result<()> {
         let Some(secret) = &self.key else { return Ok(()) };
-        for (rank, cache) in self.all.iter().enumerate().filter(|(_, cache)| !cache.read_only) {
+        for (cache, pushed) in self.all.iter().zip(&self.pushed).filter(|(cache, _)| !cache.read_only) {
             let names = [cache.name.clone(), secret.public().to_string(), key.to_string()];
             let replaced = results::replaced(store, key).map(|time| time.to_string());
             let note = Digest::of_fields("pushed", names.into_iter().chain(replaced));
@@ -73,15 +66,13 @@ impl Caches {
             if self.push == Push::Try && store.get(&PUSHED, note) == output {
                 continue;
             }
-            let sent = self.pushed.lock().unwrap().sent.entry(rank).or_default().clone();
             let (events, label) = (&self.events, &format!("push of {}", request.name));
-            let upload = Upload { store, cache, sent: &sent, events, label, bytes: 0.into() };
-            let pusher = Pusher { caches: self, secret, rank, upload };
+            let upload = Upload { store, cache, sent: &pushed.sent, events, label, bytes: 0.into() };
+            let pusher = Pusher { caches: self, secret, pushed, request, upload };
             let Err(error) = pusher.once(key.0, || {
-                cache
-                    .check_open()
-                    .and_then(|()| pusher.toolchains(toolchains))
-                    .and_then(|()| pusher.result(request, key))
+                cache.check_open()?;
+                pusher.toolchains(toolchains)?;
+                pusher.result(key)
             }) else {
                 output.iter().try_for_each(|output| store.set(&PUSHED, note, output))?;
                 continue;
@@ -90,7 +81,7 @@ impl Caches {
                 return Err(error);
             } else if self.push == Push::Must {
                 let error = error.context(format!("cannot push stage `{}` to {}", request.name, cache.name));
-                self.pushed.lock().unwrap().failure.get_or_insert(Problem::of(&error));
+                self.push_failure.get_or_init(|| Problem::of(&error));
             } else {
                 cache.complain(Complaint::Refused { stage: &request.name, problem: Problem::of(&error) });
             }
@@ -102,31 +93,32 @@ impl Caches {
 struct Pusher<'a> {
     caches: &'a Caches,
     secret: &'a SecretKey,
-    rank: usize,
+    pushed: &'a Pushed,
+    request: &'a Request,
     upload: Upload<'a>,
 }
 
 impl Pusher<'_> {
     fn once(&self, key: Digest, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        if !self.caches.pushed.lock().unwrap().done.insert((self.rank, key)) {
+        if !self.pushed.done.lock().unwrap().insert(key) {
             return Ok(());
         }
-        work().inspect_err(|_| _ = self.caches.pushed.lock().unwrap().done.remove(&(self.rank, key)))
+        work().inspect_err(|_| _ = self.pushed.done.lock().unwrap().remove(&key))
     }
 
     fn entries(&self, name: &str) -> Result<Vec<Signed>> {
         Ok(self.upload.cache.read(name, |content| entry::parse(name, &content))?.unwrap_or_default())
     }
 
-    fn result(&self, request: &Request, key: Key) -> Result<()> {
-        let Upload { store, cache, .. } = self.upload;
+    fn result(&self, key: Key) -> Result<()> {
+        let Self { request, upload: Upload { store, cache, .. }, .. } = *self;
         let (made, ingredients) = results::made(store, key)
             .zip(results::ingredients(store, key))
             .context("the store has lost its record")?;
         let name = Shelf::Results.path(key.0);
-        let (mut entries, history) =
-            (self.entries(&name)?, cache.read(&history::name(request), History::parse)?);
-        let (history, run) = (history.unwrap_or_default(), Run::of(store, &ingredients));
+        let mut entries = self.entries(&name)?;
+        let history = cache.read(&history::name(request), History::parse)?.unwrap_or_default();
+        let run = Run::of(store, &ingredients);
         let processor = made.is_native.then(|| *processor::IDENTITY);
 
         // A result that replaces another takes the place of its steps too, whichever processor that was for.
@@ -140,8 +132,8 @@ impl Pusher<'_> {
             |entry: &StageEntry| !is_replacement || steps == entry.steps.as_ref().map(|(tree, _)| *tree);
 
         let trusted = entries.iter().filter(|it| self.caches.trusted.contains(&it.signer));
-        let same = trusted.filter(|it| it.processor == processor).filter_map(Signed::body::<StageEntry>);
-        let same = same.into_iter().find(|entry| entry.output == made.output && has_steps(entry));
+        let mut bodies = trusted.filter(|it| it.processor == processor).filter_map(Signed::body);
+        let same = bodies.find(|entry: &StageEntry| entry.output == made.output && has_steps(entry));
         let body = match same {
             // Signed again as it is, so that a new key takes over with no upload.
             Some(entry) if self.is_whole(&entry)? => entry,
@@ -153,7 +145,7 @@ impl Pusher<'_> {
                 {
                     self.learn(&entry);
                 }
-                self.send(request, made, ingredients, steps)?
+                self.send(made, ingredients, steps)?
             }
         };
         let signed = Signed::new(self.secret, &name, processor, &body);
@@ -184,20 +176,14 @@ impl Pusher<'_> {
         self.learn(entry).map_or(Ok(false), |objects| self.upload.holds_all(&objects))
     }
 
-    fn send(
-        &self,
-        request: &Request,
-        made: Made,
-        ingredients: Ingredients,
-        steps: Option<Digest>,
-    ) -> Result<StageEntry> {
+    fn send(&self, made: Made, ingredients: Ingredients, steps: Option<Digest>) -> Result<StageEntry> {
         let (store, Made { output, log, wants, .. }) = (self.upload.store, made);
         let loose = [(log, store.read(log)?.len() as u64)];
         let parcel = self.upload.trees(&[output], &loose)?;
         let steps = steps.map(|tree| anyhow::Ok((tree, self.upload.trees(&[tree], &[])?))).transpose()?;
         let is_own = |(kind, name, _): &(Kind, &str, &str)| match kind {
             Kind::Tree => *name == BUILD || name.starts_with(INPUTS),
-            kind => *kind == Kind::Toolchain && request.uses_host,
+            kind => *kind == Kind::Toolchain && self.request.uses_host,
         };
         let trees = ingredients.iter().filter(is_own).filter_map(|(_, _, value)| value.parse().ok());
         let seen = trees.map(|tree| Ok((tree, self.folders(tree)?))).collect::<Result<_>>()?;
@@ -205,7 +191,7 @@ impl Pusher<'_> {
     }
 
     fn folders(&self, tree: Digest) -> Result<Parcel> {
-        let cell = self.caches.pushed.lock().unwrap().folders.entry((self.rank, tree)).or_default().clone();
+        let cell = self.pushed.folders.lock().unwrap().entry(tree).or_default().clone();
         let mut parcel = cell.lock().unwrap();
         Ok(match &*parcel {
             Some(parcel) => parcel.clone(),

@@ -11,7 +11,7 @@ use engine_base::parallel::in_parallel;
 use engine_store::{Digest, Store};
 
 use super::link::{Cache, compress};
-use super::listing::{LARGE, Listing, OBJECT, Object, Pack, Parcel, Pieces};
+use super::listing::{Blobs, LARGE, Listing, OBJECT, Object, Pack, Parcel, pieces};
 use super::{AT_ONCE, Shelf, encode};
 use crate::model::{Event, Events};
 
@@ -76,7 +76,7 @@ pub(super) struct Upload<'a> {
 impl Upload<'_> {
     /// Sends the trees and the `loose` blobs.
     pub fn trees(&self, trees: &[Digest], loose: &[(Digest, u64)]) -> Result<Parcel> {
-        let Pieces { folders, mut files } = Pieces::of(self.store, trees)?;
+        let (folders, mut files) = pieces(self.store, trees)?;
         let own: HashSet<_> = files.iter().map(|(digest, _)| *digest).collect();
         files.extend(loose.iter().filter(|(digest, _)| !own.contains(digest)));
 
@@ -98,7 +98,8 @@ impl Upload<'_> {
 
     /// Sends the trees' folders, and none of their files.
     pub fn folders(&self, trees: &[Digest]) -> Result<Parcel> {
-        self.listing(&Pieces::of(self.store, trees)?.folders, Vec::new())
+        let (folders, _) = pieces(self.store, trees)?;
+        self.listing(&folders, Vec::new())
     }
 
     /// Whether the cache has each of them.
@@ -109,12 +110,11 @@ impl Upload<'_> {
     fn listing(&self, folders: &[Digest], packs: Vec<Pack>) -> Result<Parcel> {
         let folders = folders.iter().map(|folder| self.store.read(*folder)).collect::<Result<_, _>>()?;
         let bytes = encode(&Listing { folders, packs });
-        Ok(Parcel(in_parallel(&bytes.chunks(OBJECT).collect::<Vec<_>>(), AT_ONCE, |_, part| {
-            self.object(part)
-        })?))
+        let parts: Vec<_> = bytes.chunks(OBJECT).collect();
+        in_parallel(&parts, AT_ONCE, |_, part| self.object(part)).map(Parcel)
     }
 
-    fn files(&self, files: Vec<(Digest, u64)>) -> Result<Vec<Pack>> {
+    fn files(&self, files: Blobs) -> Result<Vec<Pack>> {
         let (large, small): (Vec<_>, _) = files.into_iter().partition(|(_, size)| *size >= LARGE);
         let (mut groups, mut room) = (Vec::<Vec<_>>::new(), None);
         for blob in small {
@@ -151,11 +151,8 @@ impl Upload<'_> {
             }
             let object = self.object(&content)?;
             let size = content.len() as u64;
-            self.events.emit(Event::Progress(
-                self.label,
-                done.fetch_add(size, Ordering::Relaxed) + size,
-                Some(total),
-            ));
+            let so_far = done.fetch_add(size, Ordering::Relaxed) + size;
+            self.events.emit(Event::Progress(self.label, so_far, Some(total)));
             Ok(object)
         });
         self.events.emit(Event::Transferred(self.label));

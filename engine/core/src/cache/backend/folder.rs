@@ -8,25 +8,24 @@ use std::sync::Once;
 
 use engine_base::problem;
 
-use super::{Backend, LARGEST_FILE};
+use super::{Backend, LARGEST_FILE, Opened};
 use crate::net::retry::Fault;
 
 /// Holds files that are being written, each under its writer's lock.
 const UNFINISHED: &str = "v1/unfinished";
 
-pub(super) struct Folder(PathBuf, Once);
+struct Folder(PathBuf, Once);
+
+pub(super) fn open(path: PathBuf) -> Opened {
+    (path.display().to_string(), Box::new(Folder(path, Once::new())))
+}
 
 impl Folder {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path, Once::new())
-    }
-
     /// Removes what killed writers left.
     fn sweep(&self) {
-        for path in fs::read_dir(self.0.join(UNFINISHED)).into_iter().flatten().flatten().map(|it| it.path())
-        {
-            if File::options().write(true).open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
-                let _ = fs::remove_file(path);
+        for entry in fs::read_dir(self.0.join(UNFINISHED)).into_iter().flatten().flatten() {
+            if File::options().write(true).open(entry.path()).is_ok_and(|file| file.try_lock().is_ok()) {
+                let _ = fs::remove_file(entry.path());
             }
         }
     }
@@ -40,6 +39,10 @@ impl Folder {
 }
 
 impl Backend for Folder {
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
         let mut bytes = Vec::new();
         let read = |file: File| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes);

@@ -46,7 +46,7 @@ pub(super) fn open(url: Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<C
     let mut base = address::public(&url);
     base.set_path(&format!("{}/", url.path().trim_end_matches('/')));
     let client = Client::new(host, interrupt.clone(), false, settings(endpoint)).for_cache(LARGEST_FILE);
-    Ok(Opened::remote(name, Http { client, base, private, refuses_head: false.into() }))
+    Ok((name, Box::new(Http { client, base, private, refuses_head: false.into() })))
 }
 
 fn login(url: &Url, endpoint: &Endpoint, host: &Host) -> Option<String> {

@@ -6,7 +6,6 @@ mod http;
 mod reapi;
 mod s3;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -29,30 +28,20 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Replaces the file, so that a reader sees the old one or the new one.
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault>;
-}
 
-pub(super) struct Opened {
-    /// For messages.
-    pub name: String,
     /// Whether `--offline` allows it.
-    pub is_local: bool,
-    pub backend: Box<dyn Backend>,
-}
-
-impl Opened {
-    fn remote(name: String, backend: impl Backend + 'static) -> Self {
-        Self { name, is_local: false, backend: Box::new(backend) }
+    fn is_local(&self) -> bool {
+        false
     }
 }
 
+/// A backend, after its name for messages.
+type Opened = (String, Box<dyn Backend>);
+
 /// Checks the settings, and makes no connection.
 pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
-    let local = |path: PathBuf| {
-        let name = path.display().to_string();
-        Ok(Opened { name, is_local: true, backend: Box::new(folder::Folder::new(path)) })
-    };
     if endpoint.address.starts_with('/') {
-        return local(endpoint.address.clone().into());
+        return Ok(folder::open(endpoint.address.clone().into()));
     }
     let refuse = |fault: &str| {
         problem!("the cache address {} {fault}", address::scrub(&endpoint.address))
@@ -60,12 +49,12 @@ pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) ->
     };
     let url: Url = endpoint.address.parse().map_err(|error| refuse(&format!("is not valid: {error}")))?;
     match url.scheme() {
-        "file" => local(url.to_file_path().map_err(|()| refuse("names another machine"))?),
+        "file" => Ok(folder::open(url.to_file_path().map_err(|()| refuse("names another machine"))?)),
         "s3" => s3::open(&url, endpoint, host, interrupt),
         "http" | "https" => http::open(url, endpoint, host, interrupt),
         "grpc" | "grpcs" => {
             let client = crate::reapi::Client::new(endpoint, host, interrupt)?;
-            Ok(Opened::remote(client.name().to_owned(), reapi::Reapi(client)))
+            Ok((client.name().to_owned(), Box::new(reapi::Reapi(client))))
         }
         _ => bail!(refuse("is of no known kind")),
     }

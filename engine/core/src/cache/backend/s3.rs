@@ -80,7 +80,7 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
         prefix: path.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect(),
         headers: http::own_headers(endpoint, &name)?,
     };
-    Ok(Opened::remote(name, backend))
+    Ok((name, Box::new(backend)))
 }
 
 fn is_word(text: &str) -> bool {
@@ -177,11 +177,8 @@ impl Backend for S3 {
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
         let reply = self.send(&Method::GET, name, &[])?;
         // A wrong clock has the same code as a missing right, but not the same message.
-        let is_late = || {
-            [&b"expired"[..], b"valid yet", b"yet valid"]
-                .iter()
-                .any(|it| memchr::memmem::find(&reply.body, it).is_some())
-        };
+        let says = |words: &str| memchr::memmem::find(&reply.body, words.as_bytes()).is_some();
+        let is_late = || says("expired") || says("valid yet") || says("yet valid");
         match (reply.status.as_u16(), field(&reply, "Code")) {
             (200, _) => http::content(reply).map(Some),
             (404, code) if code != Some("NoSuchBucket") => Ok(None),
