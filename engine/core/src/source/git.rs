@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use engine_base::{Host, problem};
 use engine_store::Selection;
 
-use super::is_result_link;
+use super::{is_result_link, record};
 
 /// The result of `git_info`.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
@@ -26,7 +26,7 @@ pub struct GitInfo {
 pub fn git_info(host: &Host, path: &Path) -> Result<Option<GitInfo>> {
     let path = path.canonicalize().map_err(|error| problem!("cannot open {}: {error}", path.display()))?;
     let folder = if path.is_dir() { &path } else { path.parent().unwrap_or(&path) };
-    if let Some(recorded) = crate::source::record::git_of(folder)? {
+    if let Some(recorded) = record::git_of(folder)? {
         return Ok(recorded);
     }
     let Some(top) = work_tree(folder) else { return Ok(None) };
@@ -93,11 +93,8 @@ pub(crate) fn selection(host: &Host, folder: &Path) -> Result<Option<Selection>>
 
 fn list(host: &Host, folder: &Path, selection: &mut Selection) -> Result<()> {
     // With `--stage`, a tracked file's line starts with its mode and has a tab before its path.
-    let listing = ask(
-        host,
-        folder,
-        &["ls-files", "-z", "-t", "--stage", "--cached", "--others", "--exclude-standard"],
-    )?;
+    let flags = ["ls-files", "-z", "-t", "--stage", "--cached", "--others", "--exclude-standard"];
+    let listing = ask(host, folder, &flags)?;
     for entry in entries(&listing) {
         let (path, may_be_repository) = match entry.strip_prefix(b"? ") {
             Some(untracked) => (untracked, untracked.ends_with(b"/")),

@@ -41,11 +41,8 @@ pub fn history(
         anyhow::Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned()))
     };
     let format = format!("--format={}", FIELDS.join("%n"));
-    let Some(head) =
-        attempt(&["-c", "log.showSignature=false", "log", "-1", "--abbrev=7", &format, "HEAD", "--"])?
-    else {
-        return Ok(None);
-    };
+    let log = ["-c", "log.showSignature=false", "log", "-1", "--abbrev=7", &format, "HEAD", "--"];
+    let Some(head) = attempt(&log)? else { return Ok(None) };
     if top != folder && selection(host, folder)?.is_none() {
         return Ok(None);
     }

@@ -78,10 +78,8 @@ fn import_file(store: &Store, source: &Source, shown: &Path) -> Result<Content> 
         (source.real.parent().unwrap_or(&source.real), source.real.file_name().unwrap_or_default());
     let mut selection = Selection::NOTHING;
     selection.add(name.as_ref());
-    let folder = store.import(
-        parent,
-        Import { selection: &selection, stat_cache: Some(cache_name(source)), ..Import::default() },
-    )?;
+    let how = Import { selection: &selection, stat_cache: Some(cache_name(source)), ..Import::default() };
+    let folder = store.import(parent, how)?;
     match store.tree(folder)?.get(name) {
         Some(node) => one_file(store, shown, node.clone()),
         None => bail!(problem!("the source {:?} has disappeared", source.written)),
@@ -96,10 +94,8 @@ pub(crate) fn one_file(store: &Store, path: &Path, node: Node) -> Result<Content
 
 /// Only speed depends on this name: a wrong cache has no stamp that fits.
 fn cache_name(source: &Source) -> Digest {
-    Digest::of_fields(
-        "source",
-        [source.real.as_os_str().as_bytes(), format!("{:?}", Identity::of(&source.filter)).as_bytes()],
-    )
+    let filter = format!("{:?}", Identity::of(&source.filter));
+    Digest::of_fields("source", [source.real.as_os_str().as_bytes(), filter.as_bytes()])
 }
 
 fn is_engines_own(top: &Path, path: &Path, is_folder: bool) -> bool {

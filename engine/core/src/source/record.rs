@@ -12,7 +12,7 @@ use super::git::GitInfo;
 pub const NAME: &str = ".engine-sdist.json";
 const VERSION: u32 = 1;
 
-/// What `git::history` gives.
+/// What `history::history` gives.
 pub type History = Option<(String, String)>;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -57,14 +57,14 @@ fn above(folder: &Path) -> Result<Option<(Record, &Path)>> {
 }
 
 /// The paths that a source of `folder` must leave out. It is `None` outside an sdist.
-pub fn added_under(folder: &Path) -> Result<Option<BTreeSet<PathBuf>>> {
+pub(super) fn added_under(folder: &Path) -> Result<Option<BTreeSet<PathBuf>>> {
     Ok(above(folder)?.map(|(record, inner)| {
         record.added.iter().filter_map(|path| Some(path.strip_prefix(inner).ok()?.to_owned())).collect()
     }))
 }
 
 /// What git said of `folder` when the sdist that holds it was made. It is `None` outside an sdist.
-pub fn git_of(folder: &Path) -> Result<Option<Option<GitInfo>>> {
+pub(super) fn git_of(folder: &Path) -> Result<Option<Option<GitInfo>>> {
     Ok(above(folder)?
         .map(|(mut record, inner)| inner.ancestors().find_map(|it| record.git.remove(it)).flatten()))
 }

@@ -1,5 +1,6 @@
 //! The names of a project's files, read without a store, for `engine init` to tell what the project needs.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -31,25 +32,21 @@ impl Survey {
     pub fn of(host: &Host) -> Result<Self> {
         let selection = git::selection(host, host.folder())?.unwrap_or(Selection::Everything);
         let mut survey = Self::default();
-        let mut pending = std::collections::VecDeque::from([(PathBuf::new(), &selection)]);
-        while let Some((folder, selection)) = pending.pop_front().filter(|_| survey.files.len() < MOST_FILES)
+        let mut pending = VecDeque::from([(PathBuf::new(), &selection)]);
+        while survey.files.len() < MOST_FILES
+            && let Some((folder, selection)) = pending.pop_front()
         {
             let real = host.folder().join(&folder);
-            let mut entries: Vec<_> = match selection {
+            let entries: BTreeMap<_, _> = match selection {
                 Selection::Only(names) => {
                     names.iter().map(|(name, inner)| (OsStr::from_bytes(name).to_owned(), inner)).collect()
                 }
-                Selection::Everything => real
-                    .read_dir()
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .map(|it| (it.file_name(), selection))
-                    .collect(),
+                Selection::Everything => {
+                    let all = real.read_dir().into_iter().flatten().flatten();
+                    all.map(|entry| (entry.file_name(), selection)).collect()
+                }
             };
-            entries.sort_by(|left, right| left.0.cmp(&right.0));
-            if folder != Path::new("") && entries.iter().any(|(name, _)| MARKERS.iter().any(|it| name == it))
-            {
+            if folder != Path::new("") && MARKERS.iter().any(|it| entries.contains_key(OsStr::new(it))) {
                 survey.leftovers.push(folder);
                 continue;
             }
