@@ -13,13 +13,13 @@ use crate::loader::{GLOBALS, STD};
 /// `file` is the one that was being evaluated.
 pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> anyhow::Error {
     let calls = error.call_stack().frames.iter().rev();
-    let spans: Vec<FileSpan> =
-        error.span().cloned().into_iter().chain(calls.filter_map(|call| call.location.clone())).collect();
-    let mut spans: Vec<_> = spans.into_iter().filter(|span| context.locate(span).is_some()).collect();
+    let spans = error.span().into_iter().chain(calls.filter_map(|call| call.location.as_ref()));
+    let mut spans: Vec<_> = spans.filter(|span| context.locate(span).is_some()).cloned().collect();
     spans.dedup();
     let functions: Vec<String> = error.call_stack().frames.iter().map(|call| call.name.clone()).collect();
     let message = error.without_diagnostic().to_string();
 
+    let mut names_file = false;
     let mut problem = match error.into_kind() {
         ErrorKind::Native(cause) if cause.is::<StageFailed>() => return cause,
         // A failed stage cancels the run, and Starlark then reports that in place of the cause.
@@ -29,6 +29,7 @@ pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> 
                 .hint("look for a loop that never ends, and move heavy work into a stage")
         }
         ErrorKind::Other(_) if message.to_lowercase().contains("heap") => {
+            names_file = true;
             Problem::new(out_of_memory(file)).hint(MEMORY_HINT)
         }
         ErrorKind::Native(cause) => Problem::of(&cause),
@@ -43,7 +44,7 @@ pub(crate) fn explain(context: &Context, file: &str, error: starlark::Error) -> 
     };
     if let Some(first) = spans.first() {
         problem = quote(context, problem, first);
-    } else if problem.origin.is_none() && !problem.message.contains(file) {
+    } else if problem.origin.is_none() && !names_file {
         problem.message += &format!(", in {file}");
     }
     for caller in spans.iter().skip(1).take(5).filter_map(|span| context.locate(span)) {
@@ -87,22 +88,17 @@ fn with_suggestion(message: String, span: Option<&FileSpan>, functions: &[String
     // A function of the library passes on the arguments that it does not know.
     let wrappers =
         STD.iter().filter(|(_, _, names)| names.iter().any(|name| functions.iter().any(|it| it == name)));
-    known.extend(
-        wrappers
-            .flat_map(|(_, code, _)| code.lines())
-            .filter_map(|line| Some(line.strip_prefix("        ")?.split_once(": ")?.0)),
-    );
+    let lines = wrappers.flat_map(|(_, code, _)| code.lines());
+    known.extend(lines.filter_map(|line| Some(line.strip_prefix("        ")?.split_once(": ")?.0)));
     let is_name = |c: char| c.is_alphanumeric() || c == '_';
     let before_equals = call.source_span().split('=').rev().skip(1);
     let given = before_equals.filter_map(|text| text.trim_end().rsplit(|c| !is_name(c)).next());
-    let mut strays = given.filter(|name| !name.is_empty() && !known.contains(name)).filter_map(|name| {
+    for name in given.filter(|name| !name.is_empty() && !known.contains(name)) {
         let problem = Problem::new(format!("`{function}` has no argument `{name}`")).suggest(name, &known);
-        (!problem.hints.is_empty() || message.contains(&format!("`{name}`"))).then_some(problem)
-    });
-    strays
-        .find(|problem| {
-            message.starts_with("Missing")
-                || problem.message.split('`').nth(3).is_some_and(|it| message.contains(it))
-        })
-        .unwrap_or_else(|| Problem::new(&message))
+        let may_be_cause = message.starts_with("Missing") || message.contains(name);
+        if message.contains(&format!("`{name}`")) || (may_be_cause && !problem.hints.is_empty()) {
+            return problem;
+        }
+    }
+    Problem::new(message)
 }
