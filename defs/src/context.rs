@@ -44,18 +44,9 @@ pub(crate) struct Context<'a> {
 
 impl<'a> Context<'a> {
     pub fn new(reader: Reader<'a>, options: &'a Options) -> Self {
-        let (stages, probes, files, modules, deferred) = Default::default();
-        Self {
-            pinned: RefCell::default(),
-            reader,
-            options,
-            stages,
-            probes,
-            files,
-            modules,
-            deferred,
-            deadline: Cell::new(Instant::now() + TIME_LIMIT),
-        }
+        let (stages, probes, pinned, files, modules, deferred) = Default::default();
+        let deadline = Cell::new(Instant::now() + TIME_LIMIT);
+        Self { reader, options, stages, probes, pinned, files, modules, deadline, deferred }
     }
 
     pub fn of<'e>(eval: &Evaluator<'_, 'a, 'e>) -> &'a Context<'e> {

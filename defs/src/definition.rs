@@ -8,15 +8,12 @@ use engine_base::{Problem, problem};
 use engine_core::model::{Stage, ToolchainSpec, Tree};
 use engine_core::realize::{Reader, StageFailed};
 use starlark::values::dict::DictRef;
-use starlark::values::list::ListRef;
-use starlark::values::tuple::TupleRef;
 use starlark::values::{Value, ValueLike};
 
 use crate::Options;
 use crate::context::Context;
-use crate::values::TreeValue;
+use crate::values::{TreeValue, sequence};
 
-#[non_exhaustive]
 pub struct Definition {
     /// Every stage that the file and those it loads define, in order.
     pub stages: Vec<Arc<Stage>>,
@@ -75,21 +72,20 @@ impl Definition {
             }
             return Ok(vec![first.clone()]);
         }
-        let variables = self.targets.iter().map(|(variable, _)| variable);
+        let (file, variables) = (&self.file, self.targets.iter().map(|(variable, _)| variable));
+        let copy_it =
+            "to get it as an output, copy it: derivation(name, src = tree, script = \"cp -a . $out\")";
         let problem = match self.others.iter().find(|(variable, _)| variable == name) {
-            Some((_, "tree")) => problem!(
-                "`{name}` in {} is a source or a part of a tree, not a stage",
-                self.file
-            )
-            .hint("to get it as an output, copy it: derivation(name, src = tree, script = \"cp -a . $out\")"),
-            Some((_, kind)) => problem!(
-                "`{name}` in {} is of type {kind}, not a stage or a list or dict of stages",
-                self.file
-            ),
-            None if name == "default" => {
-                problem!("{} sets no `default`", self.file).hint("add `default = <a stage>`, or name a stage")
+            Some((_, "tree")) => {
+                problem!("`{name}` in {file} is a source or a part of a tree, not a stage").hint(copy_it)
             }
-            None => problem!("{} has no stage `{name}`", self.file)
+            Some((_, kind)) => {
+                problem!("`{name}` in {file} is of type {kind}, not a stage or a list or dict of stages")
+            }
+            None if name == "default" => {
+                problem!("{file} sets no `default`").hint("add `default = <a stage>`, or name a stage")
+            }
+            None => problem!("{file} has no stage `{name}`")
                 .suggest(name, variables.chain(self.stages.iter().map(|it| &it.name))),
         };
         bail!(problem.hint("`engine list` shows the stages").misuse())
@@ -102,10 +98,8 @@ fn collect(value: Value, stages: &mut Vec<Arc<Stage>>, depth: usize) -> Option<(
         stages.push(stage.clone());
         return Some(());
     }
-    let list = ListRef::from_value(value).map(|list| list.content().to_vec());
-    let items = list
-        .or_else(|| Some(TupleRef::from_value(value)?.content().to_vec()))
-        .or_else(|| Some(DictRef::from_value(value)?.values().collect()));
+    let items =
+        sequence(value).map(<[_]>::to_vec).or_else(|| Some(DictRef::from_value(value)?.values().collect()));
     // A list may hold itself.
     items.filter(|_| depth < 8)?.into_iter().try_for_each(|item| collect(item, stages, depth + 1))
 }

@@ -13,10 +13,10 @@ mod options;
 mod values;
 
 pub use definition::Definition;
+pub use limits::count_memory;
 pub use options::{OptionValue, Options, Setting};
 
 /// Starts to set up Starlark's built-in functions, which takes longer than all else in a run with nothing to do.
 pub fn warm_up() {
     let _ = std::thread::Builder::new().spawn(|| std::sync::LazyLock::force(&loader::GLOBALS));
 }
-pub use limits::count_memory;

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 
 use anyhow::{Result, bail};
-use engine_base::problem;
+use engine_base::{problem, text};
 use starlark::codemap::CodeMap;
 use starlark::syntax::Dialect;
 use starlark_syntax::lexer::{Lexer, Token};
@@ -20,9 +20,8 @@ pub(crate) fn check_nesting(name: &str, code: &str, dialect: &Dialect) -> Result
         return Ok(());
     }
     let (mut outer, mut depth, mut chained) = (Vec::new(), 0, 0);
-    for (start, token, _) in
-        Lexer::new(code, dialect, CodeMap::new(name.to_owned(), code.to_owned())).map_while(Result::ok)
-    {
+    let lexer = Lexer::new(code, dialect, CodeMap::new(name.to_owned(), code.to_owned()));
+    for (start, token, _) in lexer.map_while(Result::ok) {
         match token {
             Token::OpeningRound | Token::OpeningSquare | Token::OpeningCurly => {
                 depth += 1;
@@ -37,7 +36,7 @@ pub(crate) fn check_nesting(name: &str, code: &str, dialect: &Dialect) -> Result
             _ => depth += 1,
         }
         if depth + chained > MAX_NESTING {
-            let line = 1 + code.bytes().take(start).filter(|it| *it == b'\n').count();
+            let line = text::line_at(code, start);
             bail!(
                 problem!("{name}:{line} is nested more than {MAX_NESTING} levels deep")
                     .hint("build the value in a loop, or from a list")
@@ -62,9 +61,8 @@ thread_local! {
 
 /// Counts the large blocks that the work takes, as the file `name`'s; or, with no name, counts none.
 pub(crate) fn counting<T>(name: Option<&str>, work: impl FnOnce() -> T) -> T {
-    let words = LAST_WORDS.replace(
-        name.map(|it| format!("error: {}\nhint: {MEMORY_HINT}\n", out_of_memory(it))).unwrap_or_default(),
-    );
+    let words = name.map(|it| format!("error: {}\nhint: {MEMORY_HINT}\n", out_of_memory(it)));
+    let words = LAST_WORDS.replace(words.unwrap_or_default());
     let before = TAKEN.replace(name.map(|_| 0));
     let result = work();
     TAKEN.set(before);

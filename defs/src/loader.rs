@@ -85,9 +85,8 @@ impl Context<'_> {
         for (rank, (file, text, names)) in STD[..visible].iter().enumerate() {
             if names.iter().any(|name| code.contains(name)) {
                 let name = format!("<std>/{file}.star");
-                library.push(
-                    self.once(name.clone().into(), || self.evaluate(&name, (*text).to_owned(), None, rank))?,
-                );
+                let evaluate = || self.evaluate(&name, (*text).to_owned(), None, rank);
+                library.push(self.once(name.clone().into(), evaluate)?);
             }
         }
         let dialect = Dialect { enable_f_strings: true, ..Dialect::Extended };
@@ -98,10 +97,8 @@ impl Context<'_> {
         let mut loaded = Vec::new();
         for load in ast.loads() {
             let module = self.load(&folder.unwrap_or(Path::new("/")).join(load.module_id));
-            loaded.push((
-                load.module_id.to_owned(),
-                module.map_err(|error| diagnostics::place(self, error, &load.span))?,
-            ));
+            let module = module.map_err(|error| diagnostics::place(self, error, &load.span))?;
+            loaded.push((load.module_id.to_owned(), module));
         }
         let modules: HashMap<_, _> = loaded.iter().map(|(name, module)| (name.as_str(), module)).collect();
         let loader = ReturnFileLoader { modules: &modules };

@@ -16,7 +16,6 @@ pub enum OptionValue {
 
 /// A declared option.
 #[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
 pub struct Setting {
     pub name: String,
     pub default: OptionValue,
@@ -64,26 +63,22 @@ impl Options {
                     .hint("`--set` needs a name with no `=` in it")
             );
         }
-        let flag = self
-            .given
-            .iter()
-            .rfind(|(given, _)| given == name)
-            .map(|(_, text)| ("`--set`".to_owned(), text.as_ref()));
+        let flag = self.given.iter().rfind(|(given, _)| given == name);
+        let flag = flag.map(|(_, text)| ("`--set`".to_owned(), text.as_ref()));
         let variable = || {
             setting.env.as_ref().and_then(|env| Some((format!("the variable {env}"), host.variable(env)?)))
         };
         let mut source = "its default".to_owned();
         if let Some((place, text)) = flag.or_else(variable) {
-            let parsed = text.to_str().and_then(|text| setting.default.parse_like(text));
-            setting.value = parsed.ok_or_else(|| {
-                problem!("the option `{name}` cannot be {text:?}, as set by {place}").hint(
-                    match setting.default {
-                        OptionValue::Bool(_) => "write 1 or 0, on or off, true or false, yes or no",
-                        OptionValue::Int(_) => "write a whole number",
-                        _ => "write UTF-8 text",
-                    },
-                )
-            })?;
+            let remedy = match setting.default {
+                OptionValue::Bool(_) => "write 1 or 0, on or off, true or false, yes or no",
+                OptionValue::Int(_) => "write a whole number",
+                _ => "write UTF-8 text",
+            };
+            let refusal =
+                || problem!("the option `{name}` cannot be {text:?}, as set by {place}").hint(remedy);
+            setting.value =
+                text.to_str().and_then(|text| setting.default.parse_like(text)).ok_or_else(refusal)?;
             source = place;
         }
         setting.check_choice(&source)?;
@@ -121,13 +116,10 @@ impl OptionValue {
             },
             Self::Int(_) => Self::Int(text.trim().parse().ok()?),
             Self::Text(_) => Self::Text(text.to_owned()),
-            Self::List(_) => Self::List(
-                text.split([';', ','])
-                    .map(str::trim)
-                    .filter(|it| !it.is_empty())
-                    .map(str::to_owned)
-                    .collect(),
-            ),
+            Self::List(_) => {
+                let items = text.split([';', ',']).map(str::trim).filter(|it| !it.is_empty());
+                Self::List(items.map(str::to_owned).collect())
+            }
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use anyhow::bail;
 use engine_core::model::Tree;
-use engine_python::packaging::{CHECKED_WHEEL, WheelPython};
+use engine_python::packaging::{CHECKED_WHEEL, WheelPython, wheel_python, wheel_requirements};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -19,12 +19,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             bail!(wrong_type("`wheel`", "a whole stage that gives a wheel", wheel));
         };
         let (context, heap) = (Context::of(eval), eval.heap());
-        let (python, requires) = context.off_the_clock(|| {
-            anyhow::Ok((
-                engine_python::packaging::wheel_python(context.reader, &stage)?,
-                engine_python::packaging::wheel_requirements(context.reader, &stage)?,
-            ))
-        })?;
+        let python = context.off_the_clock(|| wheel_python(context.reader, &stage))?;
+        let requires = context.off_the_clock(|| wheel_requirements(context.reader, &stage))?;
         let (program, conda) = match python {
             WheelPython::Host(program) => (program, Vec::new()),
             WheelPython::Conda(packages) => (String::new(), packages),

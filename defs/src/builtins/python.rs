@@ -88,10 +88,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         directory: &str,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
-        let Some(Git { prefix, top, facts }) = with_project(eval, src, directory, |project| project.git())?
-        else {
-            return Ok(Value::new_none());
-        };
+        let git = with_project(eval, src, directory, |project| project.git())?;
+        let Some(Git { prefix, top, facts }) = git else { return Ok(Value::new_none()) };
         Ok(eval.heap().alloc(AllocStruct([("prefix", prefix), ("top", top), ("facts", facts)])))
     }
 }

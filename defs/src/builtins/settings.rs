@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use engine_core::model::{Event, Platform, Warning};
+use engine_core::source::git;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
@@ -48,15 +49,8 @@ fn functions(globals: &mut GlobalsBuilder) {
         let default = option_value("`default`", default)?;
         let choices =
             given(choices).map(|choices| list("choices", Some(choices), option_value)).transpose()?;
-        let setting = Setting {
-            name,
-            value: default.clone(),
-            default,
-            env: env.into_option(),
-            choices,
-            help: help.to_owned(),
-        };
-        let name = setting.name.clone();
+        let (value, env) = (default.clone(), env.into_option());
+        let setting = Setting { name: name.clone(), default, value, env, choices, help: help.to_owned() };
         let value = context.options.declare(&context.reader.inputs.host, setting)?;
         context.reader.note_option(&name, value.to_string());
         Ok(match value {
@@ -73,11 +67,8 @@ fn functions(globals: &mut GlobalsBuilder) {
     ) -> anyhow::Result<Value<'v>> {
         let (context, heap) = (Context::of(eval), eval.heap());
         let path = folder_of(&context.origin(eval)).join(path);
-        let Some(info) = context
-            .off_the_clock(|| engine_core::source::git::git_info(&context.reader.inputs.host, &path))?
-        else {
-            return Ok(Value::new_none());
-        };
+        let info = context.off_the_clock(|| git::git_info(&context.reader.inputs.host, &path))?;
+        let Some(info) = info else { return Ok(Value::new_none()) };
         Ok(heap.alloc(AllocStruct([
             ("commit", heap.alloc(info.commit)),
             ("tag", heap.alloc(NoneOr::from_option(info.tag))),

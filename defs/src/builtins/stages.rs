@@ -76,10 +76,9 @@ fn variable(place: &str, value: Value) -> Result<String> {
 }
 
 fn seconds(value: Value) -> Result<Duration> {
-    let number = UnpackFloat::unpack_value(value)
-        .ok()
-        .flatten()
-        .ok_or_else(|| wrong_type("`timeout`", "a number of seconds", value))?;
+    let Ok(Some(number)) = UnpackFloat::unpack_value(value) else {
+        bail!(wrong_type("`timeout`", "a number of seconds", value))
+    };
     match Duration::try_from_secs_f64(number.0) {
         Ok(time) if !time.is_zero() => Ok(time),
         _ => bail!(
@@ -102,8 +101,8 @@ fn step_programs(steps: Option<Value>) -> Result<Option<Vec<String>>> {
     }
 }
 
-fn fetching(fetch: Fetch) -> Action {
-    Action::Builtin { recipe: Arc::new(fetch), contents: Vec::new(), tools: Vec::new() }
+fn define_fetch(eval: &Evaluator, name: &str, fetch: Fetch) -> Result<TreeValue> {
+    define(eval, name, Action::Builtin { recipe: Arc::new(fetch), contents: Vec::new(), tools: Vec::new() })
 }
 
 fn depth(strip: i32) -> Result<usize> {
@@ -174,11 +173,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = 0)] strip: i32,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
-        define(
-            eval,
-            name,
-            fetching(Fetch::url(list("url", Some(url), string)?, sha256, unpack, depth(strip)?)?),
-        )
+        define_fetch(eval, name, Fetch::url(list("url", Some(url), string)?, sha256, unpack, depth(strip)?)?)
     }
 
     fn fetch_git<'v>(
@@ -188,7 +183,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = true)] submodules: bool,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
-        define(eval, name, fetching(Fetch::git(url, commit, submodules)?))
+        define_fetch(eval, name, Fetch::git(url, commit, submodules)?)
     }
 
     fn fetch_pypi<'v>(
@@ -199,7 +194,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         #[starlark(default = 0)] strip: i32,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
-        define(eval, name, fetching(engine_python::index::fetch(file, sha256, unpack, depth(strip)?)?))
+        define_fetch(eval, name, engine_python::index::fetch(file, sha256, unpack, depth(strip)?)?)
     }
 
     fn wheel<'v>(

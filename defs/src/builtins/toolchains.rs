@@ -99,11 +99,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         };
         let own = value(Tool::Toolchain(spec));
         // The packages are of no use without the tools that they were chosen beside.
-        Ok(match python {
-            Some(rest) => {
-                heap.alloc([own].into_iter().chain(rest.into_iter().map(value)).collect::<Vec<_>>())
-            }
-            None => own,
-        })
+        let Some(rest) = python else { return Ok(own) };
+        Ok(heap.alloc([own].into_iter().chain(rest.into_iter().map(value)).collect::<Vec<_>>()))
     }
 }

@@ -48,11 +48,8 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<String> {
         let context = Context::of(eval);
-        let file = values::tree("`tree`", tree)?.pick(
-            path.into_option().unwrap_or("."),
-            Filter::default(),
-            context.origin(eval),
-        )?;
+        let path = path.into_option().unwrap_or(".");
+        let file = values::tree("`tree`", tree)?.pick(path, Filter::default(), context.origin(eval))?;
         text::decode(&context.off_the_clock(|| context.reader.read(&file))?, file.describe().as_ref())
     }
 
