@@ -32,33 +32,15 @@ impl Health {
     }
 }
 
-/// What a small script met.
-struct Trial {
-    has_steps: bool,
-    warnings: Vec<String>,
-}
-
 impl Inspector<'_> {
     /// Each check's name and result, as it ends.
     pub fn doctor(&self, mut report: impl FnMut(&str, Health)) {
         report("store", Health::of(store(self.store)));
         let executor = &self.session.runner.terms.executor;
         match self.try_script(false, None) {
-            Ok(Trial { has_steps, warnings }) => {
+            Ok(tracing) => {
                 report("sandbox", Health::Good("a script ran in its own namespaces".into()));
-                let problem = Problem::new(warnings.join("; ")).hint(
-                    "allow ptrace and pidfd_getfd: in Docker, add `--cap-add SYS_PTRACE`; in Kubernetes, `capabilities: {add: [SYS_PTRACE]}`; \
-                     on a host, keep `kernel.yama.ptrace_scope` at 0 or 1, and run engine under no debugger",
-                );
-                let is_good = has_steps && warnings.is_empty();
-                report(
-                    "tracing",
-                    if is_good {
-                        Health::Good("a step was recorded, and folders are listed in order".into())
-                    } else {
-                        Health::Poor(problem)
-                    },
-                );
+                report("tracing", tracing);
             }
             Err(error) if self.session.settings.is_weak || executor.is_some() => {
                 report("sandbox", Health::Poor(Problem::of(&error)))
@@ -84,7 +66,8 @@ impl Inspector<'_> {
         }
     }
 
-    fn try_script(&self, is_weak: bool, executor: Option<Arc<Executor>>) -> Result<Trial> {
+    /// Runs a small script, and says how well it could be traced.
+    fn try_script(&self, is_weak: bool, executor: Option<Arc<Executor>>) -> Result<Health> {
         let warnings = Arc::new(Mutex::new(Vec::new()));
         let heard = warnings.clone();
         let events = Events(Arc::new(move |event| {
@@ -92,11 +75,8 @@ impl Inspector<'_> {
                 heard.lock().unwrap().push(warning.to_string());
             }
         }));
-        let runner = self.runner(
-            self.inputs.store.clone(),
-            events,
-            Terms { executor, ..self.session.runner.terms.clone() },
-        );
+        let terms = Terms { executor, ..self.session.runner.terms.clone() };
+        let runner = self.runner(self.inputs.store.clone(), events, terms);
         // With a new script each time, no cluster answers from its cache.
         let script = format!("cat /etc/passwd > $out/f # {:?}", std::time::SystemTime::now());
         let command = Command { script, steps: Some(vec!["cat".to_owned()]), ..Command::default() };
@@ -110,7 +90,14 @@ impl Inspector<'_> {
                 .map_err(|it| Problem { origin: None, ..failure(self.inputs, &runner, &stage, &run, &it) })?;
             Ok(!run.report().taken.is_empty())
         })?;
-        Ok(Trial { has_steps, warnings: warnings.lock().unwrap().clone() })
+        let warnings = warnings.lock().unwrap();
+        if has_steps && warnings.is_empty() {
+            return Ok(Health::Good("a step was recorded, and folders are listed in order".into()));
+        }
+        Ok(Health::Poor(Problem::new(warnings.join("; ")).hint(
+            "allow ptrace and pidfd_getfd: in Docker, add `--cap-add SYS_PTRACE`; in Kubernetes, `capabilities: {add: [SYS_PTRACE]}`; \
+             on a host, keep `kernel.yama.ptrace_scope` at 0 or 1, and run engine under no debugger",
+        )))
     }
 }
 
@@ -137,11 +124,9 @@ fn store(store: &Store) -> Result<Health> {
         Ok(())
     };
     if let Err(error) = tried() {
-        let mut problem = problem!("{} cannot serve: {error:#}", root.display()).hint(move_it);
-        problem.hints.extend(is_nfs.then(|| {
-            "or mount it with NFS 4, or with NFS 3, `rpc.statd` running and no `nolock`".to_owned()
-        }));
-        bail!(problem);
+        let problem = problem!("{} cannot serve: {error:#}", root.display()).hint(move_it);
+        let remount = "or mount it with NFS 4, or with NFS 3, `rpc.statd` running and no `nolock`";
+        bail!(if is_nfs { problem.hint(remount) } else { problem });
     }
     let free = statvfs(root).map(|it| it.blocks_available() * it.fragment_size())?;
     let place = format!("{}, with {:.1} GiB free", root.display(), free as f64 / f64::from(1 << 30));

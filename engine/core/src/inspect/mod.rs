@@ -5,7 +5,7 @@ use std::sync::Arc;
 use engine_store::Store;
 
 use crate::keying::Inputs;
-use crate::model::Events;
+use crate::model::{Events, Outcome};
 use crate::realize::Session;
 use crate::run::{Runner, Terms};
 
@@ -34,6 +34,11 @@ pub struct Inspector<'a> {
 impl<'a> Inspector<'a> {
     pub fn new(session: &'a Session) -> Self {
         Self { session, inputs: &session.inputs, store: &session.inputs.store }
+    }
+
+    /// The stages that have a result so far. Before any build, those are the ones that the definition read.
+    fn realized(&self) -> impl Iterator<Item = Outcome> {
+        self.session.outcomes().into_iter().filter(|it| it.output().is_some())
     }
 
     /// Another runner on this machine.

@@ -25,6 +25,9 @@ const KEYS: Table<Vec<Digest>> = Table::new("keys-1");
 /// These name results that nothing may need any more.
 const WEAK: [&str; 2] = ["latest-1", "step-last-1"];
 
+const TOOLCHAIN_TABLES: [&str; 7] =
+    ["host-tools-", "pinned-tools-", "conda-", "wheel-", "bytecode-", "sdk-", "patchelf-"];
+
 const MOST_OWN_KEYS: usize = 20_000;
 
 #[derive(PartialEq, Encode, Decode)]
@@ -56,18 +59,7 @@ impl Part {
             () if is(&["step-", "result-steps-"]) => Self::Steps,
             () if is(&["result-"]) => Self::Results,
             () if is(&["stat-"]) => Self::Sources,
-            () if is(&[
-                "host-tools-",
-                "pinned-tools-",
-                "conda-",
-                "wheel-",
-                "bytecode-",
-                "sdk-",
-                "patchelf-",
-            ]) =>
-            {
-                Self::Toolchains
-            }
+            () if is(&TOOLCHAIN_TABLES) => Self::Toolchains,
             () => Self::Other,
         }
     }
@@ -95,18 +87,12 @@ pub fn count(entries: &[Entry]) -> [usize; 3] {
 
 /// The links that still point into the store, and what each keeps.
 fn links(store: &Store) -> BTreeMap<PathBuf, Roots> {
+    const GONE: [ErrorKind; 3] = [ErrorKind::NotFound, ErrorKind::NotADirectory, ErrorKind::InvalidInput];
     let link = |key: Digest| {
         let path = PathBuf::from(OsStr::from_bytes(&store.peek(&LINKS, key)?));
         let output = match path.read_link() {
             Ok(target) => Some(store.shown_at(&target)?),
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidInput
-                ) =>
-            {
-                return None;
-            }
+            Err(error) if GONE.contains(&error.kind()) => return None,
             // Another user's, or on a disk that does not answer.
             Err(_) => None,
         };

@@ -18,15 +18,12 @@ impl Inspector<'_> {
     /// Gives the shell's exit status. Unless `is_fresh`, the folders are those that a failed run left, if it had the same key.
     pub fn shell(&self, stage: &Arc<Stage>, is_fresh: bool, mut visit: Visit) -> Result<i32> {
         if stage.script().is_none() {
+            let (name, kind) = (&stage.name, stage.kind());
             bail!(
-                problem!(
-                    "stage `{}` is a {}, which engine does itself, with no sandbox",
-                    stage.name,
-                    stage.kind()
-                )
-                .at(&stage.origin)
-                .hint("name a stage that has a script; `engine list` shows them as `derivation`")
-                .misuse()
+                problem!("stage `{name}` is a {kind}, which engine does itself, with no sandbox")
+                    .at(&stage.origin)
+                    .hint("name a stage that has a script; `engine list` shows them as `derivation`")
+                    .misuse()
             );
         }
         if visit.arguments.is_empty() {
@@ -64,21 +61,16 @@ impl Inspector<'_> {
             let output = self.inputs.output(stage).ok_or(StageFailed)?;
             // Among several programs, the first argument may choose.
             let first = visit.arguments.first().and_then(|it| it.to_str()).filter(|_| program.is_none());
-            choose(self.store, stage, output, program).map(|it| (it, 0)).or_else(|error| {
-                first
-                    .and_then(|name| Some((choose(self.store, stage, output, Some(name)).or_miss()?, 1)))
-                    .ok_or(error)
-            })
+            let named = |name| choose(self.store, stage, output, name);
+            let by_argument = || Some((named(Some(first?)).or_miss()?, 1));
+            named(program).map(|it| (it, 0)).or_else(|error| by_argument().ok_or(error))
         })?;
         visit.arguments.splice(..taken, [Path::new(STAGES).join(&stage.name).join(program).into()]);
         let own = stage.script().filter(|_| with_tools);
         let mut inputs = own.map(|it| it.inputs.clone()).unwrap_or_default();
         inputs.insert("ENGINE_OUTPUT".to_owned(), Tree::Output(stage.clone()));
-        let runtime = stage
-            .script()
-            .into_iter()
-            .flat_map(|it| &it.runtime)
-            .filter(|it| matches!(it, Tool::Toolchain(_)));
+        let runtime = stage.script().into_iter().flat_map(|it| &it.runtime);
+        let runtime = runtime.filter(|it| matches!(it, Tool::Toolchain(_)));
         let tools = own.iter().flat_map(|it| &it.tools).chain(runtime).cloned().collect();
         let script = Script { inputs, tools, ..Script::default() };
         let runner = Stage::new(".run", stage.origin.clone(), Action::Script(script))?;
@@ -93,10 +85,8 @@ impl Inspector<'_> {
 fn choose(store: &Store, stage: &Stage, output: Digest, named: Option<&str>) -> Result<String> {
     let at = Path::new(STAGES).join(&stage.name);
     let is_program = |path: &str| {
-        anyhow::Ok(matches!(
-            store.find(output, path.as_ref(), Some(&at))?,
-            Some(Node::File { executable: true, .. })
-        ))
+        let node = store.find(output, path.as_ref(), Some(&at))?;
+        anyhow::Ok(matches!(node, Some(Node::File { executable: true, .. })))
     };
     let mut all = Vec::new();
     for folder in ["bin/", ""] {

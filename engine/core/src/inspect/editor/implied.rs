@@ -13,6 +13,7 @@ use super::translate::Translator;
 const TOOLKIT: &str = "cuda";
 /// Clang's prelude includes these, though CUDA 12 has dropped the one and cuRAND need not be installed.
 const MISSING: [&str; 2] = ["texture_fetch_functions.h", "curand_mtgp32_kernel.h"];
+const SEARCH_PATHS: [&str; 3] = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"];
 
 impl Translator<'_> {
     fn find(&self, path: &Path) -> Option<Node> {
@@ -28,9 +29,8 @@ impl Translator<'_> {
 
     /// The tree to lay beside the stage's headers, if it has a CUDA toolkit.
     pub fn toolkit(&self) -> Result<Option<Digest>> {
-        let (store, Some(home)) = (self.store, self.request.variables.get("CUDA_HOME")) else {
-            return Ok(None);
-        };
+        let Some(home) = self.request.variables.get("CUDA_HOME") else { return Ok(None) };
+        let store = self.store;
         let include = Path::new(home).join("include");
         let include = match self.entries(home.as_ref()).into_iter().find(|(path, _)| *path == include) {
             Some((_, Node::Link(target))) => Path::new(home).join(target),
@@ -39,12 +39,9 @@ impl Translator<'_> {
         let (top, empty) = (Path::new(TOOLKIT), store.put_file(b"", false)?);
         let mut layers =
             vec![store.nest(&top.join("include"), Node::Link(self.outside(&include).concat().into()))?];
-        for path in MISSING
-            .map(|it| format!("missing/{it}"))
-            .into_iter()
-            .chain(["bin/.keep", "lib/.keep"].map(String::from))
-        {
-            layers.push(store.nest(&top.join(path), empty.clone())?);
+        let missing = MISSING.map(|it| top.join("missing").join(it));
+        for path in missing.into_iter().chain([top.join("bin/.keep"), top.join("lib/.keep")]) {
+            layers.push(store.nest(&path, empty.clone())?);
         }
         Ok(Some(store.overlay(&layers)?))
     }
@@ -53,38 +50,28 @@ impl Translator<'_> {
         let (mut flags, target) = (Vec::new(), format!("{}-conda-linux-gnu", self.request.platform.arch()));
         let mut add = |flag: &str, path: &Path| flags.extend([flag.to_owned(), self.outside(path).concat()]);
         let is_meant = |at: &&PathBuf| at.starts_with(STAGES) && (is_cuda || compiler.starts_with(at));
-        if let Some(prefix) = self
-            .request
-            .mounts
-            .keys()
-            .filter(is_meant)
-            .find(|at| self.find(&at.join(&target).join("sysroot")).is_some())
-        {
-            add("--sysroot", &prefix.join(&target).join("sysroot"));
+        let sysroot = |prefix: &Path| prefix.join(&target).join("sysroot");
+        let mut prefixes = self.request.mounts.keys().filter(is_meant);
+        if let Some(prefix) = prefixes.find(|at| self.find(&sysroot(at)).is_some()) {
+            add("--sysroot", &sysroot(prefix));
             add("-idirafter", &prefix.join("include"));
             // conda's GCC has had its C++ headers in both places.
-            let newer = self
-                .entries(&prefix.join("lib/gcc").join(&target))
-                .into_iter()
-                .map(|(it, _)| it.join("include/c++"));
-            let older = self.entries(&prefix.join(&target).join("include/c++")).into_iter().map(|(it, _)| it);
+            let inside = |folder: PathBuf| self.entries(&folder).into_iter().map(|(path, _)| path);
+            let newer = inside(prefix.join("lib/gcc").join(&target)).map(|it| it.join("include/c++"));
+            let older = inside(prefix.join(&target).join("include/c++"));
             for folder in newer.chain(older).filter(|it| self.find(it).is_some()) {
-                [folder.join(&target), folder].iter().rev().for_each(|it| add("-stdlib++-isystem", it));
+                add("-stdlib++-isystem", &folder);
+                add("-stdlib++-isystem", &folder.join(&target));
             }
         }
-        let lists = ["CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"]
-            .iter()
-            .filter_map(|it| self.request.variables.get(*it));
+        let lists = SEARCH_PATHS.iter().filter_map(|it| self.request.variables.get(*it));
         let folders: BTreeSet<_> =
             lists.flat_map(std::env::split_paths).flat_map(|it| self.outside(&it)).collect();
         flags.extend(folders.into_iter().flat_map(|it| ["-idirafter".to_owned(), it]));
         if is_cuda {
             let toolkit = self.copies.join(TOOLKIT).to_string_lossy().into_owned();
-            flags.extend([
-                format!("--cuda-path={toolkit}"),
-                "-idirafter".to_owned(),
-                format!("{toolkit}/missing"),
-            ]);
+            flags.push(format!("--cuda-path={toolkit}"));
+            flags.extend(["-idirafter".to_owned(), format!("{toolkit}/missing")]);
             // The last leaves out the texture references of an older Clang, which CUDA 12 has dropped too.
             let fixed = [
                 "-xcuda",

@@ -65,9 +65,8 @@ impl Inspector<'_> {
     ) -> Result<Vec<(PathBuf, Digest)>> {
         let Self { session, inputs, store } = *self;
         inputs.prepare([stage].into_iter())?;
-        let (narrator, warn) = (Narrator::new(inputs, stage), |why| {
-            inputs.events.warn(Warning::CommandsMissing(&stage.name, why))
-        });
+        let narrator = Narrator::new(inputs, stage);
+        let warn = |why| inputs.events.warn(Warning::CommandsMissing(&stage.name, why));
         let places = &narrator.places;
         if !places.files().any(|(_, real)| has_ending(real, &SOURCES)) {
             return Ok(Vec::new());
@@ -90,12 +89,11 @@ impl Inspector<'_> {
         let translator =
             Translator { store, request, places, written: &written, copies: link.join(&stage.name) };
         let (before, directory) = (entries.len(), inputs.host.folder().to_string_lossy());
-        for (file, arguments) in
-            run.report().compiles.iter().flat_map(|(folder, words)| translator.commands(folder, words))
-        {
-            entries
-                .entry(file.clone())
-                .or_insert(json!({"directory": directory, "file": file, "arguments": arguments}));
+        for (folder, words) in &run.report().compiles {
+            for (file, arguments) in translator.commands(folder, words) {
+                let entry = json!({"directory": directory, "file": file, "arguments": arguments});
+                entries.entry(file).or_insert(entry);
+            }
         }
         let count = entries.len() - before;
         let detail = &format!("{count} file{}", if count == 1 { "" } else { "s" });

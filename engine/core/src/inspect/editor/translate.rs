@@ -28,10 +28,9 @@ pub(super) struct Translator<'a> {
 
 impl Translator<'_> {
     fn as_written(&self, path: &Path) -> Option<PathBuf> {
-        self.written
-            .iter()
-            .find_map(|(at, folder)| Some(folder.join(path.strip_prefix(at).ok()?)))
-            .filter(|it| it.exists())
+        let real =
+            self.written.iter().find_map(|(at, folder)| Some(folder.join(path.strip_prefix(at).ok()?)));
+        real.filter(|it| it.exists())
     }
 
     /// The user's own first, and then the copy of what the stage made or was given there.
@@ -40,29 +39,25 @@ impl Translator<'_> {
         if !all.first().is_some_and(|it| it.is_file()) {
             let is_inside = [BUILD, INPUTS, STAGES].iter().any(|top| path.starts_with(top))
                 || self.as_written(path).is_some();
-            all.push(if is_inside {
-                self.copies.join(path.strip_prefix("/").unwrap_or(path))
-            } else {
-                path.to_owned()
-            });
+            let copy = self.copies.join(path.strip_prefix("/").unwrap_or(path));
+            all.push(if is_inside { copy } else { path.to_owned() });
         }
         all.iter().map(|it| it.to_string_lossy().into_owned()).collect()
     }
 
     /// With the content of response files in their place.
     fn expanded(&self, folder: &Path, words: &[String]) -> Vec<String> {
+        let read = |name| std::fs::read_to_string(self.as_written(&without_dots(&folder.join(name)))?).ok();
         let (mut all, mut words) = (Vec::new(), words.iter());
         while let Some(word) = words.next() {
-            let named = if word == "--options-file" {
-                words.next().map(String::as_str)
-            } else {
-                word.strip_prefix('@')
+            let named = match word.as_str() {
+                "--options-file" => words.next().map(String::as_str),
+                word => word.strip_prefix('@'),
             };
-            let read =
-                |name| std::fs::read_to_string(self.as_written(&without_dots(&folder.join(name)))?).ok();
-            all.extend(named.map_or(vec![word.clone()], |name| {
-                read(name).and_then(|it| shlex::split(&it)).unwrap_or_default()
-            }));
+            match named {
+                Some(name) => all.extend(read(name).and_then(|it| shlex::split(&it)).unwrap_or_default()),
+                None => all.push(word.clone()),
+            }
         }
         all
     }
@@ -79,13 +74,11 @@ impl Translator<'_> {
             vec![if is_cuda { "clang++".to_owned() } else { name.to_string_lossy().into_owned() }];
         let (mut words, mut files) = (words.iter(), Vec::new());
         while let Some(word) = words.next() {
-            if let Some((flag, rest)) =
-                PATH_FLAGS.iter().find_map(|flag| Some((flag, word.strip_prefix(flag)?)))
-            {
-                let path = if rest.is_empty() {
-                    words.next().map_or("", String::as_str)
-                } else {
-                    rest.trim_start_matches('=')
+            let path_flag = PATH_FLAGS.iter().find_map(|flag| Some((flag, word.strip_prefix(flag)?)));
+            if let Some((flag, rest)) = path_flag {
+                let path = match rest {
+                    "" => words.next().map_or("", String::as_str),
+                    rest => rest.trim_start_matches('='),
                 };
                 let is_searched =
                     *flag == "-include" && !path.contains('/') && self.places.real(&whole(path)).is_empty();
@@ -96,13 +89,9 @@ impl Translator<'_> {
             } else if !word.starts_with('-') && has_ending(word.as_ref(), &SOURCES) {
                 files.push(whole(word));
             } else if ["-D", "-U", "-x", "-Xclang", "-target"].contains(&word.as_str()) {
-                flags.extend(
-                    words
-                        .next()
-                        .filter(|_| !is_cuda || word != "-x")
-                        .into_iter()
-                        .flat_map(|it| [word.clone(), it.clone()]),
-                );
+                if let Some(value) = words.next().filter(|_| !is_cuda || word != "-x") {
+                    flags.extend([word.clone(), value.clone()]);
+                }
             } else if is_kept(word, is_cuda) {
                 flags.push(word.clone());
             }
@@ -125,12 +114,10 @@ impl Translator<'_> {
 /// Whether a flag may shape how a file is read. Clang knows few of nvcc's.
 fn is_kept(word: &str, is_cuda: bool) -> bool {
     let starts = |all: &[&str]| all.iter().any(|it| word.starts_with(it));
-    match is_cuda {
-        true => starts(&["-D", "-U", "-std=", "--std="]),
-        false => {
-            word.starts_with('-')
-                && !starts(&["-M", "-l", "-L", "-Wl,", "-shared", "-ffile-prefix-map"])
-                && word != "-c"
-        }
+    if is_cuda {
+        return starts(&["-D", "-U", "-std=", "--std="]);
     }
+    word.starts_with('-')
+        && word != "-c"
+        && !starts(&["-M", "-l", "-L", "-Wl,", "-shared", "-ffile-prefix-map"])
 }

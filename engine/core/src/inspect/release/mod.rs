@@ -17,13 +17,7 @@ use crate::source::git::{self, git_info};
 impl Inspector<'_> {
     /// The targets, all that they need, and the stages that the definition read.
     fn stages_behind(&self, targets: &[Arc<Stage>]) -> Vec<Arc<Stage>> {
-        let read: Vec<_> = self
-            .session
-            .outcomes()
-            .into_iter()
-            .filter(|it| it.output().is_some())
-            .map(|it| it.stage)
-            .collect();
+        let read: Vec<_> = self.realized().map(|it| it.stage).collect();
         Stage::closure(read.iter().chain(targets)).into_iter().cloned().collect()
     }
 
@@ -31,26 +25,8 @@ impl Inspector<'_> {
     pub fn check_release(&self, targets: &[Arc<Stage>], files: &[PathBuf]) -> Result<()> {
         let (stages, mut sources) = (self.stages_behind(targets), self.inputs.seen().sources);
         for stage in &stages {
-            let of_host = stage.toolchains().find(|it| !matches!(it.kind, ToolchainKind::Pinned(_)));
-            let problem = match of_host {
-                Some(spec) => {
-                    problem!("stage `{}` uses {}, which belongs to this machine", stage.name, spec.kind)
-                        .at(&spec.origin)
-                }
-                None if stage.needs_host() => {
-                    problem!("stage `{}` uses this machine's shell and utilities", stage.name)
-                        .at(&stage.origin)
-                }
-                None => {
-                    sources.extend(stage.trees().filter_map(|it| it.source()).cloned());
-                    continue;
-                }
-            };
-            bail!(
-                problem
-                    .hint("a release takes all its tools from `pinned_tools` with conda packages")
-                    .misuse()
-            );
+            check_pinned(stage)?;
+            sources.extend(stage.trees().filter_map(|it| it.source()).cloned());
         }
         let locks = files.iter().map(|it| it.with_file_name("engine.lock")).filter(|it| it.exists());
         let paths: BTreeSet<_> =
@@ -58,11 +34,10 @@ impl Inspector<'_> {
         let mut clean = BTreeSet::new();
         for path in &paths {
             let top = git::work_tree(path).filter(|_| !git::is_ignored(&self.inputs.host, path));
-            let refusal = |fault| {
-                problem!("{} {fault}, so no commit says what the release is made of", path.display()).misuse()
-            };
             let Some(top) = top else {
-                bail!(refusal("is outside git, or ignored by it").hint("commit it, or get it with `fetch`"))
+                let fault = "is outside git, or ignored by it, so no commit says what the release is made of";
+                let problem = problem!("{} {fault}", path.display());
+                bail!(problem.hint("commit it, or get it with `fetch`").misuse())
             };
             if clean.insert(top) {
                 check_clean(&self.inputs.host, top)?;
@@ -70,6 +45,16 @@ impl Inspector<'_> {
         }
         Ok(())
     }
+}
+
+fn check_pinned(stage: &Stage) -> Result<()> {
+    let (what, origin) = match stage.toolchains().find(|it| !matches!(it.kind, ToolchainKind::Pinned(_))) {
+        Some(spec) => (format!("{}, which belongs to this machine", spec.kind), &spec.origin),
+        None if stage.needs_host() => ("this machine's shell and utilities".to_owned(), &stage.origin),
+        None => return Ok(()),
+    };
+    let problem = problem!("stage `{}` uses {what}", stage.name).at(origin);
+    bail!(problem.hint("a release takes all its tools from `pinned_tools` with conda packages").misuse())
 }
 
 fn check_clean(host: &Host, top: &Path) -> Result<()> {

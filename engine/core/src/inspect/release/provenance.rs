@@ -138,18 +138,12 @@ impl Inspector<'_> {
         };
         let entry = |kind: &str, name: String, digest: Value| json!({"name": name, "digest": digest, "annotations": {"kind": kind}});
         let (mut all, sources) = (Vec::new(), self.inputs.seen().sources);
-        for top in sources
-            .iter()
-            .map(|it| &it.real)
-            .chain(files)
-            .filter_map(|it| git::work_tree(it))
-            .collect::<BTreeSet<_>>()
-        {
+        let paths = sources.iter().map(|it| &it.real).chain(files);
+        for top in paths.filter_map(|it| git::work_tree(it)).collect::<BTreeSet<_>>() {
             let Some(info) = git_info(&self.inputs.host, top)? else { continue };
             let annotations = json!({"kind": "commit", "dirty": info.dirty, "tag": info.tag});
-            all.push(
-                json!({"name": name(top), "digest": {"gitCommit": info.commit}, "annotations": annotations}),
-            );
+            let digest = json!({"gitCommit": info.commit});
+            all.push(json!({"name": name(top), "digest": digest, "annotations": annotations}));
         }
         for file in files.iter().chain(Some(&first.with_file_name("engine.lock")).filter(|it| it.exists())) {
             all.push(entry("definition", name(file), json!({"sha256": sha256::of(file)?})));

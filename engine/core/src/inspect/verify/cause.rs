@@ -55,35 +55,31 @@ pub(super) struct Circumstances {
     pub stores: [String; 2],
 }
 
-fn is_text(byte: &u8) -> bool {
-    matches!(byte, b' '..=b'~' | b'\t')
-}
-
 /// Where the two first differ.
 pub(super) fn first_difference([one, other]: [&[u8]; 2]) -> usize {
     one.iter().zip(other).take_while(|(one, other)| one == other).count()
 }
 
-/// The printable text around a place.
-pub(super) fn text_at(bytes: &[u8], at: usize) -> String {
-    let before = bytes[..at].iter().rev().take(CONTEXT).take_while(|it| is_text(it)).count();
-    let after = bytes[at..].iter().take(CONTEXT).take_while(|it| is_text(it)).count();
+/// The bytes around a place that pass the test, with at most `most` on each side.
+fn around(bytes: &[u8], at: usize, most: usize, test: fn(&u8) -> bool) -> String {
+    let before = bytes[..at].iter().rev().take(most).take_while(|it| test(it)).count();
+    let after = bytes[at..].iter().take(most).take_while(|it| test(it)).count();
     String::from_utf8_lossy(&bytes[at - before..at + after]).into_owned()
 }
 
+/// The printable text around a place.
+pub(super) fn text_at(bytes: &[u8], at: usize) -> String {
+    around(bytes, at, CONTEXT, |it| matches!(it, b' '..=b'~' | b'\t'))
+}
+
 fn word_at(bytes: &[u8], at: usize) -> String {
-    let is_inside = |it: &&u8| it.is_ascii_alphanumeric() || b"/._-:+".contains(it);
-    let before = bytes[..at].iter().rev().take(4096).take_while(is_inside).count();
-    let after = bytes[at..].iter().take(4096).take_while(is_inside).count();
-    String::from_utf8_lossy(&bytes[at - before..at + after]).into_owned()
+    around(bytes, at, 4096, |it| it.is_ascii_alphanumeric() || b"/._-:+".contains(it))
 }
 
 fn has_same_words(both: [&[u8]; 2]) -> bool {
     let [one, other] = both.map(|bytes| {
-        let words = bytes
-            .split(|it| !it.is_ascii_alphanumeric() && !b"._-/".contains(it))
-            .filter(|it| !it.is_empty());
-        let mut words = Vec::from_iter(words);
+        let words = bytes.split(|it| !it.is_ascii_alphanumeric() && !b"._-/".contains(it));
+        let mut words: Vec<_> = words.filter(|it| !it.is_empty()).collect();
         words.sort_unstable();
         words
     });
@@ -123,13 +119,12 @@ impl Circumstances {
                 && both[0].len() - last <= start + 4
                 && texts[0].len() < 6
         });
+        let names_store = |word: &str, store: &str| {
+            word.contains(store) || (word.len() > 8 && store.contains(word) && word.contains('/'))
+        };
         Some(if has_same_words(both) {
             Cause::Order
-        } else if words.iter().any(|it| {
-            self.stores
-                .iter()
-                .any(|store| it.contains(store) || (it.len() > 8 && store.contains(it) && it.contains('/')))
-        }) {
+        } else if words.iter().any(|word| self.stores.iter().any(|store| names_store(word, store))) {
             Cause::Path
         } else if words.iter().zip(self.jobs).all(ends_in_jobs) {
             Cause::Jobs

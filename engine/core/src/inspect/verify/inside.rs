@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
 
+use liblzma::read::XzDecoder;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::cause::{Cause, Circumstances, first_difference, text_at};
@@ -34,48 +35,41 @@ fn read(from: impl Read, room: &mut u64) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// The one member of a compressed file.
+fn unnamed(from: impl Read) -> Option<Member> {
+    Some(Member { bytes: read(from, &mut { LARGEST })?, ..Member::default() })
+}
+
 fn members(bytes: &[u8]) -> Option<Vec<Member>> {
     let (mut all, room) = (Vec::new(), &mut { LARGEST });
-    let unnamed = |bytes, time| vec![Member { bytes, time, ..Member::default() }];
     match bytes {
         [b'P', b'K', 3, 4, ..] => {
             let mut archive = zip::ZipArchive::new(Cursor::new(bytes)).ok()?;
             for at in 0..archive.len() {
                 let file = archive.by_index(at).ok()?;
+                let name = String::from_utf8_lossy(file.name_raw()).into_owned();
                 let time = file.last_modified().map(|it| it.to_string()).unwrap_or_default();
-                let (name, rights) = (
-                    String::from_utf8_lossy(file.name_raw()).into_owned(),
-                    format!("mode {:o}", file.unix_mode().unwrap_or(0)),
-                );
+                let rights = format!("mode {:o}", file.unix_mode().unwrap_or(0));
                 all.push(Member { name, time, rights, bytes: read(file, room)? });
             }
         }
         [0x1f, 0x8b, _, _, a, b, c, d, ..] => {
-            all = unnamed(
-                read(flate2::read::MultiGzDecoder::new(bytes), room)?,
-                u32::from_le_bytes([*a, *b, *c, *d]).to_string(),
-            );
+            let time = u32::from_le_bytes([*a, *b, *c, *d]).to_string();
+            all.push(Member { time, ..unnamed(flate2::read::MultiGzDecoder::new(bytes))? });
         }
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => {
-            all = unnamed(read(liblzma::read::XzDecoder::new_multi_decoder(bytes), room)?, String::new())
-        }
-        [b'B', b'Z', b'h', ..] => {
-            all = unnamed(read(bzip2::read::MultiBzDecoder::new(bytes), room)?, String::new())
-        }
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            all = unnamed(read(zstd::Decoder::new(bytes).ok()?, room)?, String::new())
-        }
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => all.push(unnamed(XzDecoder::new_multi_decoder(bytes))?),
+        [b'B', b'Z', b'h', ..] => all.push(unnamed(bzip2::read::MultiBzDecoder::new(bytes))?),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => all.push(unnamed(zstd::Decoder::new(bytes).ok()?)?),
         // A `.pyc` file that is checked by its source's time.
         [_, _, b'\r', b'\n', 0, 0, 0, 0, a, b, c, d, rest @ ..] => {
-            all = unnamed(rest.to_vec(), u32::from_le_bytes([*a, *b, *c, *d]).to_string())
+            let time = u32::from_le_bytes([*a, *b, *c, *d]).to_string();
+            all.push(Member { time, bytes: rest.to_vec(), ..Member::default() });
         }
         [b'!', b'<', b'a', b'r', b'c', b'h', b'>', ..] => {
             for member in object::read::archive::ArchiveFile::parse(bytes).ok()?.members() {
                 let member = member.ok()?;
-                let (name, time) = (
-                    String::from_utf8_lossy(member.name()).into_owned(),
-                    member.date().unwrap_or(0).to_string(),
-                );
+                let name = String::from_utf8_lossy(member.name()).into_owned();
+                let time = member.date().unwrap_or(0).to_string();
                 let rights =
                     format!("mode {:o}, owner {}", member.mode().unwrap_or(0), member.uid().unwrap_or(0));
                 all.push(Member { name, time, rights, bytes: member.data(bytes).ok()?.to_vec() });
@@ -83,26 +77,19 @@ fn members(bytes: &[u8]) -> Option<Vec<Member>> {
         }
         [0x7f, b'E', b'L', b'F', ..] => {
             for section in object::File::parse(bytes).ok()?.sections() {
-                all.push(Member {
-                    name: section.name().ok()?.to_owned(),
-                    bytes: read(section.data().ok()?, room)?,
-                    ..Member::default()
-                });
+                let name = section.name().ok()?.to_owned();
+                all.push(Member { name, bytes: read(section.data().ok()?, room)?, ..Member::default() });
             }
         }
         _ if bytes.get(257..262) == Some(b"ustar") => {
             for entry in tar::Archive::new(bytes).entries().ok()? {
                 let entry = entry.ok()?;
-                let (header, name) =
-                    (entry.header(), String::from_utf8_lossy(&entry.path_bytes()).into_owned());
+                let header = entry.header();
+                let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+                let time = header.mtime().unwrap_or(0).to_string();
                 let rights =
                     format!("mode {:o}, owner {}", header.mode().unwrap_or(0), header.uid().unwrap_or(0));
-                all.push(Member {
-                    name,
-                    time: header.mtime().unwrap_or(0).to_string(),
-                    rights,
-                    bytes: read(entry, room)?,
-                });
+                all.push(Member { name, time, rights, bytes: read(entry, room)? });
             }
         }
         _ => return None,
@@ -154,23 +141,16 @@ impl<'a> Comparison<'a> {
 
     /// Names that only the first has, and names that only the second has.
     pub fn strays(&mut self, path: &[String], [first, second]: [Vec<String>; 2]) {
-        for at in 0..first.len().max(second.len()) {
-            match (first.get(at), second.get(at)) {
-                (Some(one), Some(other)) => {
-                    let cause = self.circumstances.cause([one.as_bytes(), other.as_bytes()]);
-                    self.add(
-                        within(path, one),
-                        format!("only the first has it, and only the second has {other}"),
-                        cause,
-                    );
-                }
-                (Some(name), None) => self.add(within(path, name), "only the first has it".to_owned(), None),
-                (None, name) => self.add(
-                    within(path, name.map_or("", |it| it)),
-                    "only the second has it".to_owned(),
-                    None,
-                ),
-            }
+        for (one, other) in first.iter().zip(&second) {
+            let detail = format!("only the first has it, and only the second has {other}");
+            let cause = self.circumstances.cause([one.as_bytes(), other.as_bytes()]);
+            self.add(within(path, one), detail, cause);
+        }
+        for name in first.iter().skip(second.len()) {
+            self.add(within(path, name), "only the first has it".to_owned(), None);
+        }
+        for name in second.iter().skip(first.len()) {
+            self.add(within(path, name), "only the second has it".to_owned(), None);
         }
     }
 
@@ -226,11 +206,8 @@ impl<'a> Comparison<'a> {
         self.strays(path, [only(&one, &other), only(&other, &one)]);
         let pairs: Vec<_> = one.iter().filter_map(|(name, one)| Some((*one, *other.get(name)?))).collect();
         if let Some((one, other)) = pairs.iter().find(|(one, other)| one.time != other.time) {
-            self.add(
-                within(path, &one.name),
-                format!("it is dated {}, then {}", one.time, other.time),
-                Some(Cause::Time),
-            );
+            let detail = format!("it is dated {}, then {}", one.time, other.time);
+            self.add(within(path, &one.name), detail, Some(Cause::Time));
         }
         if let Some((one, other)) = pairs.iter().find(|(one, other)| one.rights != other.rights) {
             self.texts(within(path, &one.name), [&one.rights, &other.rights], false);

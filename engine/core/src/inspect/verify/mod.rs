@@ -20,7 +20,7 @@ pub use self::cause::Cause;
 use self::cause::Circumstances;
 use self::inside::Comparison;
 use super::Inspector;
-use crate::cache::Caches;
+use crate::cache::{Caches, is_promised};
 use crate::fetch::Fetch;
 use crate::model::{Event, Outcome, Request, Stage};
 use crate::realize::{Narrator, StageFailed, Story, failure};
@@ -88,78 +88,50 @@ impl Inspector<'_> {
         let published = against.map(|path| anyhow::Ok((path, read(path)?))).transpose()?;
         self.session.healing(|| {
             // The stages that the definition read have shaped the targets.
-            let all: Vec<_> = self
-                .session
-                .outcomes()
-                .into_iter()
-                .filter(|it| it.output().is_some())
-                .map(|it| it.stage)
-                .chain(targets.to_vec())
-                .collect();
+            let all: Vec<_> = self.realized().map(|it| it.stage).chain(targets.to_vec()).collect();
             self.session.pass(&all)?;
             all.iter().try_for_each(|it| self.inputs.output(it).map(drop)).ok_or(StageFailed)?;
-            let outcomes: Vec<_> =
-                self.session.outcomes().into_iter().filter(|it| it.output().is_some()).collect();
+            let outcomes: Vec<_> = self.realized().collect();
             let own = published.as_ref().map(|(path, _)| self.counterpart(targets, path)).transpose()?;
 
-            let folder = self.store.scratch()?;
+            let (folder, jobs) = (self.store.scratch()?, self.session.settings.jobs);
             let store = Store::open(folder.path())?;
-            store.set_supplier(Arc::new(Lender {
-                first: Store::open(self.store.root())?,
-                caches: self.session.caches.clone(),
-            }));
-            let (jobs, terms) = (self.session.settings.jobs, self.session.runner.terms.clone());
-            let second = self.runner(
-                store.into(),
-                self.inputs.events.clone(),
-                Terms { jobs: jobs + 1, executor: None, ..terms },
-            );
+            let lender =
+                Lender { first: Store::open(self.store.root())?, caches: self.session.caches.clone() };
+            store.set_supplier(Arc::new(lender));
+            let terms = Terms { jobs: jobs + 1, executor: None, ..self.session.runner.terms.clone() };
+            let second = self.runner(store.into(), self.inputs.events.clone(), terms);
             let stores = [self.store.root(), second.store.root()].map(|it| it.to_string_lossy().into_owned());
             let circumstances = Circumstances { jobs: [jobs, jobs + 1], stores };
 
             let again =
                 in_parallel(&outcomes, jobs + 1, |_, outcome| self.again(&second, outcome, &circumstances))?;
             let against = own.zip(published.as_ref()).map(|((stage, name), (_, bytes))| {
-                let rebuilt = outcomes
-                    .iter()
-                    .zip(&again)
-                    .find(|(it, _)| it.stage.is_same(stage))
-                    .and_then(|(it, (_, output))| output.or(it.output()));
-                let Some(Node::File { digest, .. }) =
-                    second.store.find(rebuilt.ok_or(StageFailed)?, name.as_ref(), None)?
-                else {
+                let at = outcomes.iter().position(|it| it.stage.is_same(stage)).ok_or(StageFailed)?;
+                let (_, rebuilt) = again[at];
+                let output = rebuilt.or(outcomes[at].output()).ok_or(StageFailed)?;
+                let Some(Node::File { digest, .. }) = second.store.find(output, name.as_ref(), None)? else {
                     bail!(problem!("the second build of stage `{}` has no {name}", stage.name));
                 };
                 let mut comparison = Comparison::new(&circumstances);
                 comparison.files(vec![name], [bytes, &second.store.read(digest)?]);
                 Ok(comparison.found)
             });
-            let is_downloaded = |outcome: &Outcome| {
-                outcome.key.is_some_and(|key| crate::cache::is_promised(self.store, key.0))
-            };
             let against = against.transpose()?;
-            let stages = outcomes
-                .iter()
-                .zip(again)
-                .map(|(it, (verdict, _))| (it.stage.clone(), is_downloaded(it), verdict));
+            let stages = outcomes.into_iter().zip(again).map(|(outcome, (verdict, _))| {
+                let is_downloaded = outcome.key.is_some_and(|key| is_promised(self.store, key.0));
+                (outcome.stage, is_downloaded, verdict)
+            });
             Ok(Verification { stages: stages.collect(), against })
         })
     }
 
     /// The target's file that has the published one's name; else the only file, or the only wheel.
-    fn counterpart<'a>(
-        &self,
-        targets: &'a [Arc<Stage>],
-        published: &Path,
-    ) -> Result<(&'a Arc<Stage>, String)> {
+    fn counterpart<'a>(&self, targets: &'a [Arc<Stage>], published: &Path) -> Result<(&'a Stage, String)> {
         let mut all = Vec::new();
         for stage in targets {
-            all.extend(
-                self.store
-                    .leaves(self.inputs.output(stage).ok_or(StageFailed)?)?
-                    .into_iter()
-                    .map(|(path, _)| (stage, path)),
-            );
+            let output = self.inputs.output(stage).ok_or(StageFailed)?;
+            all.extend(self.store.leaves(output)?.into_iter().map(|(path, _)| (stage, path)));
         }
         let tests: [&dyn Fn(&Path) -> bool; 2] =
             [&|it| it.file_name() == published.file_name(), &|it| it.extension() == published.extension()];
@@ -190,13 +162,9 @@ impl Inspector<'_> {
             say("unchecked", "it needs the network");
             return Ok((Verdict::Skipped, None));
         }
-        let ended = outcome
-            .key
-            .and_then(|key| Story::of(self.store, key))
-            .map(|it| SystemTime::UNIX_EPOCH + it.ended);
-        self.inputs
-            .cancel
-            .sleep(APART.saturating_sub(ended.map_or(APART, |it| it.elapsed().unwrap_or_default())))?;
+        let story = outcome.key.and_then(|key| Story::of(self.store, key));
+        let age = story.map_or(APART, |it| (SystemTime::UNIX_EPOCH + it.ended).elapsed().unwrap_or_default());
+        self.inputs.cancel.sleep(APART.saturating_sub(age))?;
 
         let (request, narrator) = (self.inputs.request(stage)?, Narrator::new(self.inputs, stage));
         let run = Run::new(second, &request, &narrator, Manner { mode: Mode::Off, ..Manner::default() });
@@ -211,14 +179,11 @@ impl Inspector<'_> {
             }
         };
         say(if output == first { "same" } else { "differs" }, &format!("{:5.1} s", run.time().as_secs_f64()));
-        let verdict = match output == first {
-            true => Verdict::Same,
-            false => Verdict::Differs(
-                compare(&second.store, [first, output], circumstances)?,
-                self.audit(stage, &request),
-            ),
-        };
-        Ok((verdict, Some(output)))
+        if output == first {
+            return Ok((Verdict::Same, Some(output)));
+        }
+        let differences = compare(&second.store, [first, output], circumstances)?;
+        Ok((Verdict::Differs(differences, self.audit(stage, &request)), Some(output)))
     }
 
     /// Builds the stage once more, beside this store's steps. If that fails, the difference is still told.
@@ -246,11 +211,10 @@ fn compare(store: &Store, trees: [Digest; 2], circumstances: &Circumstances) -> 
             ] if one != other => {
                 comparison.files(vec![name], [&store.read(one)?, &store.read(other)?]);
             }
-            [Some(one), Some(other)] => comparison.texts(
-                vec![name],
-                [&describe(&one), &describe(&other)],
-                matches!(one, Node::Link(_)),
-            ),
+            [Some(one), Some(other)] => {
+                let is_link = matches!(one, Node::Link(_));
+                comparison.texts(vec![name], [&describe(&one), &describe(&other)], is_link);
+            }
             [one, _] => strays[usize::from(one.is_none())].push(name),
         }
     }
