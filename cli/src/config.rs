@@ -11,19 +11,16 @@ use crate::arguments::{self, SandboxKind};
 use crate::sharing::Server;
 
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 pub struct Config {
     jobs: Option<NonZero<u16>>,
     store: Option<PathBuf>,
     max_size: Option<String>,
     sandbox: Option<SandboxKind>,
-    #[serde(default)]
     pub cache: Vec<Server>,
-    #[serde(default)]
     pub trust: Vec<String>,
     pub key: Option<PathBuf>,
     pub executor: Option<crate::executor::Table>,
-    #[serde(default)]
     push: bool,
     /// Where the file lies.
     #[serde(skip)]
@@ -37,16 +34,11 @@ impl Config {
         let Some(path) = path.filter(|path| path.exists()) else { return Ok(Self::default()) };
         let text = text::read(&path)?;
         let mut config = toml::from_str::<Self>(&text).map_err(|error| {
-            let mut problem = {
-                // The library's own text quotes the line, which may hold a credential.
-                let line = 1 + text
-                    .bytes()
-                    .take(error.span().map_or(0, |it| it.start))
-                    .filter(|it| *it == b'\n')
-                    .count();
-                problem!("{} is not valid at line {line}: {}", path.display(), error.message().trim_end())
-            };
-            problem.hints.extend(error.span().and_then(|span| text::odd_space(&text, span.start)));
+            let offset = error.span().map(|span| span.start);
+            // The library's own text quotes the line, which may hold a credential.
+            let (line, fault) = (text::line_at(&text, offset.unwrap_or(0)), error.message().trim_end());
+            let mut problem = problem!("{} is not valid at line {line}: {fault}", path.display());
+            problem.hints.extend(offset.and_then(|offset| text::odd_space(&text, offset)));
             problem
         })?;
         if config.store.as_ref().is_some_and(|store| store.as_os_str().is_empty()) {
@@ -74,15 +66,12 @@ impl Config {
     }
 
     pub fn max_size(&self, host: &Host) -> Result<Option<u64>> {
-        let variable = host
-            .variable("ENGINE_MAX_SIZE")
-            .map(|text| ("ENGINE_MAX_SIZE", text.to_string_lossy().into_owned()));
-        let given =
-            variable.or_else(|| Some(("`max_size` in the configuration file", self.max_size.clone()?)));
-        let parse = |(place, text): (&str, String)| {
-            arguments::size(&text).map_err(|remedy| problem!("{place} is {text:?}").hint(remedy))
+        let (place, text) = match (host.variable("ENGINE_MAX_SIZE"), &self.max_size) {
+            (Some(text), _) => ("ENGINE_MAX_SIZE", text.to_string_lossy()),
+            (None, Some(text)) => ("`max_size` in the configuration file", text.into()),
+            (None, None) => return Ok(None),
         };
-        Ok(given.map(parse).transpose()?)
+        Ok(Some(arguments::size(&text).map_err(|remedy| problem!("{place} is {text:?}").hint(remedy))?))
     }
 
     pub fn sandbox(&self, host: &Host) -> Result<Option<SandboxKind>> {

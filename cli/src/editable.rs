@@ -35,11 +35,9 @@ pub fn refresh(inputs: &Inputs, outcomes: &[Outcome]) -> Result<()> {
     one_for_each_definition.dedup_by_key(|stage| stage.origin.root.clone());
     for first in one_for_each_definition {
         for (name, abi) in links_in(&folder_of(&inputs.host, first)) {
-            let realised = outcomes.iter().filter(|it| it.output().is_some()).map(|it| &it.stage);
-            let Some(stage) = { realised }.find(|it| it.name == name && it.origin.root == first.origin.root)
-            else {
-                continue;
-            };
+            let mut realised = outcomes.iter().filter(|it| it.output().is_some()).map(|it| &it.stage);
+            let stage = realised.find(|it| it.name == name && it.origin.root == first.origin.root);
+            let Some(stage) = stage else { continue };
             let why = match WheelFile::of(inputs, stage) {
                 Ok(wheel) if wheel.suits(&abi) => {
                     link(inputs, outcomes, stage, &abi)?;

@@ -7,14 +7,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use engine_base::{Host, Problem, problem, text};
+use engine_base::{Host, Problem, problem};
 use engine_core::net::Endpoint;
 use engine_core::run::remote::Cluster;
 use serde::Deserialize;
 
 use crate::arguments::Common;
 use crate::config::Config;
-use crate::report;
+use crate::{report, sharing};
 
 const JOBS: usize = 64;
 const TIMEOUT: u32 = 60;
@@ -54,7 +54,7 @@ pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Clust
     table.platform.extend(flags.platform.clone());
     let path = |path: Option<PathBuf>| path.map(|path| host.path(&config.folder, path));
     let token = match (variable("ENGINE_EXECUTOR_TOKEN"), path(table.token_file)) {
-        (None, Some(file)) => Some(text::read(&file)?.trim().to_owned()),
+        (None, Some(file)) => Some(sharing::read_token(file)?),
         (token, _) => token,
     };
     let endpoint = Endpoint {
@@ -73,7 +73,7 @@ pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Clust
 
 /// A stage that fails is a success here: the report tells of it.
 pub fn work() -> ExitCode {
-    match engine_core::run::remote::work(|line| drop(report::to_stdout(format!("{line}\n")))) {
+    match engine_core::run::remote::work(|line| drop(report::line_to_stdout(line))) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             report::to_stderr(&report::problem(&Problem::of(&error)));

@@ -26,16 +26,9 @@ mod warning;
 mod watch;
 
 /// Ends the command with this status. Whatever there was to say has been said.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("exit status {0}")]
 struct Exit(u8);
-
-impl std::fmt::Display for Exit {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "exit status {}", self.0)
-    }
-}
-
-impl std::error::Error for Exit {}
 
 /// Shows the error, unless it has been shown, and gives the exit status.
 fn status_of(error: &anyhow::Error) -> u8 {

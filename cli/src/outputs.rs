@@ -26,11 +26,9 @@ pub fn link(store: &Store, events: &Events, link: &Path, output: &Path) -> Resul
         return Ok(());
     }
     upkeep::note_link(store, link)?;
-    replace(link, output).map_err(|error| {
-        problem!("cannot link {}: {error}", link.display())
-            .hint("pass `--no-link`, or run in a folder that you can write to")
-            .into()
-    })
+    let remedy = "pass `--no-link`, or run in a folder that you can write to";
+    replace(link, output)
+        .map_err(|error| problem!("cannot link {}: {error}", link.display()).hint(remedy).into())
 }
 
 /// Makes the link under another name first, so that it is never missing.
@@ -75,12 +73,10 @@ fn copy(output: &Path, destination: &Path) -> Result<()> {
         let entry = entry?;
         let (from, to, kind) = (entry.path(), destination.join(entry.file_name()), entry.metadata()?);
         match to.symlink_metadata() {
-            Ok(old) if old.is_dir() && !kind.is_dir() => {
-                bail!(
-                    problem!("{} is a folder, but the output has a file there", to.display())
-                        .hint("remove it, or name another folder")
-                )
-            }
+            Ok(old) if old.is_dir() && !kind.is_dir() => bail!(
+                problem!("{} is a folder, but the output has a file there", to.display())
+                    .hint("remove it, or name another folder")
+            ),
             Ok(old) if !old.is_dir() => {
                 fs::remove_file(&to).with_context(|| format!("cannot replace {}", to.display()))?
             }

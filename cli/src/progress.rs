@@ -50,17 +50,13 @@ impl Progress {
                 self.line(&format!("{:>9}  {}", "building", stage.name))
             }
             Event::Output(stage, line) if self.verbose => {
-                self.line(&format!(
-                    "{} {}",
-                    report::paint(format!("{}>", stage.name), Style::new().dim()),
-                    report::plain(line)
-                ));
+                let name = report::paint(format!("{}>", stage.name), Style::new().dim());
+                self.line(&format!("{name} {}", report::plain(line)));
             }
             Event::Output(stage, line) => {
-                state
-                    .bars
-                    .get(&stage.name)
-                    .inspect(|bar| bar.set_message(report::plain(line).replace('\t', " ")));
+                if let Some(bar) = state.bars.get(&stage.name) {
+                    bar.set_message(report::plain(line).replace('\t', " "));
+                }
             }
             Event::Steps(stage, counts) => {
                 let prefix = || format!("{:<12} {}", stage.name, report::steps(counts).unwrap_or_default());
@@ -79,9 +75,7 @@ impl Progress {
             }
             Event::Finished(outcome) => {
                 self.clear(state, &outcome.stage.name);
-                if !self.quiet
-                    || matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_))
-                {
+                if !self.quiet || report::has_run(outcome) {
                     self.line(&report::outcome(outcome));
                 }
                 if let Status::Failed(problem) = &outcome.status {
@@ -100,11 +94,8 @@ impl Progress {
     }
 
     fn bytes(&self, state: &mut State, label: &str, done: u64, total: Option<u64>) {
-        let text = format!(
-            "{}{}",
-            HumanBytes(done),
-            total.map_or(String::new(), |total| format!(" of {}", HumanBytes(total)))
-        );
+        let total = total.map_or(String::new(), |total| format!(" of {}", HumanBytes(total)));
+        let text = format!("{}{total}", HumanBytes(done));
         if let Some(bar) = self.bar(state, label) {
             return bar.set_message(text);
         }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_base::problem;
+use engine_base::{Problem, problem};
 use engine_core::model::Stage;
 use engine_core::realize::{Reader, Session, StageFailed};
 use engine_defs::{Definition, Options};
@@ -49,16 +49,7 @@ impl<'a> Project<'a> {
                 match by_name.insert(stage.name.clone(), stage.clone()) {
                     None => stages.push(stage),
                     Some(first) if first.is_same(&stage) => {}
-                    Some(first) => bail!(
-                        problem!(
-                            "two different stages named `{}` are asked for, at {} and {}",
-                            stage.name,
-                            first.origin,
-                            stage.origin
-                        )
-                        .hint("outputs and links go by name; rename one, or realise them one after the other")
-                        .misuse()
-                    ),
+                    Some(first) => bail!(name_clash(&first, &stage)),
                 }
             }
         }
@@ -70,38 +61,26 @@ impl<'a> Project<'a> {
     /// evaluated, that stage can still be named.
     pub fn stage_to_debug(&mut self, def: &Option<String>) -> Result<Arc<Stage>> {
         match self.one_stage(def) {
-            Err(error) if error.is::<StageFailed>() => {
-                let (name, outcomes) =
-                    (def.as_deref().and_then(|def| def.rsplit(':').next()), self.session.outcomes());
-                let missing =
-                    outcomes.iter().find(|it| it.output().is_none()).map_or("", |it| &it.stage.name);
-                let named = outcomes
-                    .iter()
-                    .find(|it| Some(it.stage.name.as_str()) == name)
-                    .map(|it| it.stage.clone());
-                let problem = || {
-                    problem!("the definition reads stage `{missing}`, which has no result")
-                        .hint("run `engine realize` first")
-                };
-                Ok(named.ok_or_else(problem)?)
-            }
-            stage => stage,
+            Err(error) if error.is::<StageFailed>() => {}
+            stage => return stage,
         }
+        let name = def.as_deref().and_then(|def| def.rsplit(':').next());
+        let outcomes = self.session.outcomes();
+        if let Some(named) = outcomes.iter().find(|it| Some(it.stage.name.as_str()) == name) {
+            return Ok(named.stage.clone());
+        }
+        let missing = outcomes.iter().find(|it| it.output().is_none()).map_or("", |it| &it.stage.name);
+        let problem = problem!("the definition reads stage `{missing}`, which has no result");
+        bail!(problem.hint("run `engine realize` first"))
     }
 
     /// The files of the definitions that have been evaluated. The first that was named comes first.
     pub fn files(&self) -> Vec<PathBuf> {
-        let mut all = Vec::from_iter(
-            self.evaluated.iter().map(|(file, _)| file.canonicalize().unwrap_or(file.clone())),
-        );
-        let loaded: BTreeSet<_> = self
-            .evaluated
-            .iter()
-            .flat_map(|(_, it)| &it.files)
-            .filter_map(|it| it.canonicalize().ok())
-            .collect();
-        all.extend(Vec::from_iter(loaded.into_iter().filter(|it| !all.contains(it))));
-        all
+        let named = self.evaluated.iter().map(|(file, _)| file.canonicalize().unwrap_or(file.clone()));
+        let named: Vec<_> = named.collect();
+        let loaded = self.evaluated.iter().flat_map(|(_, it)| &it.files).flat_map(|it| it.canonicalize());
+        let others: BTreeSet<_> = loaded.filter(|it| !named.contains(it)).collect();
+        named.into_iter().chain(others).collect()
     }
 
     pub fn one_stage(&mut self, def: &Option<String>) -> Result<Arc<Stage>> {
@@ -114,6 +93,13 @@ impl<'a> Project<'a> {
             }
         }
     }
+}
+
+fn name_clash(first: &Stage, second: &Stage) -> Problem {
+    let Stage { name, origin, .. } = second;
+    problem!("two different stages named `{name}` are asked for, at {} and {origin}", first.origin)
+        .hint("outputs and links go by name; rename one, or realise them one after the other")
+        .misuse()
 }
 
 /// The file, and the name, which is empty if `def` gives none.
@@ -132,26 +118,19 @@ fn locate<'d>(here: &Path, def: &'d str) -> Result<(PathBuf, &'d str)> {
         _ if def.contains('/') || def.ends_with(".star") || matches!(def, "." | "..") => (def, ""),
         _ => ("", def),
     };
-    if !place.is_empty() {
-        let missing = || match place.ends_with(".star") {
-            true => problem!("there is no file {place}"),
-            false => problem!("there is no {USUAL_FILE} in {place}"),
-        };
-        return Ok((
-            file_at(place).ok_or_else(|| {
-                missing()
-                    .hint("name a folder that has a definition, or a .star file; `engine init` writes one")
-                    .misuse()
-            })?,
-            name,
-        ));
-    }
-    match here.ancestors().map(|folder| folder.join(USUAL_FILE)).find(|file| file.is_file()) {
-        Some(file) => Ok((file, name)),
-        None => bail!(
-            problem!("there is no {USUAL_FILE} in {} or above it", here.display())
-                .hint("`engine init` at the project's root writes one; or name a folder or a .star file")
-                .misuse()
-        ),
+    let found = match place {
+        "" => here.ancestors().map(|folder| folder.join(USUAL_FILE)).find(|file| file.is_file()),
+        place => file_at(place),
+    };
+    Ok((found.ok_or_else(|| no_definition(here, place).misuse())?, name))
+}
+
+fn no_definition(here: &Path, place: &str) -> Problem {
+    let remedy = "name a folder that has a definition, or a .star file; `engine init` writes one";
+    match place {
+        "" => problem!("there is no {USUAL_FILE} in {} or above it", here.display())
+            .hint("`engine init` at the project's root writes one; or name a folder or a .star file"),
+        _ if place.ends_with(".star") => problem!("there is no file {place}").hint(remedy),
+        _ => problem!("there is no {USUAL_FILE} in {place}").hint(remedy),
     }
 }

@@ -1,5 +1,6 @@
 //! The words in which errors and outcomes are shown.
 
+use std::fmt::Display;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -26,19 +27,20 @@ pub fn to_stdout(bytes: impl AsRef<[u8]>) -> Result<()> {
     }
 }
 
+pub fn line_to_stdout(line: impl Display) -> Result<()> {
+    to_stdout(format!("{line}\n"))
+}
+
 pub fn problem(problem: &Problem) -> String {
     let margin = |mark| paint(mark, Style::new().blue().bold());
     let mut lines = vec![format!("{} {}", paint("error:", Style::new().red().bold()), problem.message)];
     lines.extend(problem.origin.iter().map(|origin| format!("  {} {origin}", margin("-->"))));
-    lines.extend(
-        problem
-            .excerpt
-            .iter()
-            .map(|line| format!("   {} {}", margin("|"), plain(line)).trim_end().to_owned()),
-    );
-    lines.extend(
-        problem.hints.iter().map(|hint| format!("{} {hint}", paint("hint:", Style::new().cyan().bold()))),
-    );
+    for line in &problem.excerpt {
+        lines.push(format!("   {} {}", margin("|"), plain(line)).trim_end().to_owned());
+    }
+    for hint in &problem.hints {
+        lines.push(format!("{} {hint}", paint("hint:", Style::new().cyan().bold())));
+    }
     lines.join("\n")
 }
 
@@ -64,22 +66,24 @@ pub fn status(outcome: &Outcome) -> &'static str {
     }
 }
 
+pub fn has_run(outcome: &Outcome) -> bool {
+    matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_))
+}
+
 pub fn outcome(outcome: &Outcome) -> String {
     let (word, style) = match outcome.status {
         Status::Built(_) | Status::Remote(_) => (status(outcome), Style::new().green().bold()),
-        Status::Downloaded(_) => ("downloaded", Style::new().green()),
-        Status::Failed(_) => ("failed", Style::new().red().bold()),
+        Status::Downloaded(_) => (status(outcome), Style::new().green()),
+        Status::Failed(_) => (status(outcome), Style::new().red().bold()),
         Status::Missing if outcome.key.is_some() => ("to build", Style::new().yellow()),
         Status::Missing => ("may build", Style::new().yellow()),
         _ => (status(outcome), Style::new().dim()),
     };
-    let mut details: Vec<String> = Vec::new();
-    let mut time = String::new();
-    if matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_) | Status::Missing) {
+    let time =
+        if has_run(outcome) { format!("{:5.1} s  ", outcome.time.as_secs_f64()) } else { String::new() };
+    let mut details = Vec::new();
+    if has_run(outcome) || matches!(outcome.status, Status::Missing) {
         details.extend(outcome.reason.clone().into_iter().chain(steps(outcome.steps)));
-    }
-    if matches!(outcome.status, Status::Built(_) | Status::Remote(_) | Status::Failed(_)) {
-        time = format!("{:5.1} s  ", outcome.time.as_secs_f64());
     }
     details.extend((outcome.is_weak && outcome.output().is_some()).then(|| "not hermetic".to_owned()));
     let gap = if word.len() > 9 { " " } else { "  " };

@@ -40,10 +40,7 @@ impl Server {
         let path = |path: &Option<PathBuf>| path.as_ref().map(|path| host.path(base, path));
         Ok(Endpoint {
             address: address(host, base, &self.url)?,
-            token: path(&self.token_file)
-                .map(|file| text::read(&file))
-                .transpose()?
-                .map(|it| it.trim().to_owned()),
+            token: path(&self.token_file).map(read_token).transpose()?,
             headers: self.headers.clone().into_iter().collect(),
             client_certificate: path(&self.client_certificate),
             client_key: path(&self.client_key),
@@ -52,6 +49,10 @@ impl Server {
             read_only: self.read_only,
         })
     }
+}
+
+pub fn read_token(file: PathBuf) -> Result<String> {
+    Ok(text::read(&file)?.trim().to_owned())
 }
 
 /// A URL stays as it is, and a folder becomes absolute.
@@ -107,9 +108,8 @@ pub fn read(host: &Host, config: &Config, arguments: &Arguments) -> Result<Shari
 fn caches(host: &Host, config: &Config, flags: &[String]) -> Result<Vec<Endpoint>> {
     let endpoints = config.cache.iter().map(|server| server.endpoint(host, &config.folder));
     let mut caches = endpoints.collect::<Result<Vec<_>>>()?;
-    if let Some(named) =
-        Some(flags.to_vec()).filter(|it| !it.is_empty()).or_else(|| items(host, "ENGINE_CACHE"))
-    {
+    let named = if flags.is_empty() { items(host, "ENGINE_CACHE") } else { Some(flags.to_vec()) };
+    if let Some(named) = named {
         // An address that the file has too keeps its settings there.
         let endpoint = |url: String| {
             let plain = Server { url, ..Server::default() }.endpoint(host, host.folder())?;
@@ -121,9 +121,7 @@ fn caches(host: &Host, config: &Config, flags: &[String]) -> Result<Vec<Endpoint
     }
     // One token is for one server.
     let is_server = |it: &&mut Endpoint| it.address.starts_with("http") || it.address.starts_with("grpc");
-    if let (Some(token), Some(first)) =
-        (host.variable("ENGINE_CACHE_TOKEN"), caches.iter_mut().find(is_server))
-    {
+    if let Some((token, first)) = host.variable("ENGINE_CACHE_TOKEN").zip(caches.iter_mut().find(is_server)) {
         first.token = Some(token.to_string_lossy().trim().to_owned());
     }
     Ok(caches)

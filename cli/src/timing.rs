@@ -9,14 +9,13 @@ use engine_core::realize::Story;
 use engine_store::Store;
 use serde_json::{Value, json};
 
-use crate::report;
+use crate::report::{self, has_run};
 
 /// A longer path is shown by its slowest stages.
 const MOST_SHOWN: usize = 6;
 
 /// The line with which a run ends, if it built anything.
 pub fn summary(store: &Store, outcomes: &[Outcome]) -> Option<String> {
-    let has_run = |outcome: &Outcome| matches!(outcome.status, Status::Built(_) | Status::Remote(_));
     if !outcomes.iter().any(has_run) || outcomes.iter().any(|it| it.output().is_none()) {
         return None;
     }
@@ -35,19 +34,15 @@ pub fn summary(store: &Store, outcomes: &[Outcome]) -> Option<String> {
     let more = path.drain(MOST_SHOWN.min(path.len())..).len();
     path.sort_unstable();
     let seconds = |time: Duration| format!("{:.1} s", time.as_secs_f64());
-    let stages: Vec<_> = path
-        .iter()
-        .map(|at| format!("{} {}", outcomes[*at].stage.name, seconds(outcomes[*at].time)))
-        .collect();
+    let describe = |at: usize| format!("{} {}", outcomes[at].stage.name, seconds(outcomes[at].time));
+    let stages: Vec<_> = path.into_iter().map(describe).collect();
     let mut line = format!("{:>9}  critical path {}: {}", "done", seconds(chains[last].0), stages.join(", "));
     if more > 0 {
         line += &format!(" and {more} more");
     }
     if outcomes.iter().any(|it| matches!(it.status, Status::Reused(_)) || it.steps.reused > 0) {
-        line += &format!(
-            "; reuse saved about {}",
-            seconds(outcomes.iter().map(|it| Story::time_saved(store, it)).sum())
-        );
+        let saved = outcomes.iter().map(|it| Story::time_saved(store, it)).sum();
+        line += &format!("; reuse saved about {}", seconds(saved));
     }
     Some(line)
 }
@@ -80,16 +75,8 @@ impl Trace {
             }
             Event::Finished(outcome) => {
                 let details = json!({"status": report::status(outcome), "reason": outcome.reason});
-                (
-                    &*outcome.stage,
-                    Span {
-                        name: outcome.stage.name.clone(),
-                        began: ended - outcome.time,
-                        ended,
-                        is_stage: true,
-                        details,
-                    },
-                )
+                let (stage, began) = (&*outcome.stage, ended - outcome.time);
+                (stage, Span { name: stage.name.clone(), began, ended, is_stage: true, details })
             }
             _ => return,
         };

@@ -39,10 +39,9 @@ fn look(arguments: &Arguments, defs: &[String]) -> State {
         state.inputs = session.inputs.digests();
         outcome
     });
-    State {
-        error: outcome.err().map(|it| Problem::of(&it)).map(|it| (it.message, it.origin.map(|it| it.line))),
-        ..state
-    }
+    state.error =
+        outcome.err().map(|it| Problem::of(&it)).map(|it| (it.message, it.origin.map(|it| it.line)));
+    state
 }
 
 /// Ends only with Ctrl-C, or with settings that allow no session.
@@ -50,11 +49,8 @@ pub fn run(arguments: &Arguments, defs: &[String], build: impl Fn(Observer) -> R
     while !interrupt::happened() {
         let mut built = None;
         let outcome = build(&mut |session, targets| {
-            built = Some(State {
-                targets: targets.map(<[_]>::to_vec),
-                inputs: session.inputs.digests(),
-                error: None,
-            });
+            let targets = targets.map(<[_]>::to_vec);
+            built = Some(State { targets, inputs: session.inputs.digests(), error: None });
         });
         let Some(built) = built.filter(|_| !interrupt::happened()) else { return outcome };
         if let Err(error) = outcome {
@@ -64,9 +60,8 @@ pub fn run(arguments: &Arguments, defs: &[String], build: impl Fn(Observer) -> R
         let before = look(arguments, defs);
         let has_moved =
             |(name, digest): (&String, &Digest)| built.inputs.get(name).is_some_and(|it| it != digest);
-        if before.inputs.iter().any(has_moved)
-            || (before.targets.is_some() && before.targets != built.targets)
-        {
+        let has_other_targets = before.targets.is_some() && before.targets != built.targets;
+        if has_other_targets || before.inputs.iter().any(has_moved) {
             continue;
         }
         report::to_stderr(&format!("{:>9}  for changes; Ctrl-C ends it", "watching"));

@@ -31,5 +31,5 @@ pub fn run(inspector: Inspector, targets: &[Arc<Stage>], out: Option<&Path>) -> 
     }
     outputs::link(&inspector.inputs.store, &inspector.inputs.events, &link, &commands.headers)?;
     outputs::write(&file, &format!("{:#}\n", serde_json::Value::from(commands.entries)))?;
-    report::to_stdout(format!("{}\n", file.display()))
+    report::line_to_stdout(file.display())
 }

@@ -1,11 +1,10 @@
 //! `engine explain`.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use engine_core::inspect::{Explanation, Inspector};
-use engine_core::model::{Stage, Status};
+use engine_core::inspect::Explanation;
+use engine_core::model::Status;
 use engine_core::realize::Story;
 use engine_core::results::changes::{Change, Subject};
 use serde_json::{Value, json};
@@ -15,13 +14,9 @@ use crate::report::{self, count};
 /// Of changes and of steps, without `-v`.
 const MOST_SHOWN: usize = 10;
 
-pub fn run(inspector: Inspector, targets: &[Arc<Stage>], json: bool, verbose: bool) -> Result<()> {
-    let all = inspector.explain(targets)?;
+pub fn run(all: &[Explanation], json: bool, verbose: bool) -> Result<()> {
     if json {
-        return report::to_stdout(format!(
-            "{}\n",
-            json!({"stages": all.iter().map(as_json).collect::<Vec<_>>()})
-        ));
+        return report::line_to_stdout(json!({"stages": all.iter().map(as_json).collect::<Vec<_>>()}));
     }
     let lines = all.iter().flat_map(|it| describe(it, if verbose { usize::MAX } else { MOST_SHOWN }));
     report::to_stdout(lines.map(|it| report::plain(&it) + "\n").collect::<String>())
@@ -70,26 +65,17 @@ fn describe(explanation: &Explanation, most: usize) -> Vec<String> {
         (false, false) => "",
     };
     let ago = ago((SystemTime::UNIX_EPOCH + story.ended).elapsed().unwrap_or_default());
-    lines.push(
-        format!("{name}: {verb} {ago} in {:.1} s, because {why}", story.time.as_secs_f64())
-            .trim_end()
-            .to_owned(),
-    );
+    let title = format!("{name}: {verb} {ago} in {:.1} s, because {why}", story.time.as_secs_f64());
+    lines.push(title.trim_end().to_owned());
     lines.extend(list(story.changes.iter().map(change).collect()));
-    lines.extend(
-        story
-            .root_cause
-            .as_ref()
-            .map(|(stage, root)| format!("  root cause, in `{stage}`: {}", change(root))),
-    );
+    if let Some((stage, root)) = &story.root_cause {
+        lines.push(format!("  root cause, in `{stage}`: {}", change(root)));
+    }
     if story.steps.len() + story.reused_steps as usize > 0 {
         lines.push(format!("  {} run, {} reused", count(story.steps.len(), "step"), story.reused_steps));
         let steps = story.steps.iter().filter(|_| !story.is_first || most > MOST_SHOWN);
-        lines.extend(
-            list(steps.map(|(step, why)| format!("{step}: {why}")).collect())
-                .iter()
-                .map(|it| format!("  {it}")),
-        );
+        let steps = list(steps.map(|(step, why)| format!("{step}: {why}")).collect());
+        lines.extend(steps.iter().map(|it| format!("  {it}")));
     }
     lines
 }
@@ -114,8 +100,8 @@ fn change(Change { kind, name, line, old, new, stage }: &Change) -> String {
 
 fn ago(time: Duration) -> String {
     let units = [(86400, "day"), (3600, "hour"), (60, "minute")];
-    let unit = units.into_iter().find(|(seconds, _)| time.as_secs() >= *seconds);
-    unit.map_or("just now".to_owned(), |(seconds, unit)| {
-        format!("{} ago", count((time.as_secs() / seconds) as usize, unit))
-    })
+    match units.into_iter().find(|(seconds, _)| time.as_secs() >= *seconds) {
+        Some((seconds, unit)) => format!("{} ago", count((time.as_secs() / seconds) as usize, unit)),
+        None => "just now".to_owned(),
+    }
 }

@@ -1,10 +1,8 @@
 //! `engine graph`.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use anyhow::Result;
-use engine_core::inspect::Inspector;
 use engine_core::model::{Outcome, Stage, Status};
 
 use crate::arguments::Format;
@@ -24,8 +22,7 @@ fn state(outcome: &Outcome) -> (&'static str, &'static str) {
     }
 }
 
-pub fn run(inspector: Inspector, targets: &[Arc<Stage>], format: Format) -> Result<()> {
-    let outcomes = inspector.outcomes(targets)?;
+pub fn run(outcomes: &[Outcome], format: Format) -> Result<()> {
     #[expect(clippy::mutable_key_type, reason = "a stage's hash is fixed when it is made")]
     let places: HashMap<&Stage, _> = outcomes.iter().enumerate().map(|(at, it)| (&*it.stage, at)).collect();
     let needs =
@@ -34,63 +31,52 @@ pub fn run(inspector: Inspector, targets: &[Arc<Stage>], format: Format) -> Resu
     // A stage's name needs no escape in either language.
     let nodes = outcomes.iter().enumerate().map(|(at, it)| (at, &it.stage.name, state(it)));
     let edges = needs.iter().enumerate().flat_map(|(to, all)| all.iter().map(move |from| (from, to)));
-    let lines: Vec<String> = match format {
-        Format::Text => tree(&outcomes, &needs),
+    report::to_stdout(match format {
+        Format::Text => tree(outcomes, &needs),
         Format::Dot => {
-            let start =
-                ["digraph stages {", "  rankdir=LR;", "  node [shape=box, style=filled];"].map(String::from);
-            let nodes = nodes.map(|(at, name, (state, colour))| {
-                format!("  s{at} [label=\"{name}\\n{state}\", fillcolor=\"{colour}\"];")
-            });
-            start
-                .into_iter()
-                .chain(nodes)
-                .chain(edges.map(|(from, to)| format!("  s{from} -> s{to};")))
-                .chain(["}".to_owned()])
-                .collect()
+            let mut text = "digraph stages {\n  rankdir=LR;\n  node [shape=box, style=filled];\n".to_owned();
+            for (at, name, (state, colour)) in nodes {
+                text += &format!("  s{at} [label=\"{name}\\n{state}\", fillcolor=\"{colour}\"];\n");
+            }
+            text.extend(edges.map(|(from, to)| format!("  s{from} -> s{to};\n")));
+            text + "}\n"
         }
         Format::Mermaid => {
-            let nodes = nodes.flat_map(|(at, name, (state, colour))| {
-                [format!("  s{at}[\"{name}<br>{state}\"]"), format!("  style s{at} fill:{colour},color:#000")]
-            });
-            ["flowchart LR".to_owned()]
-                .into_iter()
-                .chain(nodes)
-                .chain(edges.map(|(from, to)| format!("  s{from} --> s{to}")))
-                .collect()
+            let mut text = "flowchart LR\n".to_owned();
+            for (at, name, (state, colour)) in nodes {
+                text += &format!("  s{at}[\"{name}<br>{state}\"]\n");
+                text += &format!("  style s{at} fill:{colour},color:#000\n");
+            }
+            text.extend(edges.map(|(from, to)| format!("  s{from} --> s{to}\n")));
+            text
         }
-    };
-    report::to_stdout(lines.iter().map(|it| format!("{it}\n")).collect::<String>())
+    })
 }
 
 /// Each stage above those that it needs, which are listed the first time only.
-fn tree(outcomes: &[Outcome], needs: &[Vec<usize>]) -> Vec<String> {
+fn tree(outcomes: &[Outcome], needs: &[Vec<usize>]) -> String {
     let needed: HashSet<_> = needs.iter().flatten().collect();
     // With each stage: what its line starts with, and what the lines below it do.
     let top = |at| (at, String::new(), String::new());
     let mut pending: Vec<_> = (0..outcomes.len()).filter(|at| !needed.contains(at)).map(top).collect();
-    let (mut lines, mut seen) = (Vec::new(), HashSet::new());
+    let (mut text, mut seen) = (String::new(), HashSet::new());
     while let Some((at, start, below)) = pending.pop() {
-        let (outcome, is_deep) = (&outcomes[at], below.chars().count() > 4 * DEEPEST);
-        let note = match () {
-            () if needs[at].is_empty() => "",
-            () if seen.contains(&at) => ", as above",
-            () if is_deep => ", as below",
-            () => "",
-        };
-        lines.push(format!("{start}{} ({}{note})", outcome.stage.name, state(outcome).0));
-        if note == ", as below" {
+        let note = if needs[at].is_empty() {
+            ""
+        } else if seen.contains(&at) {
+            ", as above"
+        } else if below.chars().count() > 4 * DEEPEST {
             pending.insert(0, top(at));
-        } else if seen.insert(at) {
+            ", as below"
+        } else {
+            seen.insert(at);
             let marks = std::iter::once(["└── ", "    "]).chain(std::iter::repeat(["├── ", "│   "]));
-            pending.extend(
-                needs[at]
-                    .iter()
-                    .rev()
-                    .zip(marks)
-                    .map(|(at, [own, rest])| (*at, format!("{below}{own}"), format!("{below}{rest}"))),
-            );
-        }
+            for (need, [own, rest]) in needs[at].iter().rev().zip(marks) {
+                pending.push((*need, format!("{below}{own}"), format!("{below}{rest}")));
+            }
+            ""
+        };
+        text += &format!("{start}{} ({}{note})\n", outcomes[at].stage.name, state(&outcomes[at]).0);
     }
-    lines
+    text
 }

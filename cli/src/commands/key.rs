@@ -12,5 +12,5 @@ pub fn run(command: &KeyCommand) -> Result<()> {
         KeyCommand::Generate { file } => SecretKey::generate(file),
         KeyCommand::Show { file } => SecretKey::read(file),
     };
-    report::to_stdout(format!("{}\n", key.map_err(|error| Problem::of(&error).misuse())?.public()))
+    report::line_to_stdout(key.map_err(|error| Problem::of(&error).misuse())?.public())
 }

@@ -1,6 +1,10 @@
 //! `engine list`.
 
+use std::sync::Arc;
+
 use anyhow::Result;
+use engine_core::model::Stage;
+use engine_defs::Setting;
 
 use crate::project::Project;
 use crate::report::{self, table};
@@ -11,34 +15,23 @@ pub fn run(mut project: Project, def: &Option<String>) -> Result<()> {
         definition.select(name)?;
     }
     project.options.check_all_known()?;
-    let stages = definition
-        .stages
-        .iter()
-        .map(|stage| vec![stage.name.clone(), stage.kind().to_owned(), stage.origin.to_string()]);
+    let stages = definition.stages.iter();
+    let stages = stages.map(|it| vec![it.name.clone(), it.kind().to_owned(), it.origin.to_string()]);
+    let mut text = table("Stages", stages.collect());
+    text += &table("Variables", definition.targets.iter().filter_map(variable).collect());
+    text += &table("Options", project.options.declared().into_iter().map(option).collect());
+    report::to_stdout(text)
+}
+
+fn variable((name, stages): &(String, Vec<Arc<Stage>>)) -> Option<Vec<String>> {
+    let names: Vec<_> = stages.iter().map(|stage| stage.name.as_str()).collect();
     // A variable that only repeats its stage's name says nothing new.
-    let targets = definition
-        .targets
-        .iter()
-        .filter(|(name, stages)| !matches!(&stages[..], [only] if only.name == *name));
-    let targets = targets.map(|(name, stages)| {
-        vec![name.clone(), stages.iter().map(|stage| stage.name.as_str()).collect::<Vec<_>>().join(", ")]
-    });
-    let options = project.options.declared().into_iter().map(|option| {
-        let mut notes = Vec::from_iter(option.env.map(|name| format!("${name}")));
-        notes.extend((option.value != option.default).then(|| format!("default {}", option.default)));
-        notes.extend(
-            option
-                .choices
-                .map(|choices| choices.iter().map(ToString::to_string).collect::<Vec<_>>().join("|")),
-        );
-        vec![format!("{}={}", option.name, option.value), notes.join("; "), option.help]
-    });
-    report::to_stdout(
-        [
-            table("Stages", stages.collect()),
-            table("Variables", targets.collect()),
-            table("Options", options.collect()),
-        ]
-        .concat(),
-    )
+    (names != [name]).then(|| vec![name.clone(), names.join(", ")])
+}
+
+fn option(Setting { name, default, value, env, choices, help }: Setting) -> Vec<String> {
+    let mut notes = Vec::from_iter(env.map(|name| format!("${name}")));
+    notes.extend((value != default).then(|| format!("default {default}")));
+    notes.extend(choices.map(|all| all.iter().map(ToString::to_string).collect::<Vec<_>>().join("|")));
+    vec![format!("{name}={value}"), notes.join("; "), help]
 }

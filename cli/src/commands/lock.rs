@@ -10,7 +10,7 @@ use crate::project::Project;
 use crate::warning::Warning;
 
 pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> {
-    let (definition, name) = project.open(flags.def.as_deref())?;
+    let (mut definition, name) = project.open(flags.def.as_deref())?;
     if name != "default" {
         bail!(problem!("`--def` names a folder or a .star file, not `{name}`").misuse());
     }
@@ -33,7 +33,6 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
     let chosen = defined().filter(|(name, _)| flags.names.is_empty() || flags.names.contains(name));
     session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>(), true)?;
     // What the definition read from stages, such as a project's dynamic requirements, may differ now.
-    let mut definition = definition.clone();
     if !session.outcomes().is_empty() && flags.names.is_empty() {
         session.inputs.forget();
         project.forget();

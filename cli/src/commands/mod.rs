@@ -55,11 +55,15 @@ fn in_session(session: &Session, command: &Command, Common { set, verbose, .. }:
     let (mut project, inspector) = (Project::new(session, set), Inspector::new(session));
     let Inputs { store, host, cancel, events, .. } = &session.inputs;
     match command {
-        Command::Explain { defs, json } => explain::run(inspector, &project.stages(defs)?, *json, *verbose),
-        Command::Verify(flags) => verify::run(inspector, &project.stages(&flags.defs)?, flags),
+        Command::Explain { defs, json } => {
+            explain::run(&inspector.explain(&project.stages(defs)?)?, *json, *verbose)
+        }
+        Command::Verify(flags) => {
+            verify::run(&inspector.verify(&project.stages(&flags.defs)?, flags.against.as_deref())?, flags)
+        }
         Command::List { def } => list::run(project, def),
         Command::Show { def } => show::run(inspector, &project.one_stage(def)?),
-        Command::Graph { defs, format } => graph::run(inspector, &project.stages(defs)?, *format),
+        Command::Graph { defs, format } => graph::run(&inspector.outcomes(&project.stages(defs)?)?, *format),
         Command::Log { def, raw } => log::run(inspector, project, def, *raw),
         Command::Shell(flags) => visit::shell(inspector, project, flags),
         Command::Run(flags) => visit::run(inspector, &project.one_stage(&flags.def)?, flags),

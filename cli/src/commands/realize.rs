@@ -32,9 +32,8 @@ pub fn run(arguments: &Arguments, flags: &Realize, seen: Observer) -> Result<()>
         let result =
             targets.as_ref().ok().map(|targets| realize(session, targets, flags, &invocation, outputs));
         seen(session, targets.as_deref().ok());
-        let written = trace
-            .zip(flags.trace.as_ref())
-            .map_or(Ok(()), |(trace, file)| outputs::write(file, &trace.text()));
+        let trace = flags.trace.as_ref().zip(trace);
+        let written = trace.map_or(Ok(()), |(file, trace)| outputs::write(file, &trace.text()));
         targets.and(result.unwrap_or(Ok(()))).and(written)
     })
 }
@@ -57,24 +56,21 @@ fn reporting(
         let result = work(&session, &mut outputs);
         outcomes = session.outcomes();
         if !interrupt::happened() {
-            timing::summary(&session.inputs.store, &outcomes)
-                .filter(|_| result.is_ok())
-                .inspect(|it| report::to_stderr(it));
+            if result.is_ok()
+                && let Some(line) = timing::summary(&session.inputs.store, &outcomes)
+            {
+                report::to_stderr(&line);
+            }
             super::gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
         }
         let result = result.and(failures(&outcomes).next().map_or(Ok(()), |_| Err(StageFailed.into())));
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
     });
     if json {
-        report::to_stdout(format!("{}\n", summary(&outputs, &outcomes, result.as_ref().err())))?;
+        report::line_to_stdout(summary(&outputs, &outcomes, result.as_ref().err()))?;
     } else {
-        report::to_stdout(
-            outputs
-                .iter()
-                .flat_map(|(_, path)| [path.as_os_str().as_bytes(), b"\n"])
-                .collect::<Vec<_>>()
-                .concat(),
-        )?;
+        let lines = outputs.iter().map(|(_, path)| [path.as_os_str().as_bytes(), b"\n"].concat());
+        report::to_stdout(lines.collect::<Vec<_>>().concat())?;
     }
     match result {
         // The fault has been shown with its stage; only the exit status is left to give.
@@ -107,16 +103,15 @@ fn realize(
     refreshed?;
     // A file may have been saved between the first check and its import.
     check()?;
-    outputs.extend(
-        targets.iter().zip(&paths).filter_map(|(stage, path)| Some((stage.name.clone(), path.clone()?))),
-    );
+    let built: Vec<_> = targets.iter().zip(paths).filter_map(|(stage, path)| Some((stage, path?))).collect();
+    outputs.extend(built.iter().map(|(stage, path)| (stage.name.clone(), path.clone())));
     // Before the copies, which would make the work tree dirty.
     let file = flags.provenance.as_ref().filter(|_| outputs.len() == targets.len());
     let provenance = file.map(|_| inspector.provenance(targets, &invocation())).transpose()?;
 
     let (is_single, mut links) = (targets.len() == 1, Vec::new());
-    for (stage, path) in targets.iter().zip(paths).filter(|_| !interrupt::happened()) {
-        let (name, Some(path)) = (&stage.name, path) else { continue };
+    for (stage, path) in built.into_iter().filter(|_| !interrupt::happened()) {
+        let name = &stage.name;
         if let Some(folder) = &flags.out {
             outputs::export(store, &path, &if is_single { folder.clone() } else { folder.join(name) })?;
         }
@@ -156,12 +151,11 @@ fn summary(outputs: &[(String, PathBuf)], outcomes: &[Outcome], error: Option<&a
         }
         stage
     };
-    let outputs: Map<_, _> =
+    let outputs: Map<_, Value> =
         outputs.iter().map(|(name, path)| (name.clone(), path.to_string_lossy().into())).collect();
-    let mut summary = Map::from_iter([
-        ("outputs".to_owned(), outputs.into()),
-        ("stages".to_owned(), outcomes.iter().map(stage).collect()),
-    ]);
-    summary.extend(error.map(|error| ("error".to_owned(), Problem::of(error).message.into())));
-    summary.into()
+    let mut summary = json!({"outputs": outputs, "stages": outcomes.iter().map(stage).collect::<Value>()});
+    if let Some(error) = error {
+        summary["error"] = Problem::of(error).message.into();
+    }
+    summary
 }

@@ -11,6 +11,8 @@ use crate::report;
 
 pub fn run(inspector: Inspector, stage: &Arc<Stage>) -> Result<()> {
     let resolved = inspector.ingredients(stage)?;
+    let outcomes = inspector.outcomes(std::slice::from_ref(stage))?;
+    let output = outcomes.iter().find(|it| it.stage.is_same(stage)).and_then(|it| it.output());
     let mut shown = json!({
         "name": stage.name,
         "kind": stage.kind(),
@@ -18,7 +20,7 @@ pub fn run(inspector: Inspector, stage: &Arc<Stage>) -> Result<()> {
         "depends": stage.dependencies().iter().map(|it| &it.name).collect::<Vec<_>>(),
         "arguments": stage.arguments(),
         "key": resolved.as_ref().map(|it| it.key().to_string()),
-        "digest": inspector.outcomes(std::slice::from_ref(stage))?.iter().find(|it| it.stage.is_same(stage)).and_then(|it| Some(it.output()?.to_string())),
+        "digest": output.map(|it| it.to_string()),
         "ingredients": Value::Null,
     });
     for (kind, name, value) in resolved.iter().flat_map(Ingredients::iter) {

@@ -40,17 +40,6 @@ fn check(store: &Store, cancel: &Cancel, repair: bool) -> Result<()> {
 
 fn usage(store: &Store, most: usize) -> Result<()> {
     let Usage { parts, stages, links, loose } = upkeep::usage(store);
-    let largest = |mut rows: Vec<(u64, String)>, most: usize| {
-        rows.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
-        let rest: Vec<_> = rows.drain(most.min(rows.len())..).collect();
-        rows.extend(
-            (!rest.is_empty())
-                .then(|| (rest.iter().map(|it| it.0).sum(), format!("{} more; `-v` shows them", rest.len()))),
-        );
-        rows.into_iter()
-            .map(|(bytes, what)| vec![format!("{:>11}", HumanBytes(bytes).to_string()), what])
-            .collect()
-    };
     let name = |part: &Part| match part {
         Part::Toolchains => "toolchains",
         Part::Sources => "sources, past and present",
@@ -60,29 +49,26 @@ fn usage(store: &Store, most: usize) -> Result<()> {
         Part::Failures => "folders of failed stages",
         Part::Other => "other",
     };
+    let mut text = format!("{} takes {}\n", store.root().display(), HumanBytes(parts.values().sum()));
+    let parts = parts.iter().map(|(part, bytes)| (*bytes, name(part).to_owned()));
+    text += &largest("By kind", parts.collect(), usize::MAX);
     let stages = stages
         .iter()
         .map(|(name, (number, bytes))| (*bytes, format!("{name}, {}", count(*number, "result"))));
-    report::to_stdout(
-        [
-            format!("{} takes {}\n", store.root().display(), HumanBytes(parts.values().sum())),
-            table(
-                "By kind",
-                largest(
-                    parts.iter().map(|(part, bytes)| (*bytes, name(part).to_owned())).collect(),
-                    usize::MAX,
-                ),
-            ),
-            table("Outputs by stage", largest(stages.collect(), most)),
-            table(
-                "Kept by links",
-                largest(
-                    links.iter().map(|(link, bytes)| (*bytes, link.display().to_string())).collect(),
-                    most,
-                ),
-            ),
-            format!("`engine gc` would free {}\n", HumanBytes(loose)),
-        ]
-        .concat(),
-    )
+    text += &largest("Outputs by stage", stages.collect(), most);
+    let links = links.iter().map(|(link, bytes)| (*bytes, link.display().to_string()));
+    text += &largest("Kept by links", links.collect(), most);
+    text += &format!("`engine gc` would free {}\n", HumanBytes(loose));
+    report::to_stdout(text)
+}
+
+/// A table of the `most` largest sizes, and the sum of the rest.
+fn largest(title: &str, mut rows: Vec<(u64, String)>, most: usize) -> String {
+    rows.sort_by_key(|(bytes, _)| std::cmp::Reverse(*bytes));
+    if rows.len() > most {
+        let rest = rows.split_off(most);
+        rows.push((rest.iter().map(|it| it.0).sum(), format!("{} more; `-v` shows them", rest.len())));
+    }
+    let cells = |(bytes, what)| vec![format!("{:>11}", HumanBytes(bytes).to_string()), what];
+    table(title, rows.into_iter().map(cells).collect())
 }

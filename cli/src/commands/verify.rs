@@ -1,9 +1,7 @@
 //! `engine verify`.
 
-use std::sync::Arc;
-
 use anyhow::{Result, bail};
-use engine_core::inspect::{Difference, Inspector, Verdict, Verification};
+use engine_core::inspect::{Difference, Verdict, Verification};
 use engine_core::model::Stage;
 use engine_sandbox::step::WrongStep;
 use serde_json::{Value, json};
@@ -12,8 +10,7 @@ use crate::Exit;
 use crate::arguments::Verify;
 use crate::report::{self, count};
 
-pub fn run(inspector: Inspector, targets: &[Arc<Stage>], flags: &Verify) -> Result<()> {
-    let found = inspector.verify(targets, flags.against.as_deref())?;
+pub fn run(found: &Verification, flags: &Verify) -> Result<()> {
     let is_same = found.against.as_ref().is_none_or(Vec::is_empty)
         && found.stages.iter().all(|(.., verdict)| matches!(verdict, Verdict::Same | Verdict::Skipped));
     for (.., verdict) in &found.stages {
@@ -21,11 +18,8 @@ pub fn run(inspector: Inspector, targets: &[Arc<Stage>], flags: &Verify) -> Resu
             report::to_stderr(&report::problem(problem));
         }
     }
-    report::to_stdout(if flags.json {
-        format!("{}\n", as_json(&found, is_same))
-    } else {
-        describe(&found, flags)
-    })?;
+    let text = if flags.json { format!("{}\n", as_json(found, is_same)) } else { describe(found, flags) };
+    report::to_stdout(text)?;
     if is_same { Ok(()) } else { bail!(Exit(1)) }
 }
 
@@ -85,11 +79,8 @@ fn describe(found: &Verification, flags: &Verify) -> String {
         if downloaded > 0 { format!("; {downloaded} came from a shared cache") } else { String::new() };
     lines.push(format!("{same} of {} gave the same bytes again{cached}", count(found.stages.len(), "stage")));
     if let Some((file, differences)) = flags.against.as_ref().zip(found.against.as_ref()) {
-        lines.push(format!(
-            "{} {} what was built here",
-            file.display(),
-            if differences.is_empty() { "is" } else { "differs from" }
-        ));
+        let verb = if differences.is_empty() { "is" } else { "differs from" };
+        lines.push(format!("{} {verb} what was built here", file.display()));
         lines.extend(list(differences));
     }
     lines.iter().map(|it| report::plain(it) + "\n").collect()

@@ -16,30 +16,24 @@ pub fn shell(inspector: Inspector, mut project: Project, flags: &Shell) -> Resul
     let stage = project.stage_to_debug(&flags.def)?;
     let command =
         flags.line.clone().map_or(flags.command.clone(), |line| vec!["/bin/bash".into(), "-c".into(), line]);
-    visit(&flags.access, &command, |visit| inspector.shell(&stage, flags.fresh, visit))
+    visit(&flags.access, command, |visit| inspector.shell(&stage, flags.fresh, visit))
 }
 
 pub fn run(inspector: Inspector, stage: &Arc<Stage>, flags: &Run) -> Result<()> {
-    visit(&flags.access, &[&flags.words[..], &flags.arguments].concat(), |visit| {
+    visit(&flags.access, [&flags.words[..], &flags.arguments].concat(), |visit| {
         inspector.run(stage, flags.program.as_deref(), flags.with_tools, visit)
     })
 }
 
-fn visit(access: &Access, arguments: &[OsString], enter: impl FnOnce(Visit) -> Result<i32>) -> Result<()> {
+fn visit(access: &Access, arguments: Vec<OsString>, enter: impl FnOnce(Visit) -> Result<i32>) -> Result<()> {
     let relay = RefCell::new(None);
     let streams = || {
         relay.take();
-        terminal::connect().map(|(streams, new)| {
-            relay.replace(new);
-            streams
-        })
+        let (streams, new) = terminal::connect()?;
+        relay.replace(new);
+        Ok(streams)
     };
-    match enter(Visit {
-        arguments: arguments.to_vec(),
-        gpu: access.gpu,
-        network: access.network,
-        streams: &streams,
-    })? {
+    match enter(Visit { arguments, gpu: access.gpu, network: access.network, streams: &streams })? {
         0 => Ok(()),
         status => bail!(Exit(status as u8)),
     }

@@ -35,13 +35,11 @@ pub fn run(session: &Session, settings: &Settings, flags: &Backend) -> Result<()
         return report::to_stdout(sdist.write(&wheel, &files, &flags.out)?.as_os_str().as_bytes());
     }
     if !wheel.suits(&flags.abi) {
+        let python = flags.python.display();
         bail!(
             problem!("stage `{}` gives {}, but the wheel must be for {}", stage.name, wheel.name, flags.abi)
                 .at(&stage.origin)
-                .hint(format!(
-                    "host_tools(\"python3\") is the Python that is asked for, {}",
-                    flags.python.display()
-                ))
+                .hint(format!("host_tools(\"python3\") is the Python that is asked for, {python}"))
                 .hint("for a pinned Python, make its version an option, and set that with `-C name=value`")
                 .misuse()
         );
@@ -59,9 +57,8 @@ fn evaluate<'a>(session: &'a Session, settings: &Settings) -> Result<(Project<'a
     let (mut options, def) = (settings.options.clone(), Some(settings.def.clone()));
     let mut project = Project::new(session, &options);
     let first = project.one_stage(&def);
-    for option in
-        project.options.declared().into_iter().filter(|it| matches!(it.default, OptionValue::List(_)))
-    {
+    let declared = project.options.declared();
+    for option in declared.into_iter().filter(|it| matches!(it.default, OptionValue::List(_))) {
         let given = settings.options.iter().filter(|(name, _)| *name == option.name);
         let values: Vec<_> = given.map(|(_, value)| value.as_str()).collect();
         options.extend((values.len() > 1).then(|| (option.name, values.join(","))));

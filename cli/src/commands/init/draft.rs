@@ -124,12 +124,8 @@ impl Plan<'_> {
             self.arguments.push("autoreconf = True,  # makes `configure` first");
         }
         self.arguments.push("configure = [],  # arguments of ./configure: [\"--disable-static\"]");
-        self.finish(
-            "a project with a configure script",
-            "and installs this project",
-            "make_project",
-            "package",
-        )
+        let what = "and installs this project";
+        self.finish("a project with a configure script", what, "make_project", "package")
     }
 
     fn make(mut self) -> Draft {

@@ -60,10 +60,8 @@ impl<'a> Evidence<'a> {
     }
 
     pub fn has_kind(&self, extensions: &[&str]) -> bool {
-        self.names
-            .iter()
-            .filter_map(|path| path.extension())
-            .any(|end| extensions.iter().any(|it| end == *it))
+        let mut present = self.names.iter().filter_map(|path| path.extension());
+        present.any(|end| extensions.iter().any(|it| end == *it))
     }
 
     /// The start of a file without its comment lines; empty if there is none.
