@@ -92,7 +92,7 @@ impl Upload<'_> {
         let new = self.files(files)?;
         self.sent.lock().unwrap().learn(new.iter().cloned());
         packs.extend(new);
-        packs.sort_by_key(|pack| pack.objects[0].digest);
+        packs.sort_by_key(|pack| pack.objects.first().map(|it| it.digest));
         self.listing(&folders, packs)
     }
 

@@ -29,13 +29,15 @@ pub struct Inputs {
     /// The outputs that later stages may use.
     outputs: Memo<Identity, Digest>,
     contents: Memo<Identity, Content>,
-    /// What git lists in a folder. Many sources may share one, and ask at once.
-    listings: Memo<PathBuf, Arc<OnceLock<Result<Option<Arc<Selection>>, Problem>>>>,
+    listings: Memo<PathBuf, Arc<Listing>>,
     toolchains: Memo<Identity, Arc<Toolchain>>,
     sdks: Memo<Identity, Arc<Sdk>>,
     packages: Memo<Identity, Arc<Vec<Package>>>,
     seen: Mutex<Seen>,
 }
+
+/// What git lists in a folder. Many sources may share one, and ask at once.
+type Listing = OnceLock<Result<Option<Arc<Selection>>, Problem>>;
 
 /// How pinned toolchains are got.
 pub(crate) struct Policy {

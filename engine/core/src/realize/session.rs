@@ -47,9 +47,11 @@ pub struct StageFailed;
 #[derive(Clone, Copy)]
 pub struct Plugins {
     pub index: &'static dyn Index,
-    /// Finds what a script's output may lack, given its request and its log.
-    pub review: fn(&dyn Resolver, &Script, &Request, Digest, &[u8]) -> Result<Wants>,
+    pub review: Review,
 }
+
+/// Finds what a script's output may lack, given its request and its log.
+type Review = fn(&dyn Resolver, &Script, &Request, Digest, &[u8]) -> Result<Wants>;
 
 pub struct Session {
     pub inputs: Inputs,

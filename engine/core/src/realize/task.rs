@@ -59,19 +59,9 @@ impl From<anyhow::Error> for Halt {
 impl<'a> Task<'a> {
     pub fn new(session: &'a Session, stage: &'a Arc<Stage>, is_dry: bool) -> Result<Self> {
         let (request, store) = (session.inputs.request(stage)?, &*session.inputs.store);
-        let (ingredients, (near_miss, story)) = (request.ingredients(), Default::default());
-        Ok(Self {
-            session,
-            store,
-            stage,
-            request,
-            key: ingredients.key(),
-            ingredients,
-            is_dry,
-            is_spare: false,
-            near_miss,
-            story,
-        })
+        let ingredients = request.ingredients();
+        let (key, (is_spare, near_miss, story)) = (ingredients.key(), Default::default());
+        Ok(Self { session, store, stage, request, ingredients, key, is_dry, is_spare, near_miss, story })
     }
 
     /// Gives the stage's output, doing the least work that is sound. It halts before work of another lane.
@@ -99,12 +89,8 @@ impl<'a> Task<'a> {
         let (session, narrator) = (self.session, Narrator::new(&self.session.inputs, self.stage));
         let mode = if self.is_to_be_replaced() { Mode::Afresh } else { Mode::On };
         let (place, keeps_failure) = (Some(self.stage.place()), Some(self.key).filter(|_| !self.is_spare));
-        let run = Run::new(
-            &session.runner,
-            &self.request,
-            &narrator,
-            Manner { mode, place, keeps_failure, lists_compiles: false },
-        );
+        let manner = Manner { mode, place, keeps_failure, lists_compiles: false };
+        let run = Run::new(&session.runner, &self.request, &narrator, manner);
         run.hold(slot);
         let status = match self.least_work(&run, lane) {
             Ok(status) => status,
