@@ -123,13 +123,14 @@ impl Pusher<'_> {
 
         // A result that replaces another takes the place of its steps too, whichever processor that was for.
         let is_replacement = results::replaced(store, key).is_some();
-        let steps = step::bundle(store, &results::steps(store, key))?;
+        let bundle = || step::bundle(store, &results::steps(store, key));
+        let steps = is_replacement.then(bundle).transpose()?;
         let is_stale = |it: &Signed| {
             it.processor != processor && it.processor.is_none_or(|it| it == *processor::IDENTITY)
         };
         entries.retain(|it| !(is_replacement && it.signer == self.secret.public() && is_stale(it)));
         let has_steps =
-            |entry: &StageEntry| !is_replacement || steps == entry.steps.as_ref().map(|(tree, _)| *tree);
+            |entry: &StageEntry| steps.is_none_or(|it| it == entry.steps.as_ref().map(|(tree, _)| *tree));
 
         let trusted = entries.iter().filter(|it| self.caches.trusted.contains(&it.signer));
         let mut bodies = trusted.filter(|it| it.processor == processor).filter_map(Signed::body);
@@ -145,7 +146,7 @@ impl Pusher<'_> {
                 {
                     self.learn(&entry);
                 }
-                self.send(made, ingredients, steps)?
+                self.send(made, ingredients, steps.map_or_else(bundle, Ok)?)?
             }
         };
         let signed = Signed::new(self.secret, &name, processor, &body);

@@ -106,6 +106,10 @@ impl Recipe for Fetch {
         "fetch"
     }
 
+    fn needs_network(&self) -> bool {
+        true
+    }
+
     fn ingredients(&self) -> Vec<(String, String)> {
         let mut all = vec![("fetch recipe".to_owned(), RECIPE.to_owned())];
         let mut add = |name: &str, value: &dyn ToString| all.push((name.to_owned(), value.to_string()));

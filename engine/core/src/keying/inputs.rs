@@ -133,7 +133,8 @@ impl Inputs {
             let list = || {
                 git::selection(&self.host, folder).map(|it| it.map(Arc::new)).map_err(|it| Problem::of(&it))
             };
-            Ok(cell.get_or_init(list).clone()?)
+            // A fault may pass, so it is not remembered.
+            Ok(cell.get_or_init(list).clone().inspect_err(|_| drop(self.listings.lock().remove(folder)))?)
         };
         source::import(&self.store, source, tracked, is_wanted)
     }

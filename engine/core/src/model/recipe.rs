@@ -19,6 +19,10 @@ pub trait Recipe: Any + std::fmt::Debug + Send + Sync {
 
     fn run(&self, job: &Job) -> Result<()>;
 
+    fn needs_network(&self) -> bool {
+        false
+    }
+
     fn bundles(&self) -> Bundles {
         Bundles::Nothing
     }

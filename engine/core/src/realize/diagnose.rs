@@ -16,6 +16,8 @@ const SHOWN_LINES: usize = 20;
 const SEARCHED_LINES: usize = 400;
 const MOST_HIDDEN: usize = 8;
 
+const SILENT: &str = "it printed nothing; start the script with `set -x` to see each command";
+
 /// How compilers, shells and make report a child that got `SIGKILL`.
 const KILLED: &str = r"\bKilled\b(?: signal|$|  )|signal 9\b|Error 137$";
 const OUT_OF_MEMORY: &str =
@@ -173,16 +175,14 @@ pub(crate) fn failure(
     // What the recipe was doing, if the script was one of its own.
     let doing = error.chain().take_while(|it| !it.is::<ScriptFailed>()).map(|it| format!("{it}: "));
     problem.message = doing.chain([problem.message]).collect();
+    problem.hints.extend(lines.is_empty().then(|| where_to_look(stage, run.request, Some(SILENT))));
     problem.at(&stage.origin)
 }
 
-/// The last hint for a script that has failed.
-pub(super) fn where_to_look(stage: &Stage, request: &Request, log: &[u8]) -> String {
+/// The last hint for a script that has failed. With no `advice`, it names the log.
+pub(super) fn where_to_look(stage: &Stage, request: &Request, advice: Option<&str>) -> String {
     let address = stage.address();
-    let log = match log.trim_ascii().is_empty() {
-        true => "it printed nothing; start the script with `set -x` to see each command".to_owned(),
-        false => format!("`engine log {address}` shows the whole log"),
-    };
+    let log = advice.map_or_else(|| format!("`engine log {address}` shows the whole log"), str::to_owned);
     let has_sandbox = request.builtin.is_none() && request.weak.is_none();
     if has_sandbox { format!("{log}; `engine shell {address}` opens its sandbox") } else { log }
 }

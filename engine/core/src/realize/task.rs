@@ -228,9 +228,8 @@ impl<'a> Task<'a> {
             return Status::Skipped;
         }
         let mut problem = diagnose::failure(inputs, runner, self.stage, run, error);
-        problem.hints.extend(
-            error.is::<ScriptFailed>().then(|| diagnose::where_to_look(self.stage, &self.request, &log)),
-        );
+        let has_log = error.is::<ScriptFailed>() && !log.trim_ascii().is_empty();
+        problem.hints.extend(has_log.then(|| diagnose::where_to_look(self.stage, &self.request, None)));
         // Before the slot goes back, so that no other stage starts with it.
         if !settings.keep_going && !problem.is_damage() && !self.is_spare {
             inputs.cancel.set();

@@ -1,6 +1,5 @@
 //! Runs a built-in action's recipe.
 
-use std::cell::Cell;
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -16,12 +15,10 @@ pub(super) fn run(run: &Run, builtin: &Builtin) -> Result<Digest> {
     run.work()?;
     let (out, scratch, budget) = (store.scratch()?, store.scratch()?, run.runner.budget()?);
     let trees = builtin.contents.iter().map(|tree| store.mountable(*tree)).collect::<Result<Vec<_>, _>>()?;
-    let has_script_failed = Cell::new(false);
     let script = |text: &str| {
         let command = Command { script: format!("exec > \"$out/printed\"\n{text}"), ..Command::default() };
-        let output = script::run(run, &Request { command, ..request.clone() });
-        has_script_failed.set(output.is_err());
-        fs::read_to_string(store.mountable(output?)?.join("printed"))
+        let output = script::run(run, &Request { command, ..request.clone() })?;
+        fs::read_to_string(store.mountable(output)?.join("printed"))
             .context("cannot read what the script printed")
     };
     let log = |line: &str| run.print(format!("{line}\n").as_bytes());
@@ -45,12 +42,7 @@ pub(super) fn run(run: &Run, builtin: &Builtin) -> Result<Digest> {
         progress: &|done, total| events.emit(Event::Progress(&request.name, done, total)),
         script: &script,
     };
-    match builtin.recipe.run(&job) {
-        Ok(()) => Ok(store.adopt(out.path())?),
-        Err(error) if has_script_failed.get() => Err(error),
-        Err(error) => {
-            log(&format!("{error:#}"));
-            Err(error.context(format!("stage `{}` failed", request.name)))
-        }
-    }
+    let ran = builtin.recipe.run(&job).inspect_err(|error| log(&format!("{error:#}")));
+    ran.with_context(|| format!("stage `{}` failed", request.name))?;
+    Ok(store.adopt(out.path())?)
 }

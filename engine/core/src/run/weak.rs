@@ -56,7 +56,7 @@ pub(super) fn run(run: &Run, request: &Request) -> Result<Ended> {
 
     let mut variables = workplace::variables(run, request, &jobs);
     variables.retain(|name, value| value != CERTIFICATES[0] || request.variables.contains_key(name));
-    // Unless the definition has set them.
+    // The usual folders are closed here.
     for (name, usual, here) in [("HOME", layout::HOME, HOME), ("TMPDIR", "/tmp", TEMPORARY)] {
         if variables.get(name).is_some_and(|it| it == usual) {
             variables.insert(name.to_owned(), here.to_owned());

@@ -21,7 +21,6 @@ use self::cause::Circumstances;
 use self::inside::Comparison;
 use super::Inspector;
 use crate::cache::{Caches, is_promised};
-use crate::fetch::Fetch;
 use crate::model::{Event, Outcome, Request, Stage};
 use crate::realize::{Narrator, StageFailed, Story, failure};
 use crate::results::changes::{describe, differences};
@@ -156,9 +155,10 @@ impl Inspector<'_> {
         let (stage, first) = (&outcome.stage, outcome.output().context("the stage has no result")?);
         let say =
             |verb, detail: &str| self.inputs.events.emit(Event::Tools { verb, name: &stage.name, detail });
-        if self.session.settings.offline
-            && (stage.recipe::<Fetch>().is_some() || stage.script().is_some_and(|it| it.command.network))
-        {
+        let (request, narrator) = (self.inputs.request(stage)?, Narrator::new(self.inputs, stage));
+        let needs_network =
+            request.builtin.as_ref().map_or(request.command.network, |it| it.recipe.needs_network());
+        if self.session.settings.offline && needs_network {
             say("unchecked", "it needs the network");
             return Ok((Verdict::Skipped, None));
         }
@@ -166,7 +166,6 @@ impl Inspector<'_> {
         let age = story.map_or(APART, |it| (SystemTime::UNIX_EPOCH + it.ended).elapsed().unwrap_or_default());
         self.inputs.cancel.sleep(APART.saturating_sub(age))?;
 
-        let (request, narrator) = (self.inputs.request(stage)?, Narrator::new(self.inputs, stage));
         let run = Run::new(second, &request, &narrator, Manner { mode: Mode::Off, ..Manner::default() });
         let output = match run.execute().map_err(|it| failure(self.inputs, second, stage, &run, &it)) {
             Ok(output) => output,
