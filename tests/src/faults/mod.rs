@@ -9,7 +9,8 @@ mod site;
 use std::collections::BTreeMap;
 
 use self::site::Site;
-use crate::support::setting;
+use crate::sharing::Team;
+use crate::support::{Project, setting};
 
 /// Gives what it did, or `None` if it came too late to be a fault.
 type Fault = fn(&mut Site) -> Option<String>;
@@ -53,4 +54,16 @@ fn interrupted_work_leaves_no_wrong_result() {
 fn a_damaged_store_gives_no_wrong_result() {
     use damage::*;
     endure(&[(flip_in_store, 14), (flip_in_cache, 3), (power_loss, 4), (clock_back, 3)]);
+}
+
+#[test]
+fn a_damaged_log_does_not_stop_a_push() {
+    let team = Team::new(Project::defined(
+        "default = derivation('a', script = 'echo said | tr s p; echo > $out/f')",
+    ));
+    team.realize(&[]);
+    team.sh(r#"log=$(grep -rlx paid "$ENGINE_STORE/blobs"); chmod u+w "$log"; echo laid > "$log""#);
+    team.push().saying(&["making it again"]);
+    assert_eq!(team.reader().realize(&[]).built(), [""; 0]);
+    assert_eq!(team.engine(&["log"]).expect(0).stdout, "paid\n");
 }

@@ -112,7 +112,9 @@ impl<'a> Task<'a> {
     /// The output, if the store has it.
     pub fn stored(&self) -> Option<Digest> {
         let made = results::made(self.store, self.key).filter(|_| !self.is_to_be_replaced())?;
-        if !self.session.caches.may_rely_on(self.key.0) || !self.store.trusts_tree(made.output) {
+        // A push needs the log too.
+        let has_log = !self.store.is_wary() || self.store.holds_blob(made.log);
+        if !self.session.caches.may_rely_on(self.key.0) || !self.store.trusts_tree(made.output) || !has_log {
             return None;
         }
         if !self.is_dry {
