@@ -113,7 +113,7 @@ impl<R: Resolver> Builder<'_, R> {
         let base = self.base.take();
         self.request.roots.extend(base.as_ref().map(|base| base.utilities));
         // There is one place for the loader. Pinned programs run with the host's, but not the other way round.
-        match base.filter(|_| !stage.needs_host()) {
+        match base.filter(|_| !self.request.uses_host) {
             Some(base) => self.request.roots.push(base.libraries),
             None => self.add_toolchain(&*self.resolver.toolchain(None)?, true),
         }

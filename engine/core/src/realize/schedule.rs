@@ -113,7 +113,8 @@ fn turn(lane: Lane, mut task: Box<Task>, slot: Option<Slot>) -> Reply {
         return Reply::Pushed(task.push());
     }
     match task.advance(lane, slot) {
-        Ok(outcome) => Reply::Ended(outcome, Some(task)),
+        // Freeing the request here spares the scheduler's own thread.
+        Ok(outcome) => Reply::Ended(outcome, task.may_be_pushed().then_some(task)),
         Err(lane) => Reply::Waits(lane, task),
     }
 }

@@ -10,6 +10,7 @@ use engine_sandbox::step::Mode;
 use engine_store::{Claim, Costless, Digest, Store};
 
 use super::{Narrator, Session, Story, advice, diagnose};
+use crate::cache::Push;
 use crate::keying::{Inputs, Resolver};
 use crate::model::{Event, Ingredients, Key, Outcome, Request, Stage, Status, Warning};
 use crate::results::{self, Made, changes};
@@ -23,6 +24,7 @@ pub(super) struct Task<'a> {
     request: Request,
     ingredients: Ingredients,
     key: Key,
+    place: Digest,
     is_dry: bool,
     /// Whether nobody has asked for the stage yet, so that its failure is not the run's.
     pub is_spare: bool,
@@ -59,9 +61,21 @@ impl From<anyhow::Error> for Halt {
 impl<'a> Task<'a> {
     pub fn new(session: &'a Session, stage: &'a Arc<Stage>, is_dry: bool) -> Result<Self> {
         let (request, store) = (session.inputs.request(stage)?, &*session.inputs.store);
-        let ingredients = request.ingredients();
+        let (ingredients, place) = (request.ingredients(), stage.place());
         let (key, (is_spare, near_miss, story)) = (ingredients.key(), Default::default());
-        Ok(Self { session, store, stage, request, ingredients, key, is_dry, is_spare, near_miss, story })
+        Ok(Self {
+            session,
+            store,
+            stage,
+            request,
+            ingredients,
+            key,
+            place,
+            is_dry,
+            is_spare,
+            near_miss,
+            story,
+        })
     }
 
     /// Gives the stage's output, doing the least work that is sound. It halts before work of another lane.
@@ -88,7 +102,7 @@ impl<'a> Task<'a> {
     pub fn advance(&mut self, lane: Lane, slot: Option<Slot>) -> Result<Outcome, Lane> {
         let (session, narrator) = (self.session, Narrator::new(&self.session.inputs, self.stage));
         let mode = if self.is_to_be_replaced() { Mode::Afresh } else { Mode::On };
-        let (place, keeps_failure) = (Some(self.stage.place()), Some(self.key).filter(|_| !self.is_spare));
+        let (place, keeps_failure) = (Some(self.place), Some(self.key).filter(|_| !self.is_spare));
         let manner = Manner { mode, place, keeps_failure, lists_compiles: false };
         let run = Run::new(&session.runner, &self.request, &narrator, manner);
         run.hold(slot);
@@ -118,7 +132,7 @@ impl<'a> Task<'a> {
             return None;
         }
         if !self.is_dry {
-            results::note_use(self.store, self.stage.place(), self.key);
+            results::note_use(self.store, self.place, self.key);
         }
         advice::warn(&self.session.inputs, self.stage, &self.request, &made);
         Some(made.output)
@@ -136,9 +150,8 @@ impl<'a> Task<'a> {
         } else if lane != Lane::Asking {
             return Err(Halt::Wait(Lane::Asking));
         }
-        let keep = |made: &Made| {
-            self.is_dry || results::record(store, stage.place(), &self.ingredients, made).is_ok()
-        };
+        let keep =
+            |made: &Made| self.is_dry || results::record(store, self.place, &self.ingredients, made).is_ok();
         // A store that cannot be written to fails the build as well, which then says so.
         let Some(made) = caches.result(store, request, self.key).or_miss().flatten().filter(keep) else {
             self.near_miss.get_or_init(|| caches.near_miss(store, request, &stage.origin, self.is_dry));
@@ -213,8 +226,8 @@ impl<'a> Task<'a> {
         }
         results::note_steps(store, key, report.taken.clone())?;
         self.story.get().inspect(|story| story.end(store, key, run.time(), &report));
-        results::record(store, stage.place(), &self.ingredients, &made)?;
-        store.forget_failed(stage.place());
+        results::record(store, self.place, &self.ingredients, &made)?;
+        store.forget_failed(self.place);
         session.caches.note_made(key.0);
         advice::warn(&session.inputs, stage, &self.request, &made);
         Ok(())
@@ -224,7 +237,7 @@ impl<'a> Task<'a> {
         let (Session { inputs, runner, settings, .. }, log) = (self.session, run.log.bytes());
         let is_cancelled = inputs.cancel.is_set();
         if !is_cancelled || !log.is_empty() {
-            results::note_failure(self.store, self.stage.place(), &log);
+            results::note_failure(self.store, self.place, &log);
         }
         if is_cancelled {
             return Status::Skipped;
@@ -237,6 +250,10 @@ impl<'a> Task<'a> {
             inputs.cancel.set();
         }
         Status::Failed(problem.into())
+    }
+
+    pub fn may_be_pushed(&self) -> bool {
+        self.session.caches.push != Push::Never && !self.is_dry
     }
 
     /// Sends a stage that is done to the shared caches. The error is the store's, which another pass may mend.
