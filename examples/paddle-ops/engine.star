@@ -17,8 +17,7 @@ compilers = {} if only_cuda and not only_cpu else {"cpu": [cxx]}
 if not only_cpu:
     cuda = find_cuda(architectures = architectures)
     if not cuda and (force_cuda or only_cuda):
-        # What GCC 13 makes of <iostream> needs a libstdc++ newer than many systems have.
-        cuda = cuda_tools(version = "12.9", architectures = architectures, conda = ["gxx=12"])
+        cuda = cuda_tools(version = "12.9", architectures = architectures)
     if cuda:
         compilers["cuda"] = cuda + [cxx]
 

@@ -136,3 +136,22 @@ fn condas_libraries_are_seen_by_the_hosts_compiler_and_known_by_their_package() 
     // What a program brings along is not for linking.
     project.engine(&["realize", "--set", "conda=program"]).expect(1).saying(&["plain.h"]);
 }
+
+#[test]
+fn a_runtime_that_a_framework_takes_from_the_system_is_bundled() {
+    let project = package("");
+    define(
+        &project,
+        r#"
+        openmp = host_tools("cc", libraries = [":libgomp.so.1"])
+        script = """
+        echo 'int omp_get_max_threads(void); int %s(void) { return omp_get_max_threads(); }' |
+            cc -xc - -xnone -shared -fPIC -Wl,--no-as-needed -l:libgomp.so.1 -o $out/%s
+        """
+        paddle = derivation("paddle", tools = [openmp], script = script % ("theirs", "libpaddle.so"))
+        own = derivation("own", tools = [openmp], inputs = {"P": paddle}, script = script % ("own", "libown.so -L$P -lpaddle"))
+        default = wheel("wheel", {"ops": [source("ops"), own]})
+        "#,
+    );
+    assert_eq!(bundled(&Wheel::of(&project)), ["libgomp"]);
+}

@@ -166,7 +166,7 @@ impl<'a> Packages<'a> {
         })
     }
 
-    /// The runtimes that the packages' libraries load.
+    /// The runtimes that the packages' libraries load, and that come with them.
     fn runtimes(&self, loads: &[Load]) -> HashMap<Runtime, Claim> {
         let mut all = HashMap::new();
         for load in loads {
@@ -176,7 +176,8 @@ impl<'a> Packages<'a> {
             });
             for (at, claim) in BTreeMap::from_iter(theirs) {
                 let links = reached(load, at, |_| false).into_iter().flat_map(|at| &load[at].links);
-                for link in links.filter(|link| lists(RUNTIMES, leaf(&link.name))) {
+                let runtimes = links.filter(|link| lists(RUNTIMES, leaf(&link.name)));
+                for link in runtimes.filter(|link| !link.found(load).is_some_and(is_of_system)) {
                     let mut claim = Claim { package: claim.package.clone(), folder: None, framework: None };
                     if let Some(found) = link.found(load) {
                         claim.folder =
@@ -189,6 +190,12 @@ impl<'a> Packages<'a> {
         }
         all
     }
+}
+
+/// No package brings such a library, and no manylinux promises it.
+fn is_of_system(Found { path, .. }: &Found) -> bool {
+    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|top| path.starts_with(top))
+        && !path.iter().any(|name| name == "site-packages" || name == "dist-packages")
 }
 
 #[derive(PartialEq, Eq, Hash)]
