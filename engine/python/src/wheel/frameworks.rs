@@ -9,7 +9,7 @@ use globset::GlobSet;
 
 use super::contents::leaf;
 use super::headers::Headers;
-use super::loader::{Link, Load, Loaded, Target, reached};
+use super::loader::{Link, Load, Loaded, Object, Target, reached};
 use super::owners::Owners;
 use super::search::Found;
 use crate::warning::Warning;
@@ -176,8 +176,12 @@ impl<'a> Packages<'a> {
             });
             for (at, claim) in BTreeMap::from_iter(theirs) {
                 let links = reached(load, at, |_| false).into_iter().flat_map(|at| &load[at].links);
+                // A package from the index brings only what lies among the packages. Any other copy is a stranger's.
+                let is_of_conda =
+                    matches!(&load[at].object, Object::Found(it) if self.owners.conda(it.digest).is_some());
+                let is_brought = |found: &Found| is_of_conda || site_of(&found.path).is_some();
                 let runtimes = links.filter(|link| lists(RUNTIMES, leaf(&link.name)));
-                for link in runtimes.filter(|link| !link.found(load).is_some_and(is_of_system)) {
+                for link in runtimes.filter(|link| link.found(load).is_none_or(is_brought)) {
                     let mut claim = Claim { package: claim.package.clone(), folder: None, framework: None };
                     if let Some(found) = link.found(load) {
                         claim.folder =
@@ -192,12 +196,6 @@ impl<'a> Packages<'a> {
     }
 }
 
-/// No package brings such a library, and no manylinux promises it.
-fn is_of_system(Found { path, .. }: &Found) -> bool {
-    ["/lib", "/lib64", "/usr/lib", "/usr/lib64"].iter().any(|top| path.starts_with(top))
-        && !path.iter().any(|name| name == "site-packages" || name == "dist-packages")
-}
-
 #[derive(PartialEq, Eq, Hash)]
 enum Runtime {
     Named(String),
@@ -208,8 +206,11 @@ enum Runtime {
 /// The framework in whose folder of a site-packages a library lies, and its folder from there.
 fn in_package(library: &Path) -> Option<(&'static Framework, PathBuf)> {
     let folder = engine_base::paths::without_dots(library.parent()?);
-    let site =
-        folder.ancestors().find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"))?;
-    let inner = folder.strip_prefix(site).ok()?;
+    let inner = folder.strip_prefix(site_of(&folder)?).ok()?;
     Some((FRAMEWORKS.iter().find(|it| inner.starts_with(it.module))?, inner.to_owned()))
+}
+
+/// The folder of Python packages that holds a path.
+fn site_of(path: &Path) -> Option<&Path> {
+    path.ancestors().find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"))
 }
