@@ -7,7 +7,6 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::Result;
-use engine_sandbox::layout::STAGES;
 use engine_store::{Digest, Node, Store, Table, Tree as Folder};
 
 use super::Resolver;
@@ -39,7 +38,7 @@ pub(super) fn resolve(
         let is_code = bundles == Bundles::ForAll || holds_code(store, content.folder)?;
         has_code |= is_code;
         found.makers.push(tree.stage().filter(|_| is_code).map(|stage| {
-            let mut at = Path::new(STAGES).join(&stage.name).join(tree.position().0);
+            let mut at = stage.mount_point().join(tree.position().0);
             if content.file.is_some() {
                 at.pop();
             }

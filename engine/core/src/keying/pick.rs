@@ -17,8 +17,7 @@ pub(super) fn apply(pick: &Pick, store: &Store, whole: &Content) -> Result<Conte
             problem!("{} is a file, and has no parts", pick.of.describe()).hint("use it without `pick`")
         ));
     }
-    let mounted_at =
-        pick.of.stage().map(|stage| Path::new("/engine").join(&stage.name).join(pick.of.position().0));
+    let mounted_at = pick.of.stage().map(|stage| stage.mount_point().join(pick.of.position().0));
     match store.find(whole.folder, &pick.path, mounted_at.as_deref())? {
         Some(Node::Folder(folder)) if pick.filter.is_empty() => Ok(Content::folder(folder)),
         Some(Node::Folder(folder)) => {

@@ -262,7 +262,7 @@ impl<R: Resolver> Builder<'_, R> {
         let mut path;
         match tree.stage() {
             Some(stage) if !(is_filtered && neighbours.iter().any(|other| overlaps(stage, other))) => {
-                path = Path::new(STAGES).join(&stage.name);
+                path = stage.mount_point();
                 let folder =
                     if content.file.is_some() { position.parent().unwrap_or(&position) } else { &position };
                 let part = self.resolver.store().nest(folder, Node::Folder(content.folder))?;

@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{Hash, Hasher};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use engine_base::{Origin, problem};
+use engine_sandbox::layout::STAGES;
 use engine_store::Digest;
 
 use super::request::SCRIPT_KIND;
@@ -255,33 +256,27 @@ impl Stage {
         self.inputs().chain(self.tools().iter().chain(self.runtime()).filter_map(Tool::tree))
     }
 
+    /// Where a sandbox holds this stage's output.
+    pub(crate) fn mount_point(&self) -> PathBuf {
+        Path::new(STAGES).join(&self.name)
+    }
+
     fn check_meetings(&self) -> Result<()> {
+        let clash = |what: &str, stage: &Self, other: &Origin| {
+            problem!("{what} named `{}` meet in the sandbox of `{}`", stage.name, self.name)
+                .hint(format!("they are defined at {} and {other}", stage.origin))
+                .hint(format!("both would lie at {}; rename one", stage.mount_point().display()))
+        };
         let mut by_name = HashMap::from([(self.name.as_str(), self)]);
         for stage in self.mounted().filter_map(Tree::stage) {
             let first = by_name.entry(&stage.name).or_insert(stage);
             if !first.is_same(stage) {
-                bail!(
-                    problem!(
-                        "two different stages named `{}` meet in the sandbox of `{}`",
-                        stage.name,
-                        self.name
-                    )
-                    .hint(format!("they are defined at {} and {}", stage.origin, first.origin))
-                    .hint(format!("both would lie at /engine/{}; rename one", stage.name))
-                );
+                bail!(clash("two different stages", stage, &first.origin));
             }
         }
         for spec in self.toolchains() {
             if let Some(stage) = spec.pinned().and_then(|tools| by_name.get(tools.name.as_str())) {
-                bail!(
-                    problem!(
-                        "a stage and a toolchain named `{}` meet in the sandbox of `{}`",
-                        stage.name,
-                        self.name
-                    )
-                    .hint(format!("they are defined at {} and {}", stage.origin, spec.origin))
-                    .hint(format!("both would lie at /engine/{}; rename one", stage.name))
-                );
+                bail!(clash("a stage and a toolchain", stage, &spec.origin));
             }
         }
         Ok(())

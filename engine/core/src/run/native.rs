@@ -9,6 +9,9 @@ use crate::model::Request;
 
 /// Any mention of such a flag counts.
 pub(super) fn is_asked_for(store: &Store, request: &Request) -> Result<bool> {
+    if request.builtin.is_some() {
+        return Ok(false);
+    }
     // A toolchain sets variables too, such as `CC`.
     let mut texts = request.variables.values().chain([&request.command.script]);
     let mut is_native = texts.any(|text| processor::is_asked_for(text.as_bytes()));
@@ -16,5 +19,5 @@ pub(super) fn is_asked_for(store: &Store, request: &Request) -> Result<bool> {
     for tree in request.build.iter().chain(inputs) {
         is_native = is_native || processor::is_asked_for_in(store, *tree)?;
     }
-    Ok(is_native && request.builtin.is_none())
+    Ok(is_native)
 }
