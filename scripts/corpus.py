@@ -9,6 +9,8 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,99 +20,19 @@ class Sdist:
     file: str
     sha256: str
     builds_with: str
-    edited: str
-    """The source that gets a comment, to count the steps that run again."""
     smoke_test: str
-    may_add_a_line: bool = False
+    edited: str | None = None
+    modules: list[str] | None = None
 
     @property
     def name(self) -> str:
         return self.file.rsplit("-", 1)[0]
 
 
-SDISTS = [
-    Sdist(
-        "bitarray-3.12.3.tar.gz",
-        "919e35a951c0a551631b94bf568f3f5e38d004e0c60866cb2ca51bd8c4778fec",
-        "setuptools",
-        "bitarray/_util.c",
-        "from bitarray import bitarray as b; assert b('1011').count() == 3",
-    ),
-    Sdist(
-        "cmarkgfm-2025.10.22.tar.gz",
-        "5bec61007b65b919488442c838c58a6c8bf4741f5103c593b2ef180d39818eda",
-        "cffi",
-        "third_party/cmark/src/utf8.c",
-        "import cmarkgfm; assert '<em>' in cmarkgfm.markdown_to_html('*a*')",
-    ),
-    Sdist(
-        "pyyaml-6.0.3.tar.gz",
-        "d76623373421df22fb4cf8817020cbb7ef15c725b9d5e45f17e189bfc384190f",
-        "Cython, libyaml",
-        "lib/yaml/nodes.py",
-        "import yaml; assert yaml.load('a: 1', yaml.CLoader) == {'a': 1}",
-        may_add_a_line=True,
-    ),
-    Sdist(
-        "frozenlist-1.8.0.tar.gz",
-        "3ede829ed8d842f6cd48fc7081d7a41001a56f1f38603f9d49bf3020d59a31ad",
-        "in-tree back end",
-        "frozenlist/__init__.py",
-        "from frozenlist._frozenlist import FrozenList",
-    ),
-    Sdist(
-        "mapbox_earcut-2.1.0.tar.gz",
-        "fb0c1e43581a635bbaabf4a5149009014d370c515816c4d5a7d8118477f28d48",
-        "scikit-build-core",
-        "src/main.cpp",
-        "import mapbox_earcut",
-    ),
-    Sdist(
-        "jq-1.13.0.tar.gz",
-        "e62bdddeab3b8a0a404581a7bb6f1e8c4cc6082280870031f746074f4cac52c0",
-        "autotools, Cython",
-        "jq.pyx",
-        "import jq; assert jq.first('.+1', 1) == 2",
-    ),
-    Sdist(
-        "contourpy-1.3.3.tar.gz",
-        "083e12155b210502d0bca491432bb04d56dc3432f95a979b429f2848c3dbe880",
-        "meson-python",
-        "src/util.cpp",
-        "import contourpy as c; assert len(c.contour_generator(z=[[0, 0], [1, 1]]).lines(0.5)) == 1",
-    ),
-    Sdist(
-        "ujson-6.1.0.tar.gz",
-        "aef7ea4cd9e2e9f8a35c4538a9780d58c80d76c5da66a8dad269b4cc6d930c29",
-        "setuptools-scm",
-        "src/ujson/decode.c",
-        "import ujson; assert ujson.loads('[1.5]') == [1.5] and ujson.__version__ == '6.1.0'",
-    ),
-    Sdist(
-        "setproctitle-1.3.8.tar.gz",
-        "cafe209d064a6efb88cb45a03e97981ff8832802b2b5d009dde0197a3b7b41c8",
-        "setup.py alone",
-        "src/spt_debug.c",
-        "from setproctitle import _setproctitle as s; s.setproctitle('a'); assert s.getproctitle() == 'a'",
-    ),
-    Sdist(
-        "psutil-7.2.2.tar.gz",
-        "0746f5f8d406af344fd547f1c8daa5f5c33dbc293bb8d6a16d80b4bb88f59372",
-        "abi3, test compiles",
-        "psutil/_psutil_linux.c",
-        "import os, psutil; assert psutil.Process().ppid() == os.getppid() and psutil.net_if_addrs()",
-    ),
-    Sdist(
-        "platformdirs-4.3.8.tar.gz",
-        "3d512d96e16bcb959a814c9f348431070822a6496326a4be0911c40b5a74c2bc",
-        "hatch-vcs",
-        "src/platformdirs/api.py",
-        "import platformdirs; assert platformdirs.__version__ == '4.3.8'",
-    ),
-]
+SDISTS = [Sdist(**it) for it in tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["sdist"]]
 
-COLUMNS = ["sdist", "builds with", "tag", "line added", "smoke test", "same bytes", "auditwheel", "abi3audit"]
-COLUMNS += ["twine", "first build", "after an edit"]
+COLUMNS = ["sdist", "builds with", "tag", "first build", "smoke test", "native modules", "auditwheel"]
+COLUMNS += ["abi3audit", "twine", "same bytes", "after an edit"]
 
 
 def run(*command: str | Path, folder: Path, store: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -128,6 +50,13 @@ def twine_findings(wheel: Path) -> set[str]:
     except subprocess.CalledProcessError as error:
         return set(re.findall(r"(?:WARNING|ERROR) +(.*\S)", error.stdout)) or {error.stderr}
     return set()
+
+
+def native_modules(wheel: Path) -> set[str]:
+    """With no ending. The libraries that a repair has bundled are not among them."""
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if name.endswith(".so") and ".libs/" not in name]
+    return {re.sub(r"\.[^/]*$", "", name) for name in names}
 
 
 class Trial:
@@ -154,25 +83,48 @@ class Trial:
         self.engine("init")
         done = self.engine("realize")
         seconds = time.perf_counter() - started
-        advice = re.search(r'libraries = \["[^]]*"\]', done.stderr) if self.sdist.may_add_a_line else None
-        if advice:
-            definition = self.project / "engine.star"
-            call = re.compile(r"^([^#\n]*host_tools\([^)]*?),?\s*\)", re.MULTILINE)
-            definition.write_text(call.sub(rf"\1, {advice[0]})", definition.read_text(), count=1))
-            done = self.engine("realize")
         print(*re.findall(r"^warning: .*\n", done.stderr, re.MULTILINE), sep="", end="", file=sys.stderr)
         (wheel,) = Path(done.stdout.strip()).glob("*.whl")
-        self.row += [wheel.stem.split("-", 2)[2].split(".")[0], f"`{advice[0]}`" if advice else "none"]
-        for check in (self.smoke_test, self.same_bytes, self.auditwheel, self.abi3audit, self.twine):
+        self.row += [wheel.stem.split("-", 2)[2].split(".")[0], f"{seconds:.0f} s"]
+        for check in (self.smoke_test, self.modules, self.auditwheel, self.abi3audit, self.twine):
             self.row.append(check(wheel))
-        self.row += [f"{seconds:.0f} s", self.edit()]
+        if self.sdist.edited:
+            self.row += [self.same_bytes(wheel), self.edit(self.sdist.edited)]
 
     def smoke_test(self, wheel: Path) -> str:
+        if self.sdist.builds_with == "PyTorch":
+            return self.smoke_test_beside_pytorch()
         python = self.home / "venv/bin/python"
         module("venv", "--without-pip", "venv", folder=self.home)
         module("pip", "--python", python, "install", "--no-compile", wheel, folder=self.home)
         run(python, "-I", "-c", self.sdist.smoke_test, folder=self.home)
         return "passes"
+
+    def smoke_test_beside_pytorch(self) -> str:
+        """The wheel needs the PyTorch that built it. That runs here outside the sandbox, from a copy."""
+        definition = (self.project / "engine.star").read_text()
+        tools = re.search(r"pinned_tools\([^)]*\)", definition)
+        assert tools, definition
+        copy = 'cp -a /engine/tools/. "$out"'
+        (self.project / "tools.star").write_text(f"default = derivation('copy', {copy!r}, tools = [{tools[0]}])")
+        prefix = Path(self.engine("realize", "tools.star", "--no-link").stdout.strip())
+        site = self.home / "site"
+        install = ["install", "--no-compile", "--target", site, *self.project.glob("result/*.whl")]
+        module("pip", *install, folder=self.home)
+        code = f"import sys; sys.path.append({str(site)!r}); {self.sdist.smoke_test}"
+        run(prefix / "bin/python3", "-I", "-B", "-c", code, folder=self.home)
+        return "passes"
+
+    def modules(self, wheel: Path) -> str:
+        expected = set(self.sdist.modules or [])
+        if not expected:
+            wanted = self.row[0].replace(self.sdist.name + "-", self.sdist.name + "==")
+            module("pip", "download", "--no-deps", "--only-binary=:all:", "-dpublished", wanted, folder=self.home)
+            (published,) = (self.home / "published").glob("*.whl")
+            expected = native_modules(published)
+        lacking = expected - native_modules(wheel)
+        assert not lacking, f"error: the wheel lacks {', '.join(sorted(lacking))}"
+        return f"all {len(expected)}"
 
     def same_bytes(self, wheel: Path) -> str:
         other = self.home / "another földer"
@@ -186,6 +138,8 @@ class Trial:
         tags = wheel.stem.rsplit("-", 1)[1].split(".")
         if tags == ["any"]:
             return "pure Python"
+        if self.sdist.builds_with == "PyTorch":
+            return "not asked: it needs PyTorch's libraries"
         said = module("auditwheel", "show", wheel, folder=self.home)
         tag = re.search(r'platform\s+tag:\s+"(\w+)"', said)
         assert tag and tag[1] in tags, said
@@ -207,9 +161,9 @@ class Trial:
         assert found <= twine_findings(pips), f"twine finds in engine's wheel alone: {found}"
         return "as pip's"
 
-    def edit(self) -> str:
-        with (self.project / self.sdist.edited).open("a") as source:
-            source.write("\n/* edited */\n" if self.sdist.edited.endswith((".c", ".cpp")) else "\n# edited\n")
+    def edit(self, file: str) -> str:
+        with (self.project / file).open("a") as source:
+            source.write("\n/* edited */\n" if file.endswith((".c", ".cpp", ".rs")) else "\n# edited\n")
         stages = json.loads(self.engine("realize", "--json", "--offline", "--locked").stdout)["stages"]
         (steps,) = [stage["steps"] for stage in stages if stage["name"].endswith("-build")]
         return f"{steps['run']} of {steps['run'] + steps['reused']} steps"
@@ -236,8 +190,10 @@ def main() -> int:
             try:
                 trial.all()
             except (subprocess.CalledProcessError, AssertionError, OSError) as error:
-                print(error, getattr(error, "stderr", ""), sep="\n", file=sys.stderr)
-                trial.row.append("FAILED")
+                said = f"{error}\n{getattr(error, 'stderr', '')}"
+                print(said, file=sys.stderr)
+                causes = re.findall(r"(?im)^(?:[ |]*\w*error\b:? *)(.*)", said) or [said.splitlines()[0]]
+                trial.row.append(f"FAILED: {causes[-1][:100]}")
                 has_failed = True
             print(", ".join(trial.row), file=sys.stderr)
             rows.append(trial.row + [""] * (len(COLUMNS) - len(trial.row)))

@@ -1,10 +1,12 @@
 //! The user's lasting settings: `engine/config.toml` in their configuration folder.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use engine_base::{Host, problem, text};
+use engine_core::model::UrlPrefix;
 use serde::Deserialize;
 
 use crate::arguments::{self, SandboxKind};
@@ -22,6 +24,7 @@ pub struct Config {
     pub key: Option<PathBuf>,
     pub executor: Option<crate::executor::Table>,
     push: bool,
+    mirrors: BTreeMap<String, String>,
     /// Where the file lies.
     #[serde(skip)]
     pub folder: PathBuf,
@@ -78,6 +81,22 @@ impl Config {
         let Some(text) = host.variable("ENGINE_SANDBOX") else { return Ok(self.sandbox) };
         let kind = clap::ValueEnum::from_str(text.to_string_lossy().trim(), true);
         Ok(Some(kind.map_err(|_| problem!("ENGINE_SANDBOX is {text:?}").hint("write full or weak"))?))
+    }
+
+    pub fn mirrors(&self) -> Result<BTreeMap<UrlPrefix, String>> {
+        let check = |(prefix, to): (&String, &String)| {
+            if !to.starts_with("http://") && !to.starts_with("https://") {
+                return Err(problem!("a mirror is not an http or https address")
+                    .hint("write \"PREFIX\" = \"https://…\"")
+                    .into());
+            }
+            anyhow::Ok((UrlPrefix::parse(prefix)?, to.clone()))
+        };
+        self.mirrors
+            .iter()
+            .map(check)
+            .collect::<Result<_>>()
+            .context("under [mirrors] in the configuration file")
     }
 
     pub fn store(&self, host: &Host) -> Result<PathBuf> {

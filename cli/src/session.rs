@@ -10,7 +10,7 @@ use engine_core::realize::{Session, Settings};
 use engine_python::PLUGINS;
 use engine_store::Store;
 
-use crate::arguments::{Arguments, Command, SandboxKind};
+use crate::arguments::{Arguments, Command, Python, SandboxKind};
 use crate::commands::backend;
 use crate::config::Config;
 use crate::progress::Progress;
@@ -21,26 +21,60 @@ pub fn host() -> Result<Host> {
 }
 
 /// Its events are shown, and passed to `listener` too.
-pub fn open(arguments: &Arguments, listener: impl Fn(&Event) + Send + Sync + 'static) -> Result<Session> {
+pub fn open(
+    arguments: &Arguments,
+    listener: impl Fn(&Event) + Send + Sync + 'static,
+) -> Result<Arc<Session>> {
+    open_with(arguments, None, listener)
+}
+
+/// One in which `python3` is this Python, as it is under the back end.
+pub fn open_for(
+    arguments: &Arguments,
+    settings: &backend::Settings,
+    python: &Python,
+) -> Result<Arc<Session>> {
+    open_with(arguments, Some((settings, python)), |_| {})
+}
+
+pub fn misuse(error: anyhow::Error) -> anyhow::Error {
+    Problem::of(&error).misuse().into()
+}
+
+pub fn store(host: &Host, config: &Config) -> Result<Store> {
+    let hint =
+        |error: engine_store::Error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder");
+    Ok(Store::open(&config.store(host)?).map_err(hint)?)
+}
+
+fn open_with(
+    arguments: &Arguments,
+    target: Option<(&backend::Settings, &Python)>,
+    listener: impl Fn(&Event) + Send + Sync + 'static,
+) -> Result<Arc<Session>> {
     let open = || {
-        let (store, host, settings) = read(arguments)?;
+        let (store, host, settings) = read(arguments, target)?;
         let is_build = matches!(
             arguments.command,
-            Command::Realize(_) | Command::Push(_) | Command::Backend(_) | Command::Verify(_)
+            Command::Realize(_)
+                | Command::Push(_)
+                | Command::Backend(_)
+                | Command::Verify(_)
+                | Command::Develop { .. }
         );
         let progress = Progress::new(&host, arguments.common.verbose, !is_build);
         let events = Events(Arc::new(move |event| {
             listener(&event);
             progress.show(event);
         }));
-        Session::new(store, host, settings, cancel()?, events, PLUGINS)
+        Session::new(store, host, settings, cancel()?, events, (PLUGINS, engine_defs::define_sdist))
     };
-    open().map_err(|error| Problem::of(&error).misuse().into())
+    open().map_err(misuse)
 }
 
 /// One that only looks: it shows nothing, builds nothing and asks no server.
-pub fn open_silently(arguments: &Arguments) -> Result<Session> {
-    let (store, host, settings) = read(arguments)?;
+pub fn open_silently(arguments: &Arguments) -> Result<Arc<Session>> {
+    let (store, host, settings) = read(arguments, None)?;
     let settings = Settings {
         build: false,
         offline: true,
@@ -49,7 +83,14 @@ pub fn open_silently(arguments: &Arguments) -> Result<Session> {
         cluster: None,
         ..settings
     };
-    Session::new(store, host, settings, cancel()?, Events(Arc::new(|_| {})), PLUGINS)
+    Session::new(
+        store,
+        host,
+        settings,
+        cancel()?,
+        Events(Arc::new(|_| {})),
+        (PLUGINS, engine_defs::define_sdist),
+    )
 }
 
 fn cancel() -> Result<[Arc<Cancel>; 2]> {
@@ -57,12 +98,14 @@ fn cancel() -> Result<[Arc<Cancel>; 2]> {
     interrupt::cancel_on_signal(cancel.clone()).map(|()| cancel)
 }
 
-fn read(arguments: &Arguments) -> Result<(Store, Host, Settings)> {
+fn read(
+    arguments: &Arguments,
+    target: Option<(&backend::Settings, &Python)>,
+) -> Result<(Store, Host, Settings)> {
     let Arguments { common, command } = arguments;
     let host = host()?;
     let config = Config::load(&host)?;
-    let store = Store::open(&config.store(&host)?)
-        .map_err(|error| Problem::of(&error.into()).hint("ENGINE_STORE names the store's folder"))?;
+    let store = store(&host, &config)?;
     let sharing = sharing::read(&host, &config, arguments)?;
     let cluster = executor::read(&host, &config, common)?;
     let is_release = matches!(command, Command::Realize(flags) if flags.release);
@@ -83,10 +126,11 @@ fn read(arguments: &Arguments) -> Result<(Store, Host, Settings)> {
         );
     }
     let max_size = config.max_size(&host)?;
-    let host = match command {
-        Command::Backend(flags) => {
+    let host = match (command, target) {
+        (_, Some((settings, python))) => backend::environment::restore(&host, &store, settings, python)?,
+        (Command::Backend(flags), _) => {
             let settings = backend::Settings::read(host.folder(), &common.set)?;
-            backend::environment::restore(&host, &store, &settings, flags)?
+            backend::environment::restore(&host, &store, &settings, &flags.python)?
         }
         _ => host,
     }
@@ -107,6 +151,7 @@ fn read(arguments: &Arguments) -> Result<(Store, Host, Settings)> {
         cluster,
         max_size,
         is_weak,
+        mirrors: config.mirrors()?,
     };
     Ok((store, host, settings))
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_base::{Problem, problem};
+use engine_base::{Origin, Problem, problem};
 use engine_core::model::{Stage, ToolchainSpec, Tree};
 use engine_core::realize::{Reader, StageFailed};
+use starlark::environment::FrozenModule;
 use starlark::values::dict::DictRef;
 use starlark::values::{Value, ValueLike};
 
@@ -31,9 +32,23 @@ pub struct Definition {
 impl Definition {
     /// Stages that the definition reads are realised on the way.
     pub fn evaluate(reader: Reader, options: &Options, file: &Path) -> Result<Self> {
-        let context = Context::new(reader, options);
+        Self::of(Context::new(reader, options), file.display().to_string(), |context| context.load(file))
+    }
+
+    /// One of engine's own, which acts as if it lay at `origin`.
+    pub(crate) fn of_text(reader: Reader, options: &Options, origin: Origin, text: String) -> Result<Self> {
+        Self::of(Context::new(reader, options), origin.file.to_string(), |context| {
+            context.load_text(origin, text)
+        })
+    }
+
+    fn of(
+        context: Context,
+        file: String,
+        load: impl FnOnce(&Context) -> Result<FrozenModule>,
+    ) -> Result<Self> {
         let module =
-            context.as_current(|| context.load(file)).map_err(|error| match error.is::<StageFailed>() {
+            context.as_current(|| load(&context)).map_err(|error| match error.is::<StageFailed>() {
                 true => error,
                 false => Problem::of(&error).misuse().into(),
             })?;
@@ -53,7 +68,7 @@ impl Definition {
             pinned: context.pinned.take(),
             targets,
             others,
-            file: file.display().to_string(),
+            file,
             files: context.files.take().into_values().map(|origin| origin.path.to_path_buf()).collect(),
         })
     }

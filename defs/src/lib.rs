@@ -10,11 +10,13 @@ mod diagnostics;
 mod limits;
 mod loader;
 mod options;
+mod sdist;
 mod values;
 
 pub use definition::Definition;
 pub use limits::count_memory;
 pub use options::{OptionValue, Options, Setting};
+pub use sdist::define_sdist;
 
 /// Starts to set up Starlark's built-in functions, which takes longer than all else in a run with nothing to do.
 pub fn warm_up() {

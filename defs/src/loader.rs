@@ -58,6 +58,12 @@ impl Context<'_> {
         })
     }
 
+    pub fn load_text(&self, origin: Origin, text: String) -> Result<FrozenModule> {
+        let name = origin.file.to_string();
+        self.files.borrow_mut().insert(name.clone(), origin);
+        self.evaluate(&name, text, None, STD.len())
+    }
+
     fn once(&self, path: PathBuf, evaluate: impl FnOnce() -> Result<FrozenModule>) -> Result<FrozenModule> {
         match self.modules.borrow().get(&path) {
             Some(Some(module)) => return Ok(module.clone()),

@@ -125,3 +125,10 @@ pub(crate) fn dict<'v, T>(
     };
     entries.iter().map(entry).collect()
 }
+
+pub(crate) fn tool_value<'v>(heap: Heap<'v>, tool: Tool) -> Value<'v> {
+    match tool {
+        Tool::Toolchain(spec) => heap.alloc(ToolchainValue(spec)),
+        Tool::Tree(tree) => heap.alloc(TreeValue(tree)),
+    }
+}

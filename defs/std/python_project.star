@@ -84,6 +84,9 @@ def python_project(
     tools = derivation_args.pop("tools", None)
     if tools == None:
         tools = [host_tools("cc", "c++", "python3")]
+
+    # The build sees none of a venv's packages, so it should not depend on which venv is active.
+    tools = _python_outside_venv(tools)
     system = _python_build_system(trees, directory, backend, requires, tools)
     job = {
         "backend": system.backend,

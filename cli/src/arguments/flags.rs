@@ -36,6 +36,13 @@ pub struct Backend {
     /// Where the front end wants the result
     #[arg(long)]
     pub out: PathBuf,
+    #[command(flatten)]
+    pub python: Python,
+}
+
+/// The one that a wheel is to be installed for.
+#[derive(Args)]
+pub struct Python {
     /// The Python that runs the hook
     #[arg(long)]
     pub python: PathBuf,
@@ -56,7 +63,7 @@ pub enum Hook {
 
 #[derive(Args)]
 pub struct Lock {
-    /// The toolchains to update [default: all]
+    /// The toolchains to update, or the stages whose downloads are to be pinned afresh [default: all]
     #[arg(value_name = "NAME")]
     pub names: Vec<String>,
     /// DIR or FILE.star [default: the nearest engine.star]

@@ -77,13 +77,19 @@ pub struct Common {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Write an engine.star for the Python, CMake, make or autotools project in this folder
+    /// Write an engine.star for the Python, CMake, Meson, cargo, make or autotools project in this folder
     #[command(after_help = examples(&[("init && engine realize", "build a project as it is")]))]
     Init,
     /// Build what is missing, and print each output's path
     #[command(visible_alias = "realise", alias = "build")]
     #[command(after_help = examples(&[("realize", "build `default`, and link it as ./result"), ("realize kernels --set debug=1", "build one stage, with an option"), ("realize --watch", "build again on each save"), ("realize --release --provenance dist/wheel.intoto.json --out dist", "make a release")]))]
     Realize(Realize),
+    /// Build the wheel, and install it into the active environment so that edits show
+    #[command(after_help = examples(&[("develop", "install `default`; after an edit to native code, run `engine realize`")]))]
+    Develop {
+        #[arg(help = DEF)]
+        def: Option<String>,
+    },
     /// Say why each stage was last built, and what has changed since
     #[command(after_help = examples(&[("explain", "the files, variables, options and tools behind each rebuild"), ("explain kernels -v", "with every file and step")]))]
     Explain {

@@ -18,22 +18,29 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
     let (pinner, events) = (session.inputs.pinner(), &session.inputs.events);
     let defined = || definition.pinned.iter().filter_map(|spec| Some((&spec.pinned()?.name, &**spec)));
     let names: Vec<_> = defined().map(|(name, _)| name.as_str()).collect();
-    if let Some(unknown) = flags.names.iter().find(|name| !names.contains(&name.as_str())) {
-        let known = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-        let problem = problem!("the definition has no pinned toolchain `{unknown}`").suggest(unknown, &names);
+    let others = pinner.unpin(&definition.file, |_, _| false)?;
+    let known: Vec<_> = names.iter().copied().chain(others.iter().map(String::as_str)).collect();
+    if let Some(unknown) = flags.names.iter().find(|name| !known.contains(&name.as_str())) {
+        let problem = problem!("the definition has no pinned toolchain `{unknown}`").suggest(unknown, &known);
+        let known = if known.is_empty() { "none".to_owned() } else { known.join(", ") };
         bail!(problem.hint(format!("with the present options it has: {known}")).misuse());
     }
     if flags.prune {
         for name in pinner.unused(&definition.file, &names, true)? {
             events.emit(Event::Tools { verb: "removed", name: &name, detail: "from engine.lock" });
         }
-        return Ok(());
+        let is_gone = |name: &str| definition.stages.iter().all(|stage| stage.name != name);
+        return pinner.unpin(&definition.file, |name, is_stage| is_stage && is_gone(name)).map(drop);
     }
 
+    pinner.unpin(&definition.file, |name, _| {
+        flags.names.is_empty() || flags.names.iter().any(|it| it == name)
+    })?;
     let chosen = defined().filter(|(name, _)| flags.names.is_empty() || flags.names.contains(name));
     session.lock(&chosen.map(|(_, spec)| spec).collect::<Vec<_>>(), true)?;
     // What the definition read from stages, such as a project's dynamic requirements, may differ now.
-    if !session.outcomes().is_empty() && flags.names.is_empty() {
+    // It also pins crates as it is evaluated.
+    if (!session.outcomes().is_empty() && flags.names.is_empty()) || !others.is_empty() {
         session.inputs.forget();
         project.forget();
         definition = project.open(flags.def.as_deref())?.0;
@@ -45,7 +52,7 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
     let unused = pinner.unused(&definition.file, &names, false)?;
     if flags.names.is_empty() && !unused.is_empty() {
         events.warn(Warning::UnusedPins(&unused));
-    } else if names.is_empty() {
+    } else if names.is_empty() && others.is_empty() {
         events.warn(Warning::NothingToLock);
     }
     Ok(())

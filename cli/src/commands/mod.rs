@@ -11,6 +11,7 @@ use crate::{session, watch};
 
 pub mod backend;
 mod compile_commands;
+mod develop;
 mod doctor;
 mod explain;
 mod gc;
@@ -31,10 +32,11 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let open = || session::open(arguments, |_| {});
     match &arguments.command {
         Command::Init => init::run(&session::host()?),
+        Command::Develop { def } => develop::run(arguments, def),
         Command::Key(command) => key::run(command),
         Command::Completions { shell } => manual::completions(*shell),
         Command::Man { out } => manual::pages(out.as_deref()),
-        Command::Doctor => doctor::run(open().as_ref().map(Inspector::new)),
+        Command::Doctor => doctor::run(open().as_deref().map(Inspector::new)),
         Command::Realize(flags) if flags.watch => {
             watch::run(arguments, &flags.defs, |seen| realize::run(arguments, flags, seen))
         }
@@ -73,9 +75,7 @@ fn in_session(session: &Session, command: &Command, Common { set, verbose, .. }:
         Command::Lock(flags) => lock::run(session, project, flags),
         Command::Gc(flags) => gc::run(store, events, flags),
         Command::Store(command) => store::run(store, cancel, command, *verbose),
-        Command::Backend(flags) => {
-            backend::run(session, &backend::Settings::read(host.folder(), set)?, flags)
-        }
+        Command::Backend(flags) => backend::run(session, backend::Settings::read(host.folder(), set)?, flags),
         _ => unreachable!("it needs no session, or opens its own"),
     }
 }

@@ -39,7 +39,7 @@ pub fn run(arguments: &Arguments, flags: &Realize, seen: Observer) -> Result<()>
 }
 
 /// It lays out no output, so what a cache has already is not downloaded.
-pub fn push(session: Result<Session>, set: &[(String, String)], flags: &Push) -> Result<()> {
+pub fn push(session: Result<Arc<Session>>, set: &[(String, String)], flags: &Push) -> Result<()> {
     reporting(session, flags.json, |session, _| {
         session.build(&Project::new(session, set).stages(&flags.defs)?)?;
         session.check_pushes()
@@ -47,7 +47,7 @@ pub fn push(session: Result<Session>, set: &[(String, String)], flags: &Push) ->
 }
 
 fn reporting(
-    session: Result<Session>,
+    session: Result<Arc<Session>>,
     json: bool,
     work: impl FnOnce(&Session, &mut Outputs) -> Result<()>,
 ) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use starlark::environment::GlobalsBuilder;
 
+mod crates;
 mod installs;
 mod probes;
 mod python;

@@ -3,6 +3,8 @@
 use anyhow::{Result, bail};
 use engine_base::paths::inner_path;
 use engine_base::problem;
+use engine_core::model::{Tool, ToolchainKind, ToolchainSpec};
+use engine_python::pinned::outside_venv;
 use engine_python::project::{self, Asks, Git, Project};
 use starlark::collections::SmallMap;
 use starlark::environment::GlobalsBuilder;
@@ -14,7 +16,7 @@ use starlark::values::structs::AllocStruct;
 
 use super::stages::{sources, toolset};
 use crate::context::Context;
-use crate::values::{list, string};
+use crate::values::{list, string, tool_value};
 
 const DRIVER: [(&str, &str); 7] = [
     ("driver.py", include_str!("../../std/python_project/driver.py")),
@@ -77,6 +79,23 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             ("place_in_work_tree", heap.alloc(place)),
             ("compares_times", heap.alloc(system.compares_times.unwrap_or(0))),
         ])))
+    }
+
+    fn _python_outside_venv<'v>(
+        tools: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Vec<Value<'v>>> {
+        let host = &Context::of(eval).reader.inputs.host;
+        let change = |tool: Tool| {
+            let Tool::Toolchain(spec) = &tool else { return tool };
+            let ToolchainKind::Host(tools) = &spec.kind else { return tool };
+            let changed = |it| ToolchainSpec { kind: ToolchainKind::Host(it), origin: spec.origin.clone() };
+            outside_venv(host, tools).map(changed).map_or(tool.clone(), |spec| Tool::Toolchain(spec.into()))
+        };
+        Ok(toolset("tools", Some(tools))?
+            .into_iter()
+            .map(|tool| tool_value(eval.heap(), change(tool)))
+            .collect())
     }
 
     fn _python_unmet<'v>(answer: &str, requires: Value<'v>) -> anyhow::Result<Vec<String>> {

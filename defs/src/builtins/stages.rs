@@ -3,16 +3,18 @@
 // The arguments are those of the Starlark functions.
 #![allow(clippy::too_many_arguments)]
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use engine_base::limits::parse_size;
 use engine_base::paths::inner_path;
 use engine_base::problem;
 use engine_core::fetch::Fetch;
-use engine_core::model::{Action, Command, Script, Stage, Tool, Tree};
+use engine_core::model::{Action, Command, Script, Stage, Tool, Tree, UrlPrefix};
+use engine_core::tools::cargo;
 use engine_python::wheel::{RepairArguments, Wheel, WheelArguments, read_requirements};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
@@ -22,6 +24,7 @@ use starlark::values::float::UnpackFloat;
 use starlark::values::none::NoneOr;
 use starlark::values::{UnpackValue, Value};
 
+use super::crates;
 use crate::context::{Context, folder_of};
 use crate::values::{TREE_MARK, TreeValue, dict, given, list, sequence, string, tool, tree, wrong_type};
 
@@ -101,6 +104,11 @@ fn step_programs(steps: Option<Value>) -> Result<Option<Vec<String>>> {
     }
 }
 
+fn prefixes(downloads: Value) -> Result<BTreeSet<UrlPrefix>> {
+    let parse = |text: &String| UrlPrefix::parse(text).context("in `downloads`");
+    list("downloads", Some(downloads), string)?.iter().map(parse).collect()
+}
+
 fn define_fetch(eval: &Evaluator, name: &str, fetch: Fetch) -> Result<TreeValue> {
     define(eval, name, Action::Builtin { recipe: Arc::new(fetch), contents: Vec::new(), tools: Vec::new() })
 }
@@ -136,6 +144,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         steps: Option<Value<'v>>,
         without: Option<Value<'v>>,
         #[starlark(default = false)] gpu: bool,
+        downloads: Option<Value<'v>>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<TreeValue> {
         if script.contains(TREE_MARK) {
@@ -144,7 +153,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
                     .hint("pass it as `inputs = {\"NAME\": tree}`, and write $NAME in the script")
             );
         }
-        let script = Script {
+        let mut script = Script {
             command: Command {
                 script: script.to_owned(),
                 network,
@@ -161,7 +170,14 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             runtime: toolset("runtime", runtime)?,
             gpu,
             without: list("without", without, string)?,
+            downloads: given(downloads).map(prefixes).transpose()?,
         };
+        let (context, origin) = (Context::of(eval), Context::of(eval).origin(eval));
+        if let Some(action) =
+            context.off_the_clock(|| crates::prepare(context.reader, &mut script, &origin))?
+        {
+            script.tools.push(Tool::Tree(define(eval, cargo::STAGE, action)?.0));
+        }
         define(eval, name, Action::Script(script))
     }
 

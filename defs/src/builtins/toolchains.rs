@@ -16,7 +16,7 @@ use starlark::values::tuple::UnpackTuple;
 
 use super::stages::toolset;
 use crate::context::{Context, folder_of};
-use crate::values::{ToolchainValue, TreeValue, dict, given, list, string};
+use crate::values::{ToolchainValue, dict, given, list, string, tool_value};
 
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
@@ -93,10 +93,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         let spec = Arc::new(ToolchainSpec { kind: ToolchainKind::Pinned(tools), origin });
         all.extend(is_new.then(|| spec.clone()));
         let heap = eval.heap();
-        let value = |tool| match tool {
-            Tool::Toolchain(spec) => heap.alloc(ToolchainValue(spec)),
-            Tool::Tree(tree) => heap.alloc(TreeValue(tree)),
-        };
+        let value = |tool| tool_value(heap, tool);
         let own = value(Tool::Toolchain(spec));
         // The packages are of no use without the tools that they were chosen beside.
         let Some(rest) = python else { return Ok(own) };

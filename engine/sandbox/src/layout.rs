@@ -19,6 +19,10 @@ pub const OVERRIDES: &str = "/inputs/.bin";
 pub const JOBSERVER: &str = "/inputs/.jobs";
 /// The host's GPU driver, for a stage that asks for it.
 pub const DRIVER: &str = "/inputs/.gpu";
+/// Where engine answers a stage's downloads, on that stage's own loopback.
+pub const PROXY_PORT: u16 = 3128;
+/// It is no folder. A step's facts have each answer that it got as a file under here.
+pub(crate) const ANSWERS: &str = "/inputs/.answers";
 pub const HOME: &str = "/home/engine-build";
 pub const USER: &str = "builder";
 /// The user's and the group's number. As root, `tar` would try to keep foreign owners.

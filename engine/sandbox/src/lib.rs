@@ -6,7 +6,7 @@
 //! - `step` follows the script's programs, and replays those that have run before.
 //! - `weak` makes do where the machine forbids namespaces.
 //! - `namespaces` makes the sandbox. `sought` notes what a script looked for in vain.
-//! - `layout` has the fixed paths, `budget` the job slots, `processor` the CPU's identity, and `process` two calls
+//! - `layout` has the fixed paths, `budget` the job slots, `processor` the CPU's identity, and `process` a few calls
 //!   that are not safe.
 
 // A part of the `engine` binary, not a library for others.

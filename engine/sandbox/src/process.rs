@@ -29,3 +29,9 @@ pub fn loaded_objects() -> Vec<(PathBuf, bool)> {
     unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut all).cast()) };
     all
 }
+
+/// Makes each `accept` on the socket fail, those that are waiting too.
+pub fn stop_listening(listener: &std::net::TcpListener) {
+    // SAFETY: the call takes a descriptor that is open, and no memory.
+    unsafe { libc::shutdown(std::os::fd::AsRawFd::as_raw_fd(listener), libc::SHUT_RDWR) };
+}

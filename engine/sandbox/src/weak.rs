@@ -8,13 +8,14 @@ use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use engine_base::{Cancel, problem};
 use engine_store::{Costless, remove_all};
 use landlock::{
-    ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
+    ABI, Access, AccessFs, AccessNet, NetPort, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
 };
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{Signal, killpg};
@@ -90,12 +91,22 @@ impl Room {
         Ok(Self { _lock: lock })
     }
 
-    /// Runs the script. It may read what lies under `readable`, and write only to `writable`.
-    pub fn run(&self, limits: &Limits, cancel: &Cancel, print: &(dyn Fn(&[u8]) + Sync)) -> Result<Exit> {
+    /// Runs the script. It may read what lies under `readable`, and write only to `writable`. It is killed when
+    /// `stop` is set.
+    pub fn run(
+        &self,
+        limits: &Limits,
+        cancel: &Cancel,
+        stop: &AtomicBool,
+        print: &(dyn Fn(&[u8]) + Sync),
+    ) -> Result<Exit> {
         // Landlock binds a thread for good, and all that it starts.
         std::thread::scope(|scope| {
             let confined = scope.spawn(|| {
-                limits.confine().context("cannot set up Landlock").and_then(|()| limits.run(cancel, print))
+                limits
+                    .confine()
+                    .context("cannot set up Landlock")
+                    .and_then(|()| limits.run(cancel, stop, print))
             });
             confined.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
@@ -131,6 +142,8 @@ pub struct Limits {
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub network: bool,
+    /// The one port that it may connect to even so.
+    pub proxy_port: Option<u16>,
     pub variables: BTreeMap<String, String>,
     pub timeout: Option<Duration>,
 }
@@ -146,11 +159,13 @@ impl Limits {
             rules = rules.handle_access(AccessNet::ConnectTcp)?;
         }
         let rules = rules.create()?.add_rules(path_beneath_rules(&self.readable, read))?;
+        let proxy = self.proxy_port.map(|port| anyhow::Ok(NetPort::new(port, AccessNet::ConnectTcp)));
+        let rules = rules.add_rules(proxy)?;
         rules.add_rules(path_beneath_rules(&self.writable, all))?.restrict_self()?;
         Ok(())
     }
 
-    fn run(&self, cancel: &Cancel, print: &dyn Fn(&[u8])) -> Result<Exit> {
+    fn run(&self, cancel: &Cancel, stop: &AtomicBool, print: &dyn Fn(&[u8])) -> Result<Exit> {
         let (mut output, writer) = std::io::pipe()?;
         let mut command = Command::new(RUN_SCRIPT[0]);
         command.args(&RUN_SCRIPT[1..]).env_clear().envs(&self.variables).current_dir(BUILD);
@@ -176,6 +191,7 @@ impl Limits {
         let overdue = || self.timeout.filter(|limit| began.elapsed() > *limit);
         while waitid(Id::Pid(group), peek) == Ok(WaitStatus::StillAlive)
             && !cancel.is_set()
+            && !stop.load(Ordering::SeqCst)
             && overdue().is_none()
         {
             pass_on(5);

@@ -14,9 +14,9 @@ use engine_base::{Host, problem, text};
 use engine_store::Store;
 
 use super::Settings;
-use crate::arguments::Backend;
+use crate::arguments::Python;
 
-pub fn restore(host: &Host, store: &Store, settings: &Settings, flags: &Backend) -> Result<Host> {
+pub fn restore(host: &Host, store: &Store, settings: &Settings, flags: &Python) -> Result<Host> {
     let given: Vec<_> =
         std::env::split_paths(host.variable("PATH").unwrap_or("/usr/bin:/bin".as_ref())).collect();
     let mut path: Vec<_> = given.iter().filter(|folder| !is_temporary(folder)).cloned().collect();

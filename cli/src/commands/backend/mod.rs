@@ -14,7 +14,7 @@ use engine_defs::OptionValue;
 use engine_python::packaging::{Sdist, WheelFile, unchecked};
 
 pub use self::settings::Settings;
-use crate::arguments::{Backend, Hook};
+use crate::arguments::{Backend, Hook, Python};
 use crate::project::Project;
 use crate::{editable, report};
 
@@ -22,39 +22,57 @@ const CHOOSE: &str =
     "`stage` under [tool.engine] in pyproject.toml, or `-C engine.stage=NAME`, chooses the stage";
 
 /// Prints the path of the wheel or the sdist. For an editable install, a NUL and the link's path follow.
-pub fn run(session: &Session, settings: &Settings, flags: &Backend) -> Result<()> {
-    let sdist = matches!(flags.hook, Hook::Sdist).then(|| Sdist::start(&session.inputs)).transpose()?;
-    let (mut project, stage) = evaluate(session, settings)?;
-    session.realize(std::slice::from_ref(&stage))?.remove(0).ok_or(StageFailed)?;
-    let wheel = WheelFile::of(&session.inputs, &stage).map_err(|error| Problem::of(&error).hint(CHOOSE))?;
-    if let Some(sdist) = sdist {
-        let (definition, _) = project.open(Some(&settings.def))?;
+pub fn run(session: &Session, mut settings: Settings, flags: &Backend) -> Result<()> {
+    // A definition above the project would be in no sdist.
+    settings.def.get_or_insert_with(|| ".:".to_owned());
+    if matches!(flags.hook, Hook::Sdist) {
+        let sdist = Sdist::start(&session.inputs)?;
+        let (mut project, _, wheel) = realize(session, &settings)?;
+        let (definition, _) = project.open(settings.def.as_deref())?;
         let mut files = definition.files.clone();
         let root = std::path::Path::new(&definition.file).with_file_name("engine.lock");
         files.extend(root.parent().and_then(|it| it.canonicalize().ok()).map(|it| it.join("engine.lock")));
         return report::to_stdout(sdist.write(&wheel, &files, &flags.out)?.as_os_str().as_bytes());
     }
-    if !wheel.suits(&flags.abi) {
-        let python = flags.python.display();
+    let (stage, wheel) = wheel_for(session, &settings, &flags.python)?;
+    let mut paths = vec![wheel.path];
+    if matches!(flags.hook, Hook::Editable) {
+        paths.push(editable::link(
+            &session.inputs,
+            &session.outcomes(),
+            unchecked(&stage),
+            &flags.python.abi,
+        )?);
+    }
+    report::to_stdout(paths.iter().map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0))
+}
+
+/// Realises the chosen stage, whose wheel must suit this Python.
+pub fn wheel_for(session: &Session, settings: &Settings, python: &Python) -> Result<(Arc<Stage>, WheelFile)> {
+    let (_, stage, wheel) = realize(session, settings)?;
+    if !wheel.suits(&python.abi) {
         bail!(
-            problem!("stage `{}` gives {}, but the wheel must be for {}", stage.name, wheel.name, flags.abi)
+            problem!("stage `{}` gives {}, but the wheel must be for {}", stage.name, wheel.name, python.abi)
                 .at(&stage.origin)
-                .hint(format!("host_tools(\"python3\") is the Python that is asked for, {python}"))
-                .hint("for a pinned Python, make its version an option, and set that with `-C name=value`")
+                .hint(format!("host_tools(\"python3\") is the Python that is asked for, {}", python.python.display()))
+                .hint("for a pinned Python, make its version an option, and set that with `-C name=value` or `--set`")
                 .misuse()
         );
     }
-    let mut paths = vec![wheel.path];
-    if matches!(flags.hook, Hook::Editable) {
-        paths.push(editable::link(&session.inputs, &session.outcomes(), unchecked(&stage), &flags.abi)?);
-    }
-    report::to_stdout(paths.iter().map(|path| path.as_os_str().as_bytes()).collect::<Vec<_>>().join(&0))
+    Ok((stage, wheel))
+}
+
+fn realize<'a>(session: &'a Session, settings: &Settings) -> Result<(Project<'a>, Arc<Stage>, WheelFile)> {
+    let (project, stage) = evaluate(session, settings)?;
+    session.realize(std::slice::from_ref(&stage))?.remove(0).ok_or(StageFailed)?;
+    let wheel = WheelFile::of(&session.inputs, &stage).map_err(|error| Problem::of(&error).hint(CHOOSE))?;
+    Ok((project, stage, wheel))
 }
 
 /// An option that is set more than once takes the last value, but a list takes them all. Only the
 /// definition knows which are lists, so it may be evaluated twice.
 fn evaluate<'a>(session: &'a Session, settings: &Settings) -> Result<(Project<'a>, Arc<Stage>)> {
-    let (mut options, def) = (settings.options.clone(), Some(settings.def.clone()));
+    let (mut options, def) = (settings.options.clone(), settings.def.clone());
     let mut project = Project::new(session, &options);
     let first = project.one_stage(&def);
     let declared = project.options.declared();

@@ -27,7 +27,7 @@ struct Table {
 
 pub struct Settings {
     /// As on the command line.
-    pub def: String,
+    pub def: Option<String>,
     /// Whether `python3` is that of the environment which the hook runs in, with its packages.
     pub environment: bool,
     pub options: Vec<(String, String)>,
@@ -36,7 +36,8 @@ pub struct Settings {
 impl Settings {
     pub fn read(folder: &Path, set: &[(String, String)]) -> Result<Self> {
         let path = folder.join("pyproject.toml");
-        let document = toml::from_str::<Document>(&text::read(&path)?)
+        let text = if path.exists() { text::read(&path)? } else { String::new() };
+        let document = toml::from_str::<Document>(&text)
             .map_err(|error| problem!("{} is not valid: {}", path.display(), error.to_string().trim_end()))?;
         let (Table { mut stage, mut environment }, mut options) = (document.tool.engine, Vec::new());
         for (name, value) in set {
@@ -52,6 +53,7 @@ impl Settings {
         }
         // A bare name would also be looked for above the project, and could be taken for a folder.
         let is_name = !stage.contains([':', '/']) && !stage.ends_with(".star");
-        Ok(Self { def: if is_name { format!(".:{stage}") } else { stage }, environment, options })
+        let def = (!stage.is_empty()).then(|| if is_name { format!(".:{stage}") } else { stage });
+        Ok(Self { def, environment, options })
     }
 }

@@ -7,11 +7,18 @@ use anyhow::{Context, Result, bail};
 use engine_base::{Host, problem};
 
 use self::evidence::Evidence;
+use crate::config::Config;
 use crate::project::USUAL_FILE;
-use crate::report;
+use crate::{report, session};
 
+mod cmake;
+mod cuda;
+mod downloads;
 mod draft;
 mod evidence;
+mod frameworks;
+mod libraries;
+mod plan;
 
 pub fn run(host: &Host) -> Result<()> {
     let path = host.folder().join(USUAL_FILE);
@@ -23,16 +30,20 @@ pub fn run(host: &Host) -> Result<()> {
     if path.symlink_metadata().is_ok() {
         bail!(exists());
     }
-    let Some(draft) = draft::draft(&Evidence::gather(host)?) else {
+    let evidence = Evidence::gather(host)?;
+    let Some(plan) = draft::plan(&evidence) else {
         bail!(
-            problem!("there is no Python, CMake, make or autotools project in {}", host.folder().display())
-                .hint("run it in the folder with pyproject.toml, setup.py, setup.cfg, CMakeLists.txt, configure.ac or the Makefile")
+            problem!("there is no Python, CMake, Meson, cargo, make or autotools project in {}", host.folder().display())
+                .hint("run it in the folder with pyproject.toml, setup.py, setup.cfg, CMakeLists.txt, meson.build, Cargo.toml, configure.ac or the Makefile")
                 .hint(format!(
                     "for any other build, write {USUAL_FILE} yourself: default = derivation(name = \"app\", src = source(\".\"), tools = [host_tools(\"cc\")], script = \"…\")"
                 ))
                 .misuse()
         );
     };
+    let store =
+        Config::load(host).and_then(|config| session::store(host, &config)).map_err(session::misuse)?;
+    let draft = plan.finish(&store)?;
     let failed = || format!("cannot write {}", path.display());
     let mut file = match File::create_new(&path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => bail!(exists()),
@@ -44,6 +55,7 @@ pub fn run(host: &Host) -> Result<()> {
         .with_context(failed)?;
 
     report::to_stderr(&format!("wrote {USUAL_FILE} for {}; `engine realize` builds it", draft.kind));
+    draft.notes.iter().for_each(|note| report::to_stderr(&format!("note: {note}")));
     for program in draft.lacking {
         report::to_stderr(&report::warning(&format!(
             "the project seems to need `{program}`, which is not on PATH; install it and have it in host_tools"

@@ -38,6 +38,13 @@ pub(super) struct ToolsEntry {
     pub parcel: Parcel,
 }
 
+/// The body of an entry under `pinned`.
+#[derive(Encode, Decode)]
+pub(super) struct DownloadEntry {
+    pub tree: Digest,
+    pub parcel: Parcel,
+}
+
 #[derive(Clone, PartialEq, Encode, Decode)]
 pub(super) struct Signed {
     pub signer: PublicKey,

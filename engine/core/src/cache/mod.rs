@@ -8,6 +8,7 @@
 //! ```text
 //! v1/results/ab/KEY     the entries for a stage's key, one for each signer
 //! v1/tools/ab/KEY       the same for a pinned toolchain
+//! v1/pinned/ab/NAME     the same for a pinned download
 //! v1/stages/ab/NAME     the latest keys of the stages that have one name
 //! v1/objects/ab/DIGEST  at most 2 MiB of listings or files, named by their hash
 //! ```
@@ -150,6 +151,7 @@ impl Caches {
 enum Shelf {
     Results,
     Tools,
+    Downloads,
     Stages,
     Objects,
 }
@@ -159,6 +161,7 @@ impl Shelf {
         let folder = match self {
             Self::Results => "results",
             Self::Tools => "tools",
+            Self::Downloads => "pinned",
             Self::Stages => "stages",
             Self::Objects => "objects",
         };

@@ -5,12 +5,13 @@ use bincode::Decode;
 use engine_sandbox::processor;
 use engine_store::{Digest, Store};
 
-use super::entry::{self, Signed, StageEntry, ToolsEntry};
+use super::entry::{self, DownloadEntry, Signed, StageEntry, ToolsEntry};
 use super::link::Cache;
 use super::promise::Promise;
 use super::{Caches, Shelf};
 use crate::model::{Complaint, Key, Request, Toolchain};
 use crate::results::Made;
+use crate::results::downloads::SharedDownloads;
 use crate::tools::pinned::Shared;
 
 impl Caches {
@@ -56,6 +57,18 @@ impl Caches {
         let promise = Promise { label, trees: vec![output, log], parcel, cache, signer: signed.signer };
         self.promise(store, key.0, promise)?;
         Ok(Some(Made { output, log, is_native: signed.processor.is_some(), wants }))
+    }
+}
+
+impl SharedDownloads for Caches {
+    fn download(&self, store: &Store, answers: Digest, address: &str) -> Option<Digest> {
+        let (cache, signed, DownloadEntry { tree, parcel }) =
+            self.find(&Shelf::Downloads.path(answers), address)?;
+        let (label, cache) = (address.to_owned(), cache.name.clone());
+        let promise = Promise { label, trees: vec![tree], parcel, cache, signer: signed.signer };
+        // After a fault, the server is asked instead.
+        self.promise(store, answers, promise).ok()?;
+        (store.gather_tree(tree).is_ok() && store.holds_tree(tree)).then_some(tree)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Signing a stage's result and sending it, with its steps and the folders of its pinned tools.
+//! Signing a stage's result and sending it, with its steps, its downloads and the folders of its pinned tools.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::Ordering;
@@ -10,7 +10,7 @@ use engine_sandbox::layout::{BUILD, INPUTS};
 use engine_sandbox::{processor, step};
 use engine_store::{Digest, Store, Table};
 
-use super::entry::{self, Signed, StageEntry, ToolsEntry};
+use super::entry::{self, DownloadEntry, Signed, StageEntry, ToolsEntry};
 use super::history::{self, History, Run};
 use super::listing::Parcel;
 use super::upload::{Sent, Upload};
@@ -72,6 +72,7 @@ impl Caches {
             let Err(error) = pusher.once(key.0, || {
                 cache.check_open()?;
                 pusher.toolchains(toolchains)?;
+                pusher.downloads()?;
                 pusher.result(key)
             }) else {
                 output.iter().try_for_each(|output| store.set(&PUSHED, note, output))?;
@@ -163,13 +164,15 @@ impl Pusher<'_> {
 
     /// Notes the packs of an entry, and gives all its objects if its listings can be read.
     fn learn(&self, entry: &StageEntry) -> Option<Vec<super::listing::Object>> {
-        let mut objects = Vec::new();
-        for parcel in [&entry.parcel].into_iter().chain(entry.steps.iter().map(|(_, parcel)| parcel)) {
-            self.upload.holds_all(&parcel.0).ok().filter(|it| *it)?;
-            let listing = self.caches.listing(self.upload.store, parcel, &self.upload.cache.name).ok()?;
-            objects.extend(listing.packs.iter().flat_map(|pack| pack.objects.iter().copied()));
-            self.upload.sent.lock().unwrap().learn(listing.packs);
-        }
+        let parcels = [&entry.parcel].into_iter().chain(entry.steps.iter().map(|(_, parcel)| parcel));
+        Some(parcels.map(|parcel| self.learn_parcel(parcel)).collect::<Option<Vec<_>>>()?.concat())
+    }
+
+    fn learn_parcel(&self, parcel: &Parcel) -> Option<Vec<super::listing::Object>> {
+        self.upload.holds_all(&parcel.0).ok().filter(|it| *it)?;
+        let listing = self.caches.listing(self.upload.store, parcel, &self.upload.cache.name).ok()?;
+        let objects = listing.packs.iter().flat_map(|pack| pack.objects.iter().copied()).collect();
+        self.upload.sent.lock().unwrap().learn(listing.packs);
         Some(objects)
     }
 
@@ -198,6 +201,26 @@ impl Pusher<'_> {
             Some(parcel) => parcel.clone(),
             None => parcel.insert(self.upload.folders(&[tree])?).clone(),
         })
+    }
+
+    /// Those that this store has.
+    fn downloads(&self) -> Result<()> {
+        let Some(downloads) = &self.request.downloads else { return Ok(()) };
+        for answers in downloads.items().iter().filter_map(|item| downloads.digest(item)) {
+            let Some(tree) = results::downloads::find(self.upload.store, answers) else { continue };
+            self.once(answers, || {
+                let name = Shelf::Downloads.path(answers);
+                if let Ok((_, DownloadEntry { parcel, .. })) =
+                    self.caches.trusted_in(self.upload.cache, &name, |_| true)
+                {
+                    self.learn_parcel(&parcel);
+                }
+                let body = DownloadEntry { tree, parcel: self.upload.trees(&[tree], &[])? };
+                let signed = Signed::new(self.secret, &name, None, &body);
+                entry::publish(self.upload.cache, &name, signed, self.entries(&name)?)
+            })?;
+        }
+        Ok(())
     }
 
     fn toolchains(&self, all: Toolchains) -> Result<()> {

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -17,23 +17,6 @@ use crate::net::offline;
 use crate::net::retry::{Fault, first_of};
 
 const DEEPEST_SUBMODULE: usize = 16;
-
-/// git has one exit status for every failure, so its words tell which may pass.
-const PASSING: [&str; 13] = [
-    "Connection refused",
-    "Connection reset",
-    "Failed to connect",
-    "timed out",
-    "Temporary failure",
-    "too slow",
-    "early EOF",
-    "RPC failed",
-    "Empty reply",
-    "unexpected disconnect",
-    "returned error: 408",
-    "returned error: 429",
-    "returned error: 50",
-];
 
 /// A line of `git ls-tree`.
 struct Listed<'a> {
@@ -57,11 +40,10 @@ pub(super) fn export(job: &Job, remote: &Remote, commit: &str, submodules: bool)
 impl Export<'_> {
     fn commit(&mut self, remote: &Remote, commit: &str, prefix: &[u8], depth: usize) -> Result<()> {
         ensure!(depth <= DEEPEST_SUBMODULE, "submodules nest deeper than the limit of {DEEPEST_SUBMODULE}");
-        // The folder is the user's alone, since the address in its configuration may hold a password.
-        let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let folder = tempfile::Builder::new().permissions(private).tempdir_in(self.job.scratch)?;
-        let git = Git { job: self.job, folder: folder.path().to_owned() };
-        initialise(&git, remote, commit)?;
+        let (&Job { host, cancel, offline, .. }, folder) =
+            (self.job, tempfile::tempdir_in(self.job.scratch)?);
+        let git = Git { host, cancel, offline, folder: folder.path().to_owned() };
+        git.initialise(remote, commit.len() == 64)?;
         let (what, sources) = (format!("commit {commit}"), [(remote.to_string(), remote)]);
         first_of(&what, &sources, self.job.cancel, self.job.log, |remote| fetch(&git, remote, commit))?;
         (self.job.log)(&format!("fetched {what} from {remote}"));
@@ -120,42 +102,16 @@ impl Export<'_> {
     }
 }
 
-fn initialise(git: &Git, remote: &Remote, commit: &str) -> Result<()> {
-    let mut arguments =
-        vec!["-c", "init.defaultObjectFormat=sha1", "init", "--quiet", "--bare", "--template="];
-    arguments.extend((commit.len() == 64).then_some("--object-format=sha256"));
-    git.run(&arguments)?;
-    // On a command line, every user of the machine could read the address.
-    let url = remote.with_credentials().replace('\\', r"\\").replace('"', "\\\"");
-    let mut config = File::options().append(true).open(git.folder.join("config"))?;
-    Ok(writeln!(config, "[remote \"engine\"]\n\turl = \"{url}\"")?)
-}
-
 fn fetch(git: &Git, remote: &Remote, commit: &str) -> Result<(), Fault> {
-    if git.job.offline && !remote.is_local() {
+    if git.offline && !remote.is_local() {
         return Err(offline());
     }
-    let fetch = |what: &[&str]| {
-        git.attempt(&[&["fetch", "--quiet", "--no-tags", "--no-recurse-submodules"], what].concat())
-    };
-    let may_pass = |complaint: &str| PASSING.iter().any(|words| complaint.contains(words));
-    let mut result = fetch(&["--depth=1", "engine", commit])?;
-    // Some servers give out only what a ref names, and the plainest give no shallow history.
-    if result.as_ref().is_err_and(|complaint| !may_pass(complaint)) {
-        result = fetch(&["--update-shallow", "engine", "+refs/*:refs/fetched/*"])?;
-    }
-    match result {
-        Err(complaint) if may_pass(&complaint) => Err(Fault::Passing(problem!("{complaint}"), None)),
-        Err(complaint) => Err(Fault::Lasting(
-            problem!("{complaint}")
-                .hint(format!("`git ls-remote {remote}` must work with no question asked")),
+    git.fetch(remote, &["--depth=1", "engine", commit])?;
+    match git.attempt(&["cat-file", "-e", &format!("{commit}^{{commit}}")])? {
+        Ok(_) => Ok(()),
+        Err(_) => Err(Fault::Lasting(
+            problem!("the repository has no such commit").hint("check the id, and that it was pushed"),
         )),
-        Ok(_) => match git.attempt(&["cat-file", "-e", &format!("{commit}^{{commit}}")])? {
-            Ok(_) => Ok(()),
-            Err(_) => Err(Fault::Lasting(
-                problem!("the repository has no such commit").hint("check the id, and that it was pushed"),
-            )),
-        },
     }
 }
 

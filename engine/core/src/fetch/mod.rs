@@ -5,6 +5,7 @@ mod folder;
 mod git;
 mod git_process;
 pub(crate) mod remote;
+mod repository;
 mod sparse;
 pub mod unpack;
 
@@ -16,6 +17,7 @@ use url::Url;
 
 pub use self::download::{Expected, Wanted};
 use self::remote::Remote;
+pub(crate) use self::repository::Repository;
 use crate::model::{Job, Recipe};
 use crate::net::address;
 
@@ -168,7 +170,7 @@ fn mirror(text: &str) -> Result<Url> {
     }
 }
 
-fn is_hex(text: &str, digits: usize) -> bool {
+pub(crate) fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

@@ -17,7 +17,7 @@ use crate::model::{
 };
 use crate::source::record::History;
 use crate::source::{self, git};
-use crate::tools::pinned::{Index, Installer, Pinner, Shared};
+use crate::tools::pinned::{Builder, Index, Installer, Pinner, Shared};
 use crate::tools::{gpu, host, sdk};
 
 pub struct Inputs {
@@ -43,6 +43,7 @@ type Listing = OnceLock<Result<Option<Arc<Selection>>, Problem>>;
 pub(crate) struct Policy {
     pub shared: Arc<dyn Shared>,
     pub index: &'static dyn Index,
+    pub builder: Box<dyn Builder>,
     pub locked: bool,
     pub offline: bool,
     pub jobs: usize,
@@ -83,14 +84,22 @@ impl Inputs {
     pub fn pinner(&self) -> Pinner<'_> {
         let Self { store, host, cancel, events, policy, .. } = self;
         let installer = Installer { store, host, cancel, events, offline: policy.offline, jobs: policy.jobs };
-        Pinner { installer, shared: &*policy.shared, index: policy.index, locked: policy.locked }
+        Pinner {
+            installer,
+            shared: &*policy.shared,
+            index: policy.index,
+            builder: &*policy.builder,
+            locked: policy.locked,
+        }
     }
 
     /// Call this when the stage's dependencies have their outputs.
     pub(crate) fn request(&self, stage: &Stage) -> Result<Request> {
         let request = super::resolve(stage, self)?;
         let gpu = stage.script().filter(|it| it.gpu).map(|_| gpu::find(&self.host));
-        Ok(Request { gpu: gpu.transpose()?, ..request })
+        let downloads =
+            stage.script().and_then(|it| it.downloads.as_ref()).map(|it| self.pinner().downloads(stage, it));
+        Ok(Request { gpu: gpu.transpose()?, downloads: downloads.transpose()?, ..request })
     }
 
     pub fn output(&self, stage: &Stage) -> Option<Digest> {

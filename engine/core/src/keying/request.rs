@@ -32,7 +32,7 @@ pub trait Resolver {
     }
 }
 
-/// All of the request but its GPU.
+/// All of the request but its GPU and its downloads.
 pub(crate) fn resolve(stage: &Stage, resolver: &impl Resolver) -> Result<Request> {
     let request =
         Request { uses_host: stage.needs_host(), ..Request::new(stage.name.clone(), stage.platform) };

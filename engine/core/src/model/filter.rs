@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, bail};
@@ -35,6 +35,16 @@ impl Filter {
             bail!(problem!("`include = []` matches nothing").hint("leave it out to take everything"));
         }
         Ok(Self { include: include.map(Patterns::new).transpose()?, exclude: Patterns::new(exclude)? })
+    }
+
+    /// The one that leaves out just these paths.
+    pub fn without(paths: &[PathBuf]) -> Result<Self> {
+        Self::new(None, paths.iter().map(|path| Self::pattern(&path.to_string_lossy())).collect())
+    }
+
+    /// The pattern that matches this path alone.
+    pub fn pattern(path: &str) -> String {
+        path.chars().map(|c| if "*?[]{}\\".contains(c) { format!("[{c}]") } else { c.into() }).collect()
     }
 
     pub fn is_empty(&self) -> bool {

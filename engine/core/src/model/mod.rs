@@ -1,6 +1,7 @@
 //! Plain values: stages as a definition names them, requests as a sandbox gets them, keys, and events.
 //! Nothing here reads a file or starts a program.
 
+mod download;
 mod event;
 mod filter;
 mod key;
@@ -12,6 +13,7 @@ mod toolchain;
 mod tree;
 mod warning;
 
+pub use self::download::*;
 pub use self::event::*;
 pub use self::filter::*;
 pub use self::key::*;

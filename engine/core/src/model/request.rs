@@ -12,7 +12,7 @@ use bincode::{Decode, Encode};
 use engine_sandbox::layout::{BUILD, SANDBOX_VERSION, STAGES};
 use engine_store::Digest;
 
-use super::{Ingredients, Kind, Platform, Recipe, Sdk};
+use super::{Downloads, Ingredients, Kind, Platform, Recipe, Sdk};
 
 /// How the names of the ingredients of [`Libraries`] start.
 pub const LIBRARIES: &str = "libraries";
@@ -42,6 +42,8 @@ pub struct Request {
     pub programs: BTreeMap<String, String>,
     pub variables: BTreeMap<String, String>,
     pub gpu: Option<Gpu>,
+    /// With these, engine answers the script's HTTP requests.
+    pub downloads: Option<Downloads>,
     /// Whether it is for the weak sandbox: the digest of the host's shell and utilities, which it then has.
     pub weak: Option<Digest>,
 }
@@ -118,6 +120,7 @@ impl Request {
             programs,
             variables,
             gpu,
+            downloads: None,
             weak,
         }
     }
@@ -157,6 +160,7 @@ impl Request {
             all.add(Kind::Setting, "programs", format!("{:?}", self.programs));
         }
         self.gpu.iter().for_each(|gpu| all.add(Kind::Setting, "gpu", &gpu.identity));
+        self.downloads.iter().for_each(|it| it.add_to(&mut all));
         self.weak.iter().for_each(|base| all.add(Kind::Setting, "weak sandbox", base));
         self.variables.iter().for_each(|(name, value)| all.add(Kind::Variable, name, value));
         self.build.iter().for_each(|tree| all.add(Kind::Tree, BUILD, tree));

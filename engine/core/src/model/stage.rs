@@ -1,7 +1,7 @@
 //! Stages as plain values: what a definition says, before anything is read or built.
 
 use std::any::Any;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use engine_sandbox::layout::STAGES;
 use engine_store::Digest;
 
 use super::request::SCRIPT_KIND;
-use super::{Command, Platform, Recipe, ToolchainSpec, Tree};
+use super::{Command, Platform, Recipe, ToolchainSpec, Tree, UrlPrefix};
 
 /// Variables that engine sets for each run.
 const RESERVED: [&str; 2] = ["out", "JOBS"];
@@ -82,6 +82,7 @@ pub struct Script {
     pub without: Vec<String>,
     /// Whether it sees the machine's GPUs and their driver.
     pub gpu: bool,
+    pub downloads: Option<BTreeSet<UrlPrefix>>,
 }
 
 #[derive(Clone, Debug, Hash)]
@@ -153,6 +154,7 @@ impl Stage {
                 "memory_per_job": script.command.memory_per_job,
                 "without": script.without,
                 "gpu": script.gpu,
+                "downloads": script.downloads.as_ref().map(|all| Vec::from_iter(all.iter().map(ToString::to_string))),
                 "steps": script.command.steps.clone().map_or(false.into(), serde_json::Value::from),
             }),
             Action::Builtin { recipe, .. } => pairs(recipe.ingredients()),
@@ -327,6 +329,12 @@ impl Script {
         if self.command.script.contains('\0') {
             bail!(
                 problem!("the script holds a NUL character").hint(r"write `\\0` for a backslash and a zero")
+            );
+        }
+        if self.command.network && self.downloads.is_some() {
+            bail!(
+                problem!("a stage cannot have both `downloads` and `network = True`")
+                    .hint("keep `downloads`, which needs no `output_hash`")
             );
         }
         if self.command.network && self.command.output_hash.is_none() {

@@ -1,17 +1,17 @@
 //! Says which of the things that a stage missed are on this machine, and what to add to the definition.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
+use engine_base::text;
 use engine_sandbox::sought::{Sought, Wants};
 use engine_store::empty_folder;
 
+use super::remedies;
 use crate::keying::Inputs;
-use crate::model::{Request, Stage, ToolchainKind, Warning};
+use crate::model::{Item, PinnedTools, Request, Stage, ToolchainKind, UrlPrefix, Warning};
 use crate::results::Made;
 use crate::tools::host::{Hidden, Remedy, find_hidden};
-
-const FETCH_FIRST: &str =
-    "download beforehand with `fetch`, `fetch_git` or `fetch_pypi`, and pass the result in `inputs`";
 
 /// One thing to add, which may answer several searches.
 pub(crate) struct Advice {
@@ -71,6 +71,29 @@ pub(super) fn warn(inputs: &Inputs, stage: &Stage, request: &Request, made: &Mad
     }
 }
 
+/// The argument that would cover these items too.
+pub(super) fn downloads_line(request: &Request, items: &BTreeSet<Item>) -> String {
+    let listed = request.downloads.iter().flat_map(|it| it.prefixes.iter().cloned());
+    let all: BTreeSet<_> = listed.chain(items.iter().filter_map(UrlPrefix::around)).collect();
+    format!("`downloads = {:?}`", Vec::from_iter(all.iter().map(UrlPrefix::to_string)))
+}
+
+/// The first few, with no query, which may hold a token.
+pub(super) fn addresses(items: &BTreeSet<Item>) -> String {
+    text::some_of(&Vec::from_iter(
+        items.iter().filter_map(|it| Some(it.address.split('?').next()?.to_owned())),
+    ))
+}
+
+/// For a stage that has succeeded though it asked for these in vain.
+pub(super) fn gaps(request: &Request, unlisted: &BTreeSet<Item>) -> Option<Sought> {
+    let (addresses, line) = (addresses(unlisted), downloads_line(request, unlisted));
+    let text = format!(
+        "it got a 404 for {addresses}, which `downloads` does not list, and went on\nhint: write {line}"
+    );
+    (!unlisted.is_empty()).then(|| Sought::Gap(Sought::Network.name().to_owned(), text))
+}
+
 pub(crate) fn advise(inputs: &Inputs, stage: &Stage, request: &Request, wants: &Wants) -> Vec<Advice> {
     let store = &inputs.store;
     let is_in_sight = |hidden: &Hidden| match &hidden.sought {
@@ -101,19 +124,16 @@ pub(crate) fn advise(inputs: &Inputs, stage: &Stage, request: &Request, wants: &
         all.push(Advice { sought: vec![sought], what, how, name, is_of_host });
     }
     if wants.contains(&Sought::Network) && stage.script().is_some() && !request.command.network {
-        let runs_cmake = request.programs.contains_key("cmake");
-        let more = if runs_cmake {
-            "; FetchContent takes it from the define FETCHCONTENT_SOURCE_DIR_<NAME>"
-        } else {
-            ""
-        };
         let runs_python = request.programs.contains_key("python3");
         let python =
             if runs_python { "; Python packages go in pinned_tools(pypi = […]) or `requires`" } else { "" };
         all.push(Advice {
             sought: vec![Sought::Network],
             what: "tried to download something, though a stage has no network".to_owned(),
-            how: format!("{FETCH_FIRST}{more}{python}"),
+            how: match request.downloads {
+                Some(_) => "it went round the proxy in `https_proxy`, as ssh does; download beforehand with `fetch` or `fetch_git`".to_owned(),
+                None => format!("list the start of the address in `downloads = [\"https://…\"]`{python}"),
+            },
             name: Sought::Network.name().to_owned(),
             is_of_host: false,
         });
@@ -132,6 +152,28 @@ pub(crate) fn advise(inputs: &Inputs, stage: &Stage, request: &Request, wants: &
     all
 }
 
+/// For what a failed stage has complained of, and `advise` has not found on this machine.
+pub(super) fn lacking(stage: &Stage, sought: &Sought) -> Option<Advice> {
+    let (name, conda) = (sought.name(), conda_of(stage).map(|it| it.name.as_str()));
+    let (what, how) = match (sought, remedies::cuda(sought)) {
+        (_, Some(tools)) => {
+            (format!("needs `{name}`, which is a part of CUDA"), format!("put {tools} in `tools`"))
+        }
+        (Sought::Library(_), _) => {
+            (format!("needs the library `{name}`, which this machine lacks"), remedies::conda(name, conda))
+        }
+        (Sought::Header(_) | Sought::Package(_) | Sought::Program(_), _) if remedies::is_known(name) => {
+            (format!("needs `{name}`, which none of its tools has"), remedies::conda(name, conda))
+        }
+        _ => return None,
+    };
+    Some(Advice { sought: vec![sought.clone()], what, how, name: name.to_owned(), is_of_host: false })
+}
+
+pub(super) fn conda_of(stage: &Stage) -> Option<&PinnedTools> {
+    stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty())
+}
+
 /// What to do, and whether that is a change to `host_tools`. `None` if the definition already says so.
 fn remedy(stage: &Stage, remedy: &Remedy) -> Option<(String, bool)> {
     let hosts = stage.toolchains().filter_map(|spec| match &spec.kind {
@@ -140,16 +182,12 @@ fn remedy(stage: &Stage, remedy: &Remedy) -> Option<(String, bool)> {
     });
     let hosts: Vec<_> = hosts.collect();
     let with_compiler = hosts.iter().find(|(tools, _)| tools.has_compiler());
-    let conda = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty());
     let place = with_compiler.or(hosts.first());
-    let (argument, item, mut items) = match (remedy, conda) {
+    let (argument, item, mut items) = match (remedy, conda_of(stage)) {
         (Remedy::Program(name), _) => return Some((format!("add host_tools({name:?}) to `tools`"), true)),
         // A pinned compiler does not search the host's folders.
         (_, Some(tools)) if with_compiler.is_none() => {
-            return Some((
-                format!("add the package of `{}` to `conda` in `{}`", remedy.name(), tools.name),
-                false,
-            ));
+            return Some((remedies::conda(remedy.name(), Some(&tools.name)), false));
         }
         (Remedy::Library(name), _) if hosts.iter().any(|(tools, _)| tools.libraries.contains(name)) => {
             return None;

@@ -7,7 +7,8 @@ use engine_store::Costless;
 use nix::sys::signal::Signal;
 use regex_lite::Regex;
 
-use super::advice::{Advice, advise};
+use super::advice::{self, Advice, advise};
+use super::remedies;
 use crate::keying::{Inputs, Places};
 use crate::model::{Request, Stage};
 use crate::run::{Run, Runner, ScriptFailed};
@@ -22,6 +23,7 @@ const SILENT: &str = "it printed nothing; start the script with `set -x` to see 
 const KILLED: &str = r"\bKilled\b(?: signal|$|  )|signal 9\b|Error 137$";
 const OUT_OF_MEMORY: &str =
     r"(?i)out of memory|memory exhausted|std::bad_alloc|^MemoryError|Cannot allocate memory";
+const NO_MODULE: &str = r"ModuleNotFoundError: No module named '([\w.]+)'";
 const OFFLINE: &str = r"Could not resolve host|Temporary failure in name resolution|Network is unreachable|Name or service not known";
 
 /// A pattern in a log, and a hint in which `$1` stands for what the pattern's group matched.
@@ -49,7 +51,7 @@ const HINTS_OF_HOST_TOOLS: &[(&str, &str)] = &[
     ),
     (
         r"fatal error: '?([\w./+-]+\.h(?:pp)?)(?:: No such file|' file not found)",
-        "`$1` is not in the sandbox; add it to `src` or `inputs`, or name its library in host_tools(…, libraries = […])",
+        "`$1` is not in the sandbox; add it to `src` or `inputs`, or take its library from host_tools(…, libraries = […]) or pinned_tools(…, conda = […])",
     ),
     (
         r"(lib[\w.+-]+): cannot open shared object file",
@@ -60,8 +62,8 @@ const HINTS_OF_HOST_TOOLS: &[(&str, &str)] = &[
 /// The same, for what no change to `host_tools` mends.
 const OTHER_HINTS: &[(&str, &str)] = &[
     (
-        r"ModuleNotFoundError: No module named '([\w.]+)'",
-        "a stage sees Python's standard library and a virtual environment's packages; `$1` is in neither",
+        r"CUDA_HOME environment variable is not set|No CMAKE_CUDA_COMPILER could|Failed to find nvcc",
+        "the stage has no CUDA toolkit; put cuda_tools() in `tools`",
     ),
     (
         r"Read-only file system",
@@ -89,6 +91,9 @@ fn hidden(inputs: &Inputs, stage: &Stage, run: &Run, log: &[u8], is_offline: boo
     said.extend(is_offline.then_some(Sought::Network));
     let wants = &said | &run.report().wants;
     let mut advice = advise(inputs, stage, run.request, &wants);
+    let is_answered = |sought: &&Sought| advice.iter().any(|it| it.sought.contains(sought));
+    let lacking = said.iter().filter(|it| !is_answered(it)).filter_map(|it| advice::lacking(stage, it));
+    advice.extend(Vec::from_iter(lacking));
     advice.sort_by_key(|advice| !advice.sought.iter().any(|sought| said.contains(sought)));
     advice.truncate(MOST_HIDDEN);
     advice
@@ -137,9 +142,21 @@ pub(crate) fn failure(
     if run.request.weak.is_some() && says("Permission denied") {
         problem = problem.hint("the weak sandbox closes /tmp and your own files; write to $TMPDIR, and name what the stage reads");
     }
-    let hidden = hidden(inputs, stage, run, &log, says(OFFLINE));
+    let mut hidden = hidden(inputs, stage, run, &log, says(OFFLINE));
+    let unlisted = run.unlisted.lock().unwrap();
+    if !unlisted.is_empty() {
+        hidden.retain(|it| it.sought != [Sought::Network]);
+        let (addresses, line) =
+            (advice::addresses(&unlisted), advice::downloads_line(run.request, &unlisted));
+        problem = problem
+            .hint(format!("it tried to download {addresses}; to allow and pin that, give the stage {line}"));
+    }
     problem.hints.extend(hidden.iter().map(Advice::hint));
     let is_answered = |name: &str| hidden.iter().flat_map(|it| &it.sought).any(|it| it.name() == name);
+    let no_module = Regex::new(NO_MODULE).expect("the patterns are valid");
+    problem
+        .hints
+        .extend(lines.iter().rev().find_map(|line| Some(remedies::python(&no_module.captures(line)?[1]))));
     let mut needs_host = hidden.iter().any(|it| it.is_of_host);
     for row @ (pattern, hint) in HINTS_OF_HOST_TOOLS.iter().chain(OTHER_HINTS) {
         let pattern = Regex::new(pattern).expect("the patterns are valid");
@@ -152,7 +169,7 @@ pub(crate) fn failure(
             needs_host |= HINTS_OF_HOST_TOOLS.contains(row);
         }
     }
-    if let Some(tools) = stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty())
+    if let Some(tools) = advice::conda_of(stage)
         && needs_host
     {
         problem =

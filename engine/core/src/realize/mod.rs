@@ -7,8 +7,10 @@ mod diagnose;
 mod journal;
 mod narrator;
 mod reader;
+mod remedies;
 mod schedule;
 mod session;
+mod sources;
 mod story;
 mod task;
 
@@ -16,4 +18,5 @@ pub(crate) use self::diagnose::failure;
 pub(crate) use self::narrator::Narrator;
 pub use self::reader::Reader;
 pub use self::session::{Plugins, Session, Settings, StageFailed};
+pub use self::sources::DefineBuild;
 pub use self::story::Story;

@@ -1,11 +1,12 @@
 //! What a definition may ask while it is evaluated. Reading a stage's output realises that stage.
 
+use std::path::PathBuf;
 use std::slice;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use engine_base::problem;
-use engine_store::{Costless, Node};
+use engine_store::{Costless, Digest, Node};
 
 use super::schedule::{self, Goal};
 use super::task::Task;
@@ -57,6 +58,21 @@ impl<'a> Reader<'a> {
             paths.sort_unstable();
             Ok(paths)
         })
+    }
+
+    /// The folder that holds a tree's files.
+    pub fn folder(&self, tree: &Tree) -> Result<Digest> {
+        // A cache may only have promised it.
+        self.with_content(tree, |content| {
+            Ok(self.inputs.store.leaves(content.folder).map(|_| content.folder)?)
+        })
+    }
+
+    /// One tree with each of these in its folder.
+    pub fn together(&self, trees: &[(PathBuf, Tree)]) -> Result<Digest> {
+        let store = &self.inputs.store;
+        let nest = |(at, tree): &(PathBuf, Tree)| Ok(store.nest(at, Node::Folder(self.folder(tree)?))?);
+        Ok(store.overlay(&trees.iter().map(nest).collect::<Result<Vec<_>>>()?)?)
     }
 
     fn with_content<T>(&self, tree: &Tree, work: impl Fn(Content) -> Result<T>) -> Result<T> {

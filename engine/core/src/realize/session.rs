@@ -1,5 +1,6 @@
 //! One run of the engine: the layers put together, and the passes over a graph of stages.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -12,11 +13,12 @@ use engine_store::{Digest, Store};
 
 use super::journal::Journal;
 use super::schedule::{self, Goal};
+use super::sources::{DefineBuild, Sources};
 use crate::cache::{Caches, Sharing};
 use crate::keying::{Inputs, Policy, Resolver};
-use crate::model::{Events, Outcome, Request, Script, Stage, ToolchainSpec, Warning};
+use crate::model::{Events, Outcome, Request, Script, Stage, ToolchainSpec, UrlPrefix, Warning};
 use crate::run::remote::{Cluster, Executor};
-use crate::run::{Runner, Terms};
+use crate::run::{Pinning, Runner, Terms};
 use crate::tools::pinned::Index;
 
 #[derive(Clone, Default)]
@@ -36,6 +38,18 @@ pub struct Settings {
     pub max_size: Option<u64>,
     /// Whether scripts run in the weak sandbox.
     pub is_weak: bool,
+    /// For downloads: the address that takes the place of each prefix.
+    pub mirrors: BTreeMap<UrlPrefix, String>,
+}
+
+impl Settings {
+    pub(super) fn pinning(&self) -> Pinning {
+        match self {
+            Self { locked: true, .. } => Pinning::Forbidden("--locked"),
+            Self { offline: true, .. } => Pinning::Forbidden("--offline"),
+            _ => Pinning::Allowed,
+        }
+    }
 }
 
 /// The error of a run in which a stage failed. [`Event::Finished`] has told how.
@@ -70,8 +84,8 @@ impl Session {
         settings: Settings,
         [cancel, interrupt]: [Arc<Cancel>; 2],
         events: Events,
-        plugins: Plugins,
-    ) -> Result<Self> {
+        (plugins, define): (Plugins, DefineBuild),
+    ) -> Result<Arc<Self>> {
         let Settings { jobs, offline, locked, .. } = settings;
         let store = Arc::new(store);
         let caches = Arc::new(Caches::open(settings.sharing.clone(), &host, offline, &interrupt, &events)?);
@@ -82,11 +96,17 @@ impl Session {
             offline,
             is_on_worker: false,
             executor: executor.filter(|_| !offline).map(Arc::new),
+            mirrors: settings.mirrors.clone(),
+            shared: Some(caches.clone()),
         };
         let runner = Runner::new(store.clone(), host.clone(), cancel.clone(), events.clone(), terms);
-        let policy = Policy { shared: caches.clone(), index: plugins.index, locked, offline, jobs };
-        let inputs = Inputs::new(store, host, cancel, events, policy);
-        Ok(Self { inputs, runner, caches, journal: Journal::default(), settings, plugins })
+        Ok(Arc::new_cyclic(|session| {
+            let builder = Box::new(Sources { session: session.clone(), define, defined: Default::default() });
+            let policy =
+                Policy { shared: caches.clone(), index: plugins.index, builder, locked, offline, jobs };
+            let inputs = Inputs::new(store, host, cancel, events, policy);
+            Self { inputs, runner, caches, journal: Journal::default(), settings, plugins }
+        }))
     }
 
     /// Builds what is missing, and gives a read-only folder for each target. With `keep_going`,

@@ -93,8 +93,10 @@ impl<'a> Task<'a> {
         if let Some(output) = self.stored() {
             return Ok(Status::Reused(output));
         }
-        let output = run.execute()?;
-        self.record(run, output)?;
+        let output = run.execute();
+        let ingredients = self.pin(run)?;
+        let output = output?;
+        self.record(run, ingredients.as_ref().unwrap_or(&self.ingredients), output)?;
         Ok(if run.is_remote() { Status::Remote(output) } else { Status::Built(output) })
     }
 
@@ -103,23 +105,32 @@ impl<'a> Task<'a> {
         let (session, narrator) = (self.session, Narrator::new(&self.session.inputs, self.stage));
         let mode = if self.is_to_be_replaced() { Mode::Afresh } else { Mode::On };
         let (place, keeps_failure) = (Some(self.place), Some(self.key).filter(|_| !self.is_spare));
-        let manner = Manner { mode, place, keeps_failure, lists_compiles: false };
+        let manner =
+            Manner { mode, place, keeps_failure, lists_compiles: false, pinning: session.settings.pinning() };
         let run = Run::new(&session.runner, &self.request, &narrator, manner);
         run.hold(slot);
         let status = match self.least_work(&run, lane) {
             Ok(status) => status,
             Err(Halt::Wait(lane)) => return Err(lane),
             Err(Halt::Fault(error)) => self.fail(&run, &error),
-            Err(Halt::Weaken) => match self.weaken() {
-                Ok(()) => return self.advance(lane, None),
-                Err(error) => return Ok(self.outcome(Status::Failed(Problem::of(&error).into()))),
-            },
+            Err(Halt::Weaken) => {
+                drop(run);
+                return match self.weaken() {
+                    Ok(()) => self.advance(lane, None),
+                    Err(error) => Ok(self.outcome(Status::Failed(Problem::of(&error).into()))),
+                };
+            }
         };
         let Some(story) = self.story.get() else { return Ok(self.outcome(status)) };
         let reason = changes::summary(&story.changes).or_else(|| self.near_miss.get().cloned().flatten());
         let reason =
             reason.or((mode == Mode::Afresh && !self.is_dry).then(|| "`--rebuild` asks for it".to_owned()));
         let (time, steps) = (if self.is_dry { Duration::ZERO } else { run.time() }, run.report().counts);
+        let downloads = run.new_downloads();
+        drop(run);
+        if downloads.is_some() {
+            self.change(|request| request.downloads = downloads);
+        }
         Ok(Outcome { time, steps, reason, ..self.outcome(status) })
     }
 
@@ -178,12 +189,24 @@ impl<'a> Task<'a> {
 
     /// In the weak sandbox the stage has another key, which no other run looks for and no cache has.
     fn weaken(&mut self) -> Result<()> {
-        self.request.weak = Some(self.session.inputs.toolchain(None)?.root);
-        self.ingredients = self.request.ingredients();
-        self.key = self.ingredients.key();
+        let base = self.session.inputs.toolchain(None)?.root;
+        self.change(|request| request.weak = Some(base));
         self.near_miss.get_or_init(|| None);
         self.session.inputs.events.warn(Warning::WeakSandbox);
         Ok(())
+    }
+
+    fn change(&mut self, change: impl FnOnce(&mut Request)) {
+        change(&mut self.request);
+        self.ingredients = self.request.ingredients();
+        self.key = self.ingredients.key();
+    }
+
+    /// Writes the run's new pins into the lock file, and gives the ingredients that the next run will so have.
+    fn pin(&self, run: &Run) -> Result<Option<Ingredients>> {
+        let Some(downloads) = run.new_downloads() else { return Ok(None) };
+        self.session.inputs.pinner().add_downloads(self.stage, &downloads.pins)?;
+        Ok(Some(Request { downloads: Some(downloads), ..self.request.clone() }.ingredients()))
     }
 
     fn claim(&self, run: &Run) -> Result<Claim> {
@@ -201,9 +224,10 @@ impl<'a> Task<'a> {
         }
     }
 
-    fn record(&self, run: &Run, output: Digest) -> Result<()> {
-        let Self { session, store, stage, key, .. } = *self;
+    fn record(&self, run: &Run, ingredients: &Ingredients, output: Digest) -> Result<()> {
+        let (Self { session, store, stage, .. }, key) = (self, ingredients.key());
         let (log, mut report) = (run.log.bytes(), run.report());
+        report.wants.extend(advice::gaps(&self.request, &run.unlisted.lock().unwrap()));
         if let Some(script) = stage.script() {
             report.wants.extend((session.plugins.review)(
                 &session.inputs,
@@ -226,7 +250,7 @@ impl<'a> Task<'a> {
         }
         results::note_steps(store, key, report.taken.clone())?;
         self.story.get().inspect(|story| story.end(store, key, run.time(), &report));
-        results::record(store, self.place, &self.ingredients, &made)?;
+        results::record(store, self.place, ingredients, &made)?;
         store.forget_failed(self.place);
         session.caches.note_made(key.0);
         advice::warn(&session.inputs, stage, &self.request, &made);

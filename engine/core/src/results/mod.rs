@@ -4,6 +4,7 @@
 
 #[expect(clippy::disallowed_methods, reason = "it only serves messages")]
 pub mod changes;
+pub(crate) mod downloads;
 
 use anyhow::Result;
 use bincode::{Decode, Encode};

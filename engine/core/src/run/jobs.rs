@@ -44,6 +44,9 @@ pub(super) fn plan<'a>(run: &Run<'a>, request: &Request, root: Digest) -> Jobs<'
         && tools.peek().is_some()
         && tools.all(|path| takes_a_named_pipe(&runner.store, request, root, path.as_ref()));
     let mut variables = BTreeMap::from(["JOBS", "MAX_JOBS"].map(|name| (name.to_owned(), count.to_string())));
+    if request.programs.contains_key("cargo") && !has_jobserver {
+        variables.insert("CARGO_BUILD_JOBS".to_owned(), count.to_string());
+    }
     match has_jobserver {
         true => {
             variables.insert("MAKEFLAGS".to_owned(), format!(" -j{all} --jobserver-auth=fifo:{JOBSERVER}"))

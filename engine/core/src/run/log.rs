@@ -34,6 +34,10 @@ impl Log {
         }
     }
 
+    pub fn clear(&self) {
+        *self.0.lock().unwrap() = State::default();
+    }
+
     pub fn ends_within_a_line(&self) -> bool {
         self.0.lock().unwrap().open > 0
     }

@@ -1,6 +1,7 @@
 //! Runs a request on this machine or a `remote` one, and stores its output.
 
 mod builtin;
+mod downloads;
 mod jobs;
 mod log;
 mod memory;
@@ -8,12 +9,14 @@ mod native;
 pub mod remote;
 mod root;
 mod runner;
+mod scout;
 mod script;
 mod sdks;
 pub(crate) mod visit;
 mod weak;
 mod workplace;
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, Once};
@@ -25,10 +28,12 @@ use engine_sandbox::namespaces::Exit;
 use engine_sandbox::step::{Audience, Mode, News, Report};
 use engine_store::{Digest, Scratch};
 
+use self::downloads::Desk;
+pub(crate) use self::downloads::Pinning;
 use self::log::Log;
 pub(crate) use self::runner::{Runner, Terms};
 pub(crate) use self::workplace::failed_key;
-use crate::model::{Event, Key, Request, Warning};
+use crate::model::{Downloads, Event, Item, Key, Request, Warning};
 
 /// The output, or how the script failed.
 type Ended = Result<Digest, Exit>;
@@ -59,6 +64,7 @@ pub(crate) struct Manner {
     pub keeps_failure: Option<Key>,
     /// Whether the report is to list the compilers' commands.
     pub lists_compiles: bool,
+    pub pinning: Pinning,
 }
 
 /// One run of a request.
@@ -68,6 +74,9 @@ pub(crate) struct Run<'a> {
     listener: &'a dyn Listener,
     manner: Manner,
     pub log: Log,
+    desk: Option<Desk<'a>>,
+    /// What the script asked for, and its `downloads` do not list.
+    pub unlisted: Mutex<BTreeSet<Item>>,
     report: Mutex<Report>,
     slot: Mutex<Option<Slot>>,
     /// Moved on by the time spent waiting for a slot.
@@ -78,9 +87,23 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(runner: &'a Runner, request: &'a Request, listener: &'a dyn Listener, manner: Manner) -> Self {
-        let (log, report, slot, is_remote) = Default::default();
+        let (log, unlisted, report, slot, is_remote) = Default::default();
+        let desk = request.downloads.clone().map(|it| Desk::new(runner, &request.name, it, manner.pinning));
         let (clock, announced) = (Mutex::new(Instant::now()), Once::new());
-        Self { runner, request, listener, manner, log, report, slot, clock, announced, is_remote }
+        Self {
+            runner,
+            request,
+            listener,
+            manner,
+            log,
+            desk,
+            unlisted,
+            report,
+            slot,
+            clock,
+            announced,
+            is_remote,
+        }
     }
 
     /// Gives the output. If a script fails, [`ScriptFailed`] is among the error's causes.
@@ -93,8 +116,12 @@ impl<'a> Run<'a> {
 
     /// Runs the script here for the sake of its report. Gives how it ended, and its writable folders as it left them.
     pub fn rehearse(&self) -> Result<(Exit, Scratch)> {
-        let work = self.runner.store.scratch()?;
-        Ok((script::run_in(self, self.request, work.path())?, work))
+        script::run_afresh(self, self.request)
+    }
+
+    /// The request's, if the run has added pins to them. Its output then belongs to the request that has these.
+    pub fn new_downloads(&self) -> Option<Downloads> {
+        self.desk.as_ref().map(Desk::downloads).filter(|it| Some(it) != self.request.downloads.as_ref())
     }
 
     pub fn report(&self) -> MutexGuard<'_, Report> {
@@ -125,6 +152,24 @@ impl<'a> Run<'a> {
         }
         self.announce();
         Ok(())
+    }
+
+    /// Has `script` run the script, as often as it takes for its downloads to be settled.
+    fn settled<T>(&self, script: impl Fn() -> Result<(Exit, T)>) -> Result<(Exit, T)> {
+        let Some(desk) = &self.desk else { return script() };
+        loop {
+            let ended = script();
+            self.runner.cancel.check()?;
+            if !desk.settle(!matches!(ended, Ok((Exit::Status(0), _))))? {
+                *self.unlisted.lock().unwrap() = desk.unlisted();
+                return ended;
+            }
+            self.runner
+                .events
+                .emit(Event::Note(&format!("{}: it runs again, with its new pins", self.request.name)));
+            self.log.clear();
+            self.report().wants.clear();
+        }
     }
 
     fn announce(&self) {

@@ -1,5 +1,6 @@
 //! The tree that is a stage's `/`, and the programs that must come first on its `PATH`.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -7,8 +8,10 @@ use engine_base::{Host, problem, text};
 use engine_sandbox::layout::{self, BUILD, HOME, INPUTS, OVERRIDES, STAGES};
 use engine_store::{Digest, Node, Store};
 
+use super::downloads;
 use crate::model::Request;
 use crate::net::CERTIFICATES;
+use crate::tools::host::is_python;
 
 const PROXIES: [&str; 4] = ["http_proxy", "https_proxy", "all_proxy", "no_proxy"];
 
@@ -33,6 +36,12 @@ pub(super) fn compose(store: &Store, request: &Request, network: Option<&Host>) 
             if let Ok(bytes) = std::fs::read(from) {
                 layers.push(store.nest(to.as_ref(), store.put_file(&bytes, false)?)?);
             }
+        }
+    }
+    if request.downloads.is_some() {
+        let certificate = store.put_file(downloads::certificate()?.as_bytes(), false)?;
+        for path in CERTIFICATES {
+            layers.push(store.nest(path.as_ref(), certificate.clone())?);
         }
     }
     for mount in request.gpu.iter().flat_map(|gpu| &gpu.devices) {
@@ -96,4 +105,18 @@ pub(super) fn overrides(store: &Store, request: &Request, root: Digest) -> Resul
         }
     }
     Ok(scripts)
+}
+
+/// The folders on `PATH` that have nothing but a Python of the host. It differs inside and outside a venv.
+pub(super) fn interpreter_folders(store: &Store, request: &Request, root: Digest) -> Result<Vec<String>> {
+    let mut folders = Vec::new();
+    for folder in request.variables.get("PATH").into_iter().flat_map(|path| path.split(':')) {
+        let is_python = |name: &OsString| is_python(name.to_string_lossy().trim_end_matches("-config"));
+        if let Some(Node::Folder(entries)) = store.find(root, folder.as_ref(), Some("/".as_ref()))?
+            && store.tree(entries).map(|it| !it.is_empty() && it.keys().all(is_python))?
+        {
+            folders.push(folder.to_owned());
+        }
+    }
+    Ok(folders)
 }

@@ -1,5 +1,6 @@
 //! What the runs on this machine share: the job budget, the memory, and the way to a cluster.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 
@@ -10,7 +11,8 @@ use engine_store::Store;
 
 use super::memory::Memory;
 use super::remote::Executor;
-use crate::model::{Events, Request};
+use crate::model::{Events, Request, UrlPrefix};
+use crate::results::downloads::SharedDownloads;
 
 pub(crate) struct Runner {
     /// Made when a request first runs. It lies in the store, so it is dropped first.
@@ -32,6 +34,9 @@ pub(crate) struct Terms {
     /// Whether this process is an action on a cluster.
     pub is_on_worker: bool,
     pub executor: Option<Arc<Executor>>,
+    /// For downloads: the address that takes the place of each prefix.
+    pub mirrors: BTreeMap<UrlPrefix, String>,
+    pub shared: Option<Arc<dyn SharedDownloads>>,
 }
 
 impl Runner {

@@ -4,16 +4,18 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use engine_base::{Problem, problem};
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::layout::PROXY_PORT;
+use engine_sandbox::namespaces::{Exit, Started};
 use engine_sandbox::sought::{self, Counters, Sought};
 use engine_sandbox::step::{self, Audience, Layout, Mode, Spec};
-use engine_store::{Costless, Digest};
+use engine_store::{Costless, Digest, Scratch};
 
+use super::downloads::{self, Desk, Door};
 use super::sdks::Sdks;
 use super::workplace::{self, Workplace};
-use super::{Ended, Run, ScriptFailed, native, weak};
+use super::{Ended, Run, ScriptFailed, native, root, scout, weak};
 use crate::model::Request;
 
 /// `request` is the run's own, or that with a command of its recipe's.
@@ -34,9 +36,9 @@ pub(super) fn run_here(run: &Run, request: &Request) -> Result<Ended> {
     if request.weak.is_some() {
         return weak::run(run, request);
     }
-    let (store, work) = (&run.runner.store, run.runner.store.scratch()?);
-    let exit = run_in(run, request, work.path())?;
+    let (store, (exit, work)) = (&run.runner.store, run_afresh(run, request)?);
     if exit != Exit::Status(0) {
+        scout::find_addresses(run, request);
         if let Some(key) = run.manner.keeps_failure.filter(|_| request.builtin.is_none())
             && fs::write(work.path().join(workplace::KEY), key.to_string()).is_ok()
         {
@@ -50,8 +52,23 @@ pub(super) fn run_here(run: &Run, request: &Request) -> Result<Ended> {
     take_output(run, &work.path().join("out")).map(Ok)
 }
 
+/// Also gives the writable folders, as the script left them.
+pub(super) fn run_afresh(run: &Run, request: &Request) -> Result<(Exit, Scratch)> {
+    run.settled(|| {
+        let work = run.runner.store.scratch()?;
+        Ok((run_in(run, request, work.path())?, work))
+    })
+}
+
+/// Does the work while engine answers the sandbox's downloads, if it has any.
+pub(super) fn answering<T>(run: &Run, started: &Started, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let Some(desk) = &run.desk else { return work() };
+    let listener = started.listen(PROXY_PORT).context("cannot listen for the stage's downloads")?;
+    Door { listener, desk, login: None, stop: &|| started.signal(libc::SIGKILL) }.open(work)
+}
+
 /// The writable folders are made in `work`.
-pub(super) fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
+fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
     check_network(run, request)?;
     let (Run { runner, manner, .. }, command) = (run, &request.command);
     let (began, sdks) = (SystemTime::now(), Sdks::of(&runner.store, request));
@@ -66,10 +83,27 @@ pub(super) fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> 
             let writable = writable.chain(["/dev/shm".into()]).collect();
             let (mounts, pending, unkeyed) = (sdks.trees()?, sdks.pending.clone(), jobs.variables.clone());
             let (pinned, arch) = (request.pinned.clone(), request.platform.arch());
-            Some((Layout { root, mounts, pinned, arch, pending, writable, unkeyed, began }, named))
+            let for_proxy = downloads::usual_variables(request);
+            let interpreters = root::interpreter_folders(&runner.store, request, root)?;
+            Some((
+                Layout {
+                    root,
+                    mounts,
+                    pinned,
+                    arch,
+                    pending,
+                    writable,
+                    unkeyed,
+                    for_proxy,
+                    interpreters,
+                    began,
+                },
+                named,
+            ))
         }
         None => None,
     };
+    let attempts = || counters.as_ref().map(Counters::attempts).unwrap_or_default();
     let spec = Spec {
         name: &request.name,
         place: run.place(),
@@ -81,11 +115,15 @@ pub(super) fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> 
         cancel: &runner.cancel,
         budget: &runner.budget()?,
         audience: run,
+        proxy: run.desk.as_ref().map(|desk| desk as _),
+        refusals: &|| attempts().all() + run.desk.as_ref().map_or(0, Desk::refusals),
         report: &run.report,
     };
-    let exit = step::supervise(&spec, &started, steps);
+    let exit = answering(run, &started, || step::supervise(&spec, &started, steps));
     sdks.confirm(run)?;
-    run.report().wants.extend(counters.is_some_and(Counters::show_an_attempt).then_some(Sought::Network));
+    let attempts = attempts();
+    run.report().wants.extend((attempts.outward > 0).then_some(Sought::Network));
+    run.report().was_refused = attempts.all() > 0;
     wind_up(run, request, exit?)
 }
 

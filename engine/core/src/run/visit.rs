@@ -11,7 +11,7 @@ use engine_store::Digest;
 
 use super::sdks::Sdks;
 use super::workplace::Workplace;
-use super::{Listener, Manner, Run, Runner};
+use super::{Listener, Manner, Run, Runner, script};
 use crate::model::Request;
 use crate::tools::gpu;
 
@@ -38,6 +38,7 @@ pub(crate) fn enter(
         request.gpu = Some(gpu::find(&runner.host)?);
     }
     request.command.network = (request.command.network || visit.network) && !runner.terms.offline;
+    request.downloads.take_if(|_| request.command.network);
     request.command.memory_per_job = None;
     let run = Run::new(runner, &request, &(), Manner { place: Some(place), ..Manner::default() });
     let (sdks, scratch) = (Sdks::of(&runner.store, &request), runner.store.scratch()?);
@@ -63,7 +64,9 @@ pub(crate) fn enter(
     drop(sandbox);
     // The script's own job, as in a build.
     let _slot = runner.budget()?.try_take();
-    Ok(match started.run(None, &runner.cancel, &|_| {})? {
+    let exit = script::answering(&run, &started, || started.run(None, &runner.cancel, &|_| {}));
+    run.desk.iter().try_for_each(|desk| desk.settle(false).map(drop))?;
+    Ok(match exit? {
         Exit::Status(status) => status,
         Exit::TimedOut(_) => unreachable!("it has no time limit"),
     })

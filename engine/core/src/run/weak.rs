@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use engine_sandbox::layout::{self, BUILD, DRIVER, INPUTS, OVERRIDES, STAGES};
@@ -12,17 +14,24 @@ use engine_sandbox::step::Audience;
 use engine_sandbox::weak::{HOME, Limits, Room, SYSTEM, TEMPORARY, landlock};
 use engine_store::{Digest, Node, Store};
 
+use super::downloads::{self, Door};
 use super::script::{check_network, take_output, wind_up};
 use super::sdks::Sdks;
 use super::{Ended, Run, jobs, root, workplace};
 use crate::model::{Request, Warning};
-use crate::net::CERTIFICATES;
+use crate::net::{CERTIFICATES, address};
 
 /// How the temporary files of the standard library's scripts start. The machine's `/tmp` would carry them
 /// from one run to the next.
 const OWN_FILES: &str = "/tmp/engine.";
+const AUTHORITY: &str = "/inputs/.authority.pem";
 
 pub(super) fn run(run: &Run, request: &Request) -> Result<Ended> {
+    let (exit, output) = run.settled(|| run_once(run, request))?;
+    Ok(output.ok_or(exit))
+}
+
+fn run_once(run: &Run, request: &Request) -> Result<(Exit, Option<Digest>)> {
     check_network(run, request)?;
     let runner = run.runner;
     let store = &runner.store;
@@ -62,6 +71,15 @@ pub(super) fn run(run: &Run, request: &Request) -> Result<Ended> {
             variables.insert(name.to_owned(), here.to_owned());
         }
     }
+    let proxy = run.desk.as_ref().map(|_| TcpListener::bind("127.0.0.1:0")).transpose()?;
+    let proxy_port = proxy.as_ref().map(TcpListener::local_addr).transpose()?.map(|it| it.port());
+    // This is the machine's own loopback, and the proxy uses the user's logins.
+    let login = ("engine".to_owned(), uuid::Uuid::new_v4().simple().to_string());
+    if let Some(port) = proxy_port {
+        fs::write(AUTHORITY, downloads::certificate()?)?;
+        let address = format!("http://{}:{}@127.0.0.1:{port}", login.0, login.1);
+        variables.extend(downloads::variables(request, &address, AUTHORITY));
+    }
     let mut readable = outside_the_system(store, tools)?;
     readable.extend(SYSTEM.into_iter().chain([INPUTS, STAGES]).map(PathBuf::from));
     readable.extend(request.sdks.iter().flat_map(|sdk| sdk.folder.parts()));
@@ -76,15 +94,24 @@ pub(super) fn run(run: &Run, request: &Request) -> Result<Ended> {
         readable,
         writable,
         network: request.command.network,
+        proxy_port,
         variables,
         timeout: request.command.timeout,
     };
 
     runner.memory.watch();
-    let exit = room.run(&limits, &runner.cancel, &|bytes| run.print(bytes));
+    let is_stopped = AtomicBool::new(false);
+    let script = || room.run(&limits, &runner.cancel, &is_stopped, &|bytes| run.print(bytes));
+    let exit = match run.desk.as_ref().zip(proxy) {
+        Some((desk, listener)) => {
+            let (login, stop) = (Some(address::basic(&login)), &|| is_stopped.store(true, Ordering::SeqCst));
+            Door { listener, desk, login, stop }.open(script)
+        }
+        None => script(),
+    };
     sdks.confirm(run)?;
     let exit = wind_up(run, request, exit?)?;
-    Ok(if exit == Exit::Status(0) { Ok(take_output(run, &out)?) } else { Err(exit) })
+    Ok((exit, (exit == Exit::Status(0)).then(|| take_output(run, &out)).transpose()?))
 }
 
 /// The folders of host tools that lie elsewhere, such as a Python in the user's home.

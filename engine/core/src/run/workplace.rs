@@ -12,7 +12,7 @@ use engine_store::{Costless, Digest, Node, Store};
 
 use super::jobs::{self, Jobs};
 use super::sdks::Sdks;
-use super::{Run, root};
+use super::{Run, downloads, root};
 use crate::model::Request;
 
 /// In a failed stage's folder: the key that it ran under.
@@ -107,6 +107,7 @@ impl<'a> Workplace<'a> {
 pub(super) fn variables(run: &Run, request: &Request, jobs: &Jobs) -> BTreeMap<String, String> {
     let mut variables = request.variables.clone();
     variables.extend(jobs.variables.clone());
+    variables.extend(downloads::usual_variables(request));
     for (name, value) in
         request.command.network.then(|| root::network_variables(&run.runner.host)).into_iter().flatten()
     {

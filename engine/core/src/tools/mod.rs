@@ -1,5 +1,6 @@
 //! Makes toolchains: from the `host`'s own programs, a vendor's `sdk`, or `pinned` packages.
 
+pub mod cargo;
 pub(crate) mod gpu;
 pub mod host;
 pub mod pinned;

@@ -40,6 +40,15 @@ pub(crate) fn project_of(file: &str) -> Option<String> {
     normalise(name)
 }
 
+pub(crate) fn version_of(file: &str) -> Option<pep440_rs::Version> {
+    match file.strip_suffix(".whl") {
+        Some(stem) => stem.split('-').nth(1),
+        None => file.split(".tar").next()?.trim_end_matches(".zip").rsplit('-').next(),
+    }?
+    .parse()
+    .ok()
+}
+
 /// What `fetch_pypi` gives: an sdist or a wheel from wherever the user's pip would look.
 pub fn fetch(file: &str, sha256: &str, unpack: bool, strip: usize) -> Result<Fetch> {
     let project = project_of(file).ok_or_else(|| {
@@ -96,6 +105,27 @@ impl<'a> Index<'a> {
     /// For each place, its address and the names of the project's files there. Each is asked once.
     pub(crate) fn listings(&self, project: &str) -> Vec<(String, Result<Vec<String>, Fault>)> {
         self.pages(project).into_iter().map(|(shown, page)| (shown, self.files(project, &page))).collect()
+    }
+
+    /// The names of the files that a project may be chosen from. Those that are yanked are left out.
+    pub(crate) fn choices(&self, project: &str) -> Result<Vec<String>> {
+        let home = if self.uv.indexes.is_empty() { None } else { self.home(project)? };
+        let counts = |page: &Url| {
+            self.find_links.contains(page)
+                || home.as_ref().is_none_or(|it| it.iter().any(|it| it == page.as_str()))
+        };
+        let mut names = Vec::new();
+        for (_, page) in self.pages(project).into_iter().filter(|(_, page)| counts(page)) {
+            match links(&self.client, &page) {
+                Ok(links) => names
+                    .extend(links.into_iter().filter(|it| it.1.fragment() != Some(YANKED)).map(|it| it.0)),
+                Err(Fault::Lasting(_)) => {}
+                Err(Fault::Passing(fault, _)) => bail!(fault),
+                Err(Fault::Fatal(error)) => return Err(error),
+            }
+        }
+        names.retain(|name| project_of(name).as_deref() == Some(project));
+        Ok(names)
     }
 
     /// The names of the project's files on a page.
@@ -155,6 +185,16 @@ fn page(index: &Url, project: &str) -> Url {
 /// A file's name, and its address.
 type Link = (String, Url);
 
+/// The fragment that marks the address of a file which its maker has withdrawn. No server gets a fragment.
+const YANKED: &str = "yanked";
+
+fn marked(mut url: Url, is_yanked: bool) -> Url {
+    if is_yanked {
+        url.set_fragment(Some(YANKED));
+    }
+    url
+}
+
 fn named(url: Url) -> Link {
     (address::file_name(&url).unwrap_or_default(), url)
 }
@@ -207,11 +247,13 @@ fn json_links(page: &Url, body: &[u8]) -> serde_json::Result<(Option<String>, Ve
     struct File {
         filename: Option<String>,
         url: String,
+        #[serde(default)]
+        yanked: serde_json::Value,
     }
     let Project { meta, files } = serde_json::from_slice(body)?;
-    let link = |File { filename, url }| {
+    let link = |File { filename, url, yanked }| {
         let (last, url) = named(address::follow(page, &url)?);
-        Some((filename.unwrap_or(last), url))
+        Some((filename.unwrap_or(last), marked(url, !yanked.is_null() && yanked != false)))
     };
     Ok((meta["api-version"].as_str().map(str::to_owned), files.into_iter().filter_map(link).collect()))
 }
@@ -223,7 +265,7 @@ fn html_links(page: &Url, body: &[u8]) -> (Option<String>, Vec<Link>) {
         let Token::StartTag(tag) = token else { continue };
         let value = |name: &str| Some(String::from_utf8_lossy(tag.attributes.get(name.as_bytes())?));
         match (&tag.name[..], value("href").and_then(|href| address::follow(&base, &href))) {
-            (b"a", Some(url)) => links.push(named(url)),
+            (b"a", Some(url)) => links.push(named(marked(url, value("data-yanked").is_some()))),
             (b"base", Some(url)) => base = url,
             (b"meta", _) if value("name").is_some_and(|it| it == "pypi:repository-version") => {
                 version = value("content").map(String::from);

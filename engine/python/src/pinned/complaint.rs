@@ -6,8 +6,8 @@ use engine_core::tools::pinned::Installer;
 use pep508_rs::VersionOrUrl;
 
 use super::python::Python;
-use crate::index::Index;
 use crate::index::pip::Pip;
+use crate::index::{Index, version_of};
 use crate::requirement::{normalise, parse, split_name, without_secrets};
 
 const MOST_LINES: usize = 20;
@@ -87,22 +87,13 @@ fn why_missing(installer: &Installer, python: &Python, pip: &Pip, wanted: &str) 
         Some(_) if files.iter().any(|file| file.ends_with(".whl")) => {
             problem!("`{wanted}` has no wheel for {}", python.describe()).hint(other)
         }
-        Some(sdist) => {
-            problem!("`{wanted}` has no wheel, only source such as {sdist}, and `pypi` takes wheels")
-                .hint(other)
-                .hint("or build it in a stage, from fetch_pypi")
-        }
+        Some(sdist) => problem!(
+            "`{wanted}` has no wheel, and its source, such as {sdist}, gives none for {}",
+            python.describe()
+        )
+        .hint(other),
     };
     Some(problem.misuse())
-}
-
-fn version_of(file: &str) -> Option<pep440_rs::Version> {
-    match file.strip_suffix(".whl") {
-        Some(stem) => stem.split('-').nth(1),
-        None => file.split(".tar").next()?.trim_end_matches(".zip").rsplit('-').next(),
-    }?
-    .parse()
-    .ok()
 }
 
 /// pip's errors and its account of a conflict, without its advice; failing that, its last lines.

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use engine_base::parallel::in_parallel;
 use engine_core::model::{Package, Prefix, Toolchain};
-use engine_core::tools::pinned::{Installer, prefix};
+use engine_core::tools::pinned::{Built, Installer, prefix};
 use engine_store::{Digest, Node, Store};
 
 use super::layout::Layout;
@@ -40,6 +40,7 @@ pub(super) fn compose(
     at: &str,
     python: &Python,
     packages: &[Package],
+    built: &Built,
 ) -> Result<Digest> {
     let store = installer.store;
     let (base, include) = match python.own_tree() {
@@ -49,7 +50,7 @@ pub(super) fn compose(
     let include = format!("{include}/{}", python.facts.name);
     let layout = Layout { store, python: format!("{at}/bin/python3"), include };
     let in_site = |tree| store.nest(python.site().as_ref(), Node::Folder(tree));
-    let unpacked = wheels::unpacked(installer, python, name, packages)?;
+    let unpacked = wheels::unpacked(installer, python, name, packages, built)?;
     let spread = in_parallel(packages, installer.jobs, |number, package| {
         let (modules, rest) = layout
             .spread(&package.name, unpacked[number])

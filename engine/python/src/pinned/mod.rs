@@ -1,5 +1,6 @@
 //! The `pypi` half of `pinned_tools`: pip chooses wheels (`resolve`), each is unpacked once into the
-//! store (`wheels`), and together they become the toolchain's folder (`install`).
+//! store (`wheels`), and together they become the toolchain's folder (`install`). A package with no wheel is
+//! built first (`sdists`).
 
 mod complaint;
 mod install;
@@ -7,6 +8,7 @@ mod layout;
 mod neighbours;
 mod python;
 mod resolve;
+mod sdists;
 mod wheels;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,9 +19,10 @@ use engine_base::{Origin, problem};
 use engine_core::model::{
     Base, Event, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
 };
-use engine_core::tools::pinned::{Index, Installer, Interpreter, Pinner, conda, lock_beside};
+use engine_core::tools::pinned::{Built, Choice, Index, Installer, Interpreter, Pinner, conda, lock_beside};
 use engine_store::Digest;
 
+pub use self::neighbours::outside_venv;
 pub(crate) use self::neighbours::python_of;
 use self::python::Python;
 use crate::requirement::check;
@@ -86,6 +89,10 @@ impl Index for PyPi {
         Ok(Arc::new(Python::of_conda(installer, tree, base)?))
     }
 
+    fn is_source(&self, package: &Package) -> bool {
+        !package.file.ends_with(".whl")
+    }
+
     /// Refuses a stage whose `python3` could not import the Python packages of one of its toolchains.
     fn check_together(
         &self,
@@ -142,8 +149,14 @@ impl Interpreter for Python {
         tags.split('.').any(|tag| needs(tag) <= self.facts.glibc)
     }
 
-    fn choose(&self, installer: &Installer, wanted: &[String], keep: &[Package]) -> Result<Vec<Package>> {
-        resolve::resolve(installer, self, wanted, keep)
+    fn choose(
+        &self,
+        installer: &Installer,
+        wanted: &[String],
+        keep: &[Package],
+        built: &Built,
+    ) -> Result<Choice> {
+        resolve::resolve(installer, self, wanted, keep, built)
     }
 
     fn install(
@@ -151,9 +164,10 @@ impl Interpreter for Python {
         installer: &Installer,
         name: &str,
         packages: &[Package],
+        built: &Built,
         mut prefix: Prefix,
     ) -> Result<Toolchain> {
-        prefix.tree = install::compose(installer, name, &prefix.at, self, packages)?;
+        prefix.tree = install::compose(installer, name, &prefix.at, self, packages, built)?;
         let toolchain = install::toolchain(installer.store, self, prefix)?;
         let detail = format!("{} Python packages for {}", packages.len(), self.facts.name);
         installer.events.emit(Event::Tools { verb: "installed", name, detail: &detail });

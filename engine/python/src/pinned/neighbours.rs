@@ -1,6 +1,7 @@
 //! The `python` argument of `pinned_tools`: which Python a list of tools has, and with which packages.
 
 use anyhow::Result;
+use engine_base::Host;
 use engine_core::model::{HostTools, Neighbour, Tool, ToolchainKind};
 use engine_core::tools::host;
 use engine_core::tools::pinned::Pinner;
@@ -61,4 +62,18 @@ pub(crate) fn python_of(tools: &HostTools) -> Option<&str> {
     let all = || tools.programs.iter().map(|it| (it.rsplit('/').next().unwrap_or(it), it.as_str()));
     let plain = all().find(|(name, _)| *name == "python3");
     plain.or_else(|| all().find(|(name, _)| host::is_python(name))).map(|(_, program)| program)
+}
+
+/// The same tools, but if their Python is that of a venv, with the one that the venv was made of.
+pub fn outside_venv(host: &Host, tools: &HostTools) -> Option<HostTools> {
+    let program = python_of(tools)?;
+    let path = if program.starts_with('/') { program.into() } else { host.find_program(program)? };
+    path.ancestors().skip(1).take(2).find(|folder| folder.join("pyvenv.cfg").exists())?;
+    // A venv of copies does not lead to its Python, and stays.
+    let real = path.canonicalize().ok().filter(|real| real.parent() != path.parent())?;
+    let usual = real.with_file_name(path.file_name()?);
+    let base = if usual.canonicalize().is_ok_and(|it| it == real) { usual } else { real };
+    let mut tools = tools.clone();
+    *tools.programs.iter_mut().find(|it| *it == program)? = base.into_os_string().into_string().ok()?;
+    Some(tools)
 }

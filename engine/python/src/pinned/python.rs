@@ -1,10 +1,8 @@
 //! The interpreter that packages are pinned and installed for.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use bincode::{Decode, Encode};
@@ -46,12 +44,6 @@ pub(super) enum Home {
     Host(Box<Toolchain>),
     /// The conda packages of the toolchain.
     Conda(Digest),
-}
-
-/// What a program said, and whether it succeeded.
-pub(super) struct Said {
-    pub is_success: bool,
-    pub text: String,
 }
 
 impl Python {
@@ -152,7 +144,7 @@ impl Python {
 
     /// Runs a command that must succeed, and gives what it printed.
     pub fn ask(&self, installer: &Installer, command: &mut Command) -> Result<String> {
-        let said = run(installer, command)?;
+        let said = installer.run(command)?;
         if said.is_success {
             return Ok(said.text);
         }
@@ -171,28 +163,4 @@ impl Python {
 
 fn program(toolchain: &Toolchain) -> &str {
     toolchain.programs.first().map_or("python3", |(_, path)| path)
-}
-
-/// Runs a command to its end, or until the run is cancelled.
-pub(super) fn run(installer: &Installer, command: &mut Command) -> Result<Said> {
-    let scratch = installer.store.scratch()?;
-    let path = scratch.path().join("said");
-    let output = File::create(&path).with_context(|| format!("cannot create {}", path.display()))?;
-    let program = Path::new(command.get_program()).display().to_string();
-    let started = command.stdout(output.try_clone()?).stderr(output).spawn();
-    let mut child = started.with_context(|| format!("cannot run `{program}`"))?;
-    loop {
-        let status = child.try_wait()?;
-        // Ctrl-C reaches the child too, and that is no failure of its own.
-        let pause = Duration::from_millis(if status.is_some() { 0 } else { 5 });
-        if let Err(cancelled) = installer.cancel.sleep(pause) {
-            let _ = child.kill();
-            let _ = child.wait();
-            return Err(cancelled.into());
-        }
-        if let Some(status) = status {
-            let text = String::from_utf8_lossy(&fs::read(&path)?).into_owned();
-            return Ok(Said { is_success: status.success(), text });
-        }
-    }
 }

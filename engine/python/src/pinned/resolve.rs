@@ -11,12 +11,12 @@ use engine_base::problem;
 use engine_core::fetch::{Expected, Wanted};
 use engine_core::model::{Event, Package};
 use engine_core::net::address;
-use engine_core::tools::pinned::Installer;
+use engine_core::tools::pinned::{Built, Choice, Installer, Said};
 use serde::Deserialize;
 
-use super::complaint;
-use super::python::{Home, Python, Said, run};
+use super::python::{Home, Python};
 use super::wheels::{self, pip_command};
+use super::{complaint, sdists};
 use crate::index::pip::Pip;
 use crate::index::{Index, project_of};
 use crate::requirement::{parse, without_secrets};
@@ -53,6 +53,8 @@ struct Resolver<'a> {
     is_old: bool,
     /// For each project so far, the pages that it must come from, if uv's settings say so.
     homes: BTreeMap<String, Option<Vec<String>>>,
+    /// Each with its sdist.
+    built_wheels: Vec<(PathBuf, &'a Package)>,
 }
 
 /// The wheels that meet the requirements, sorted. Those in `keep` stay wherever they still fit.
@@ -61,7 +63,8 @@ pub(super) fn resolve(
     python: &Python,
     requirements: &[String],
     keep: &[Package],
-) -> Result<Vec<Package>> {
+    built: &Built,
+) -> Result<Choice> {
     if installer.offline {
         bail!(
             problem!("choosing Python packages needs the network, and this run is offline")
@@ -71,7 +74,11 @@ pub(super) fn resolve(
     let scratch = installer.store.scratch()?;
     let pip = wheels::settings(installer, python)?;
     let (work, homes) = (scratch.path(), BTreeMap::new());
-    let mut resolver = Resolver { installer, python, pip, requirements, work, is_old: false, homes };
+    let built_wheels =
+        built.iter().map(|(source, output)| Ok((sdists::wheel_in(installer.store, *output)?, source)));
+    let built_wheels = built_wheels.collect::<Result<_>>()?;
+    let mut resolver =
+        Resolver { installer, python, pip, requirements, work, is_old: false, homes, built_wheels };
     resolver.find_homes(requirements.iter().filter_map(|text| Some(parse(text).ok()?.name.to_string())))?;
     let installed =
         python.own_tree().map_or(Ok(Vec::new()), |tree| python.packages_in(installer.store, tree))?;
@@ -94,6 +101,13 @@ pub(super) fn resolve(
         } else if !resolver.is_old && said.text.contains("no such option: --") {
             resolver.is_old = true;
         } else if pins.is_empty() {
+            let index = Index::new(&resolver.pip, installer.cancel, false).ok();
+            if let Some(mut sdist) = index.and_then(|it| sdists::to_build(&it, &said.text, keep, built)) {
+                if sdist.sha256.is_empty() {
+                    sdist.sha256 = resolver.download(&sdist.name, &sdist.file)?.1;
+                }
+                return Ok(Choice::AfterBuilding(sdist));
+            }
             bail!(complaint::explain(installer, python, &resolver.pip, &said.text, &installed));
         } else {
             // Only the pins that are in the way go, if pip names them.
@@ -114,6 +128,10 @@ pub(super) fn resolve(
         if is_installed(&name) || python.provided.get(&name) == Some(&version) {
             continue;
         }
+        if let Some((_, sdist)) = resolver.built_wheels.iter().find(|(wheel, _)| wheel.ends_with(&file)) {
+            packages.push((*sdist).clone());
+            continue;
+        }
         if resolver.pip.uv.takes_from_elsewhere(&name) {
             installer.events.warn(Warning::SourceElsewhere { name: &name, file: &file });
         }
@@ -124,7 +142,7 @@ pub(super) fn resolve(
         });
     }
     packages.sort();
-    Ok(packages)
+    Ok(Choice::Packages(packages))
 }
 
 impl Resolver<'_> {
@@ -147,7 +165,7 @@ impl Resolver<'_> {
     fn run<'p>(&self, constraints: impl Iterator<Item = (&'p String, &'p String)>) -> Result<Said> {
         let constraints: String = constraints.map(|(name, version)| format!("{name}=={version}\n")).collect();
         fs::write(self.work.join("constraints"), constraints).context("cannot write pip's constraints")?;
-        let said = run(self.installer, &mut self.command()?)?;
+        let said = self.installer.run(&mut self.command()?)?;
         for line in said.text.lines() {
             self.installer.events.emit(Event::Note(&format!("pip: {}", without_secrets(line))));
         }
@@ -171,6 +189,9 @@ impl Resolver<'_> {
         // A stage sees conda's Python packages, and none of the host's.
         if !self.is_old && matches!(self.python.home, Home::Host(_)) {
             pip.arg("--ignore-installed");
+        }
+        for folder in self.built_wheels.iter().filter_map(|(wheel, _)| wheel.parent()) {
+            pip.arg("--find-links").arg(folder);
         }
         pip.arg("--").args(self.requirements);
         Ok(pip)
@@ -206,20 +227,23 @@ impl Resolver<'_> {
         let (path, real) = match (self.downloaded(file), &stated) {
             (Some(path), _) => (path.clone(), engine_base::sha256::of(&path)?),
             (None, Some(stated)) => return Ok(stated.clone()),
-            (None, None) => {
-                let wanted = Wanted {
-                    name: file,
-                    sha256: Expected::Any,
-                    path: self.work.join("unhashed.d"),
-                    log: &|line| self.installer.events.emit(Event::Note(line)),
-                    progress: &|_, _| {},
-                };
-                let real = Index::new(&self.pip, self.installer.cancel, false)?.get(project, &wanted)?;
-                (wanted.path, real)
-            }
+            (None, None) => self.download(project, file)?,
         };
         wheels::keep(self.installer, file, &real, &path)?;
         Ok(stated.unwrap_or(real))
+    }
+
+    /// Gives its path and its sha256.
+    fn download(&self, project: &str, file: &str) -> Result<(PathBuf, String)> {
+        let wanted = Wanted {
+            name: file,
+            sha256: Expected::Any,
+            path: self.work.join("unhashed.d"),
+            log: &|line| self.installer.events.emit(Event::Note(line)),
+            progress: &|_, _| {},
+        };
+        let real = Index::new(&self.pip, self.installer.cancel, false)?.get(project, &wanted)?;
+        Ok((wanted.path, real))
     }
 
     fn downloaded(&self, file: &str) -> Option<PathBuf> {

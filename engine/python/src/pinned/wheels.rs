@@ -1,5 +1,6 @@
 //! Wheels in the store: each is downloaded and unpacked once, and compiled once for each interpreter.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 use std::sync::Mutex;
@@ -9,10 +10,11 @@ use engine_base::parallel::in_parallel;
 use engine_core::fetch::unpack::extract;
 use engine_core::fetch::{Expected, Wanted};
 use engine_core::model::{Event, Package};
-use engine_core::tools::pinned::Installer;
+use engine_core::tools::pinned::{Built, Installer};
 use engine_store::{Digest, Store, Table};
 
 use super::python::Python;
+use super::sdists;
 use crate::index::Index;
 use crate::index::pip::Pip;
 
@@ -41,13 +43,22 @@ pub(super) fn settings<'a>(installer: &'a Installer<'a>, python: &Python) -> Res
 }
 
 /// The files of each wheel. `label` names the progress of the downloads.
-pub(super) fn unpacked(
+pub(super) fn unpacked<'a>(
     installer: &Installer,
     python: &Python,
     label: &str,
     packages: &[Package],
+    built: &'a Built,
 ) -> Result<Vec<Digest>> {
-    let known = |package: &Package| recall(installer.store, &UNPACKED, Digest::of(package.sha256.as_bytes()));
+    let unpack = |(source, output): (&'a Package, &Digest)| {
+        let wheel = sdists::wheel_in(installer.store, *output)?;
+        Ok((source, keep(installer, &source.file, &engine_base::sha256::of(&wheel)?, &wheel)?))
+    };
+    let built = built.iter().map(unpack).collect::<Result<BTreeMap<_, _>>>()?;
+    let known = |package: &Package| {
+        let downloaded = || recall(installer.store, &UNPACKED, Digest::of(package.sha256.as_bytes()));
+        built.get(package).copied().or_else(downloaded)
+    };
     if let Some(trees) = packages.iter().map(known).collect() {
         return Ok(trees);
     }

@@ -16,13 +16,48 @@ use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use super::raw::call;
+use super::raw::{call, system_call};
 use super::setup::{Call, Plan};
 use crate::layout::HOST_NAME;
 
 const CONTROL: c_int = 3;
 /// Where the process holds the output's pipe open, if the script has the user's own streams.
 const SPARE: c_int = 4;
+/// The first number of the order to listen on a port. No filter has these flags.
+pub(super) const LISTEN: u64 = u64::MAX;
+
+/// A control message that carries one descriptor.
+#[repr(C)]
+struct Rights {
+    head: libc::cmsghdr,
+    descriptor: c_int,
+}
+
+/// Sends or receives a number, and a descriptor with it. Gives the call's result.
+///
+/// # Safety
+/// `call` must be `SYS_sendmsg` or `SYS_recvmsg`.
+pub(super) unsafe fn exchange(
+    call: libc::c_long,
+    socket: c_int,
+    number: &mut i64,
+    descriptor: &mut c_int,
+) -> isize {
+    // SAFETY: both structures are integers and pointers, for which zero is a value, and all that they point to is a
+    // live local of the stated size.
+    unsafe {
+        let (mut message, mut rights): (libc::msghdr, Rights) = std::mem::zeroed();
+        let mut bytes = libc::iovec { iov_base: std::ptr::from_mut(number).cast(), iov_len: 8 };
+        (rights.head.cmsg_level, rights.head.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
+        (rights.head.cmsg_len, rights.descriptor) = (libc::CMSG_LEN(4) as _, *descriptor);
+        (message.msg_iov, message.msg_iovlen) = (&raw mut bytes, 1);
+        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>() as _);
+        let flags = if call == libc::SYS_recvmsg { libc::MSG_CMSG_CLOEXEC } else { 0 };
+        let result = system_call(call, &[socket as usize, &raw mut message as usize, flags as usize]);
+        *descriptor = rights.descriptor;
+        result
+    }
+}
 
 /// The running process. When it ends, the kernel kills all others in the sandbox. It ends when this
 /// is dropped, and when the thread that started it does.
@@ -45,7 +80,8 @@ struct Launch {
 
 impl Init {
     /// The process reports on `control` when it is set up (see [`Init::failure`]), and then reads pairs
-    /// of numbers there: the flags and address of a seccomp filter, whose result it reports, or zeros to start the script.
+    /// of numbers there: the flags and address of a seccomp filter, whose result it reports; [`LISTEN`] and a port, whose
+    /// socket it sends; or zeros to start the script.
     pub fn spawn(plan: Plan, output: BorrowedFd, control: BorrowedFd) -> Result<Self, Errno> {
         let addresses =
             |strings: &[CString]| strings.iter().map(|it| it.as_ptr() as usize).chain([0]).collect();
@@ -164,6 +200,9 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
                 return 126;
             } else if order == [0, 0] {
                 break;
+            } else if order[0] == LISTEN {
+                hand_over_a_listener(order[1] as u16);
+                continue;
             }
             let result = call!(SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, order[0], order[1]) as i64;
             call!(SYS_write, CONTROL, &raw const result, 8);
@@ -183,6 +222,29 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
                 _ => return 128 + libc::WTERMSIG(status),
             }
         }
+    }
+}
+
+/// Only a process in the sandbox can make a socket of its network.
+fn hand_over_a_listener(port: u16) {
+    let address = libc::sockaddr_in {
+        sin_family: libc::AF_INET as _,
+        sin_port: port.to_be(),
+        sin_addr: libc::in_addr { s_addr: libc::INADDR_LOOPBACK.to_be() },
+        sin_zero: [0; 8],
+    };
+    // SAFETY: these are system calls on live locals.
+    unsafe {
+        let socket = call!(SYS_socket, libc::AF_INET, libc::SOCK_STREAM);
+        let mut result = match call!(SYS_bind, socket, &raw const address, size_of_val(&address)) {
+            _ if socket < 0 => socket,
+            0 => call!(SYS_listen, socket, 128),
+            error => error,
+        } as i64;
+        if result < 0 || exchange(libc::SYS_sendmsg, CONTROL, &mut result, &mut (socket as c_int)) < 0 {
+            call!(SYS_write, CONTROL, &raw const result, 8);
+        }
+        call!(SYS_close, socket);
     }
 }
 

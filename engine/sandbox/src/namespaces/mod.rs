@@ -4,7 +4,8 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::net::TcpListener;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ mod init;
 mod raw;
 pub mod remedy;
 mod setup;
+
+const TICK: Duration = Duration::from_millis(200);
 
 pub struct Sandbox {
     /// The folder that becomes `/`. It holds the mount points of [`crate::layout::skeleton`].
@@ -101,19 +104,21 @@ impl Started {
         cancel: &Cancel,
         print: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<Exit> {
-        let early = self.watch(timeout, cancel, print);
+        let early = self.watch(timeout, cancel, print, &mut || {});
         let status = self.init.wait().context("cannot wait for the sandbox")?;
         Ok(early?.unwrap_or(Exit::Status(status)))
     }
 
     /// Starts the script, and returns when every process has ended. It says so if it ended them.
+    /// Meanwhile it calls `tick` a few times a second.
     pub fn watch(
         &self,
         timeout: Option<Duration>,
         cancel: &Cancel,
         print: &(dyn Fn(&[u8]) + Sync),
+        tick: &mut dyn FnMut(),
     ) -> Result<Option<Exit>> {
-        let outcome = self.pump(timeout, cancel, print);
+        let outcome = self.pump(timeout, cancel, print, tick);
         if !matches!(outcome, Ok(None)) {
             self.signal(libc::SIGKILL);
             // A step's thread may be waiting for room in the pipe.
@@ -136,6 +141,21 @@ impl Started {
         }
     }
 
+    /// Before the script starts: gives a socket that listens on the sandbox's own loopback.
+    pub fn listen(&self, port: u16) -> io::Result<TcpListener> {
+        (&self.control).write_all([init::LISTEN, port.into()].map(u64::to_ne_bytes).as_flattened())?;
+        let (mut result, mut socket) = (0, -1);
+        // SAFETY: this is one of the two calls that it takes.
+        let count =
+            unsafe { init::exchange(libc::SYS_recvmsg, self.control.as_raw_fd(), &mut result, &mut socket) };
+        match (count as i64).min(result) {
+            error @ ..0 => Err(io::Error::from_raw_os_error(-error as i32)),
+            _ if socket < 0 => Err(io::Error::other("the sandbox sent no socket")),
+            // SAFETY: the kernel has just opened it, and nothing else owns it.
+            _ => Ok(unsafe { TcpListener::from_raw_fd(socket) }),
+        }
+    }
+
     /// The first process.
     pub fn pid(&self) -> Pid {
         self.init.pid
@@ -150,18 +170,22 @@ impl Started {
         timeout: Option<Duration>,
         cancel: &Cancel,
         print: &(dyn Fn(&[u8]) + Sync),
+        tick: &mut dyn FnMut(),
     ) -> Result<Option<Exit>> {
         (&self.control).write_all(&[0; 16]).context("the sandbox ended before its script started")?;
-        let started = Instant::now();
+        let (started, mut ticked) = (Instant::now(), Instant::now());
         let mut buffer = vec![0; 64 << 10];
         loop {
+            if ticked.elapsed() >= TICK {
+                ticked = Instant::now();
+                tick();
+            }
             let left = match timeout.map(|limit| (limit, limit.saturating_sub(started.elapsed()))) {
                 Some((limit, Duration::ZERO)) => return Ok(Some(Exit::TimedOut(limit))),
-                Some((_, left)) => PollTimeout::try_from(left + Duration::from_millis(1))
-                    .or_miss()
-                    .unwrap_or(PollTimeout::MAX),
-                None => PollTimeout::NONE,
+                Some((_, left)) => left.min(TICK),
+                None => TICK,
             };
+            let left = PollTimeout::from(left.as_millis() as u16 + 1);
             let mut waits = [self.output.as_fd(), cancel.fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
             match poll(&mut waits, left) {
                 Ok(_) | Err(Errno::EINTR) => {}

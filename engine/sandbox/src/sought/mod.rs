@@ -10,7 +10,7 @@ use bincode::{Decode, Encode};
 
 pub use self::log::in_log;
 pub use self::lookups::Lookups;
-pub use self::network::Counters;
+pub use self::network::{Attempts, Counters};
 
 mod log;
 mod lookups;

@@ -2,41 +2,66 @@
 //! program that hides the failure, and need no tracing.
 
 use std::fs::File;
-use std::io::Read;
+use std::os::unix::fs::FileExt;
 
 use nix::unistd::Pid;
 
-/// A connection with no route, and a question to a name server, which the C library expects on the loopback.
-const SIGNS: [(&str, &str); 2] = [("Ip:", "OutNoRoutes"), ("Udp:", "NoPorts")];
-
 /// The open file keeps the namespace after its last process has ended.
 pub struct Counters(File);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Attempts {
+    /// Connections with no route, and questions to a name server, which the C library expects on the loopback.
+    pub outward: u64,
+    /// Connections that the loopback refused. They do not count once the stage has a server of its own.
+    pub refused: u64,
+}
 
 impl Counters {
     pub fn open(init: Pid) -> Option<Self> {
         File::open(format!("/proc/{init}/net/snmp")).ok().map(Self)
     }
 
-    pub fn show_an_attempt(mut self) -> bool {
-        let mut text = String::with_capacity(4096);
-        self.0.read_to_string(&mut text).is_ok() && shows_an_attempt(&text)
+    pub fn attempts(&self) -> Attempts {
+        let mut bytes = [0; 4096];
+        let count = self.0.read_at(&mut bytes, 0).unwrap_or(0);
+        attempts_in(&String::from_utf8_lossy(&bytes[..count]))
+    }
+}
+
+impl Attempts {
+    pub fn all(self) -> u64 {
+        self.outward + self.refused
     }
 }
 
 /// Each protocol has a line of names and a line of numbers.
-fn shows_an_attempt(text: &str) -> bool {
-    SIGNS.iter().any(|(protocol, counter)| {
+fn attempts_in(text: &str) -> Attempts {
+    let count = |protocol: &str, counter: &str| {
         let mut lines = text.lines().filter(|line| line.starts_with(protocol)).map(str::split_whitespace);
-        let (Some(names), Some(numbers)) = (lines.next(), lines.next()) else { return false };
-        names.zip(numbers).any(|(name, number)| name == *counter && number != "0")
-    })
+        let found = lines.next().zip(lines.next()).and_then(|(names, numbers)| {
+            names.zip(numbers).find(|(name, _)| *name == counter)?.1.parse().ok()
+        });
+        found.unwrap_or(0)
+    };
+    Attempts {
+        outward: count("Ip:", "OutNoRoutes") + count("Udp:", "NoPorts"),
+        refused: if count("Tcp:", "PassiveOpens") == 0 { count("Tcp:", "AttemptFails") } else { 0 },
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn only_two_counters_count() {
-        let text = |routes| format!("Ip: InReceives OutNoRoutes\nIp: 7 {routes}\nUdp: NoPorts\nUdp: 0\n");
-        assert!(super::shows_an_attempt(&text(1)) && !super::shows_an_attempt(&text(0)));
+    fn a_stage_may_wait_for_its_own_server() {
+        let text = |opens| {
+            format!(
+                "Ip: InReceives OutNoRoutes\nIp: 7 1\nTcp: PassiveOpens AttemptFails\nTcp: {opens} 4\nUdp: NoPorts\nUdp: 2\n"
+            )
+        };
+        assert_eq!(attempts_in(&text(0)), Attempts { outward: 3, refused: 4 });
+        assert_eq!(attempts_in(&text(1)), Attempts { outward: 3, refused: 0 });
     }
 }

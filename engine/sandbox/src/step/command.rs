@@ -39,6 +39,13 @@ impl Command {
         let variables: Vec<_> = (image.variables.iter())
             .map(|text| match split(text) {
                 (b"out", _) if kind.has(Exception::Out) => None,
+                _ if kind.has(Exception::Out) && is_set_to(&world.layout.for_proxy, text) => None,
+                (b"PATH", path) if kind.has(Exception::Interpreters) => {
+                    let is_kept =
+                        |folder: &&[u8]| world.layout.interpreters.iter().all(|it| it.as_bytes() != *folder);
+                    let folders: Vec<_> = path.split(|byte| *byte == b':').filter(is_kept).collect();
+                    Some([&b"PATH="[..], &folders.join(&b':')].concat())
+                }
                 (name, value) if JOB_FLAGS.contains(&name) && kind.has(Exception::JobFlags) => {
                     Some([name, b"=", &without_jobs(value, &mut jobserver)].concat())
                         .filter(|text| text.len() > name.len() + 1)
@@ -76,6 +83,27 @@ impl Command {
             "engine step 2",
             fields.chain(arguments.iter().chain(&self.keyed).map(Vec::as_slice)),
         )
+    }
+
+    /// Those of `Exception::CrateFolders`, as the arguments spell them. One that also has another use is left out.
+    pub fn crate_folders(&self) -> Vec<&[u8]> {
+        let mut arguments = self.image.arguments.iter().filter(|_| self.kind.has(Exception::CrateFolders));
+        let mut folders = Vec::new();
+        while let Some(argument) = arguments.next() {
+            match argument.strip_prefix(b"-L") {
+                Some(b"") => folders.extend(arguments.next().map(Vec::as_slice)),
+                Some(folder) => folders.push(folder),
+                None if argument.starts_with(b"@") => return Vec::new(),
+                None => {}
+            }
+        }
+        let has_other_use =
+            |folder: &[u8]| folders.iter().any(|it| !it.starts_with(b"dependency=") && it.ends_with(folder));
+        folders
+            .iter()
+            .filter_map(|it| it.strip_prefix(b"dependency="))
+            .filter(|it| !has_other_use(it))
+            .collect()
     }
 
     /// Takes from the program what its key leaves out, so that it cannot depend on it.

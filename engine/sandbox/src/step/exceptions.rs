@@ -3,7 +3,7 @@
 //! The facts are complete unless [`TABLE`] says otherwise. A step has a [`Kind`] other than `Other` only if
 //! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
 
-use self::Kind::{Compiler, Configure, Other, Steered};
+use self::Kind::{Compiler, Configure, Other, Rustc, Steered};
 use super::kernel::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,13 +14,17 @@ pub(super) enum Kind {
     Steered,
     /// CMake's configure run.
     Configure,
+    Rustc,
     Other,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Exception {
-    /// The variable `out` is not in the key. It is taken from the step, which so cannot depend on it.
+    /// The variable `out`, and those that lead to engine's proxy, are not in the key. They are taken from the step,
+    /// which so cannot depend on them.
     Out,
+    /// Folders that hold only an interpreter are taken from its `PATH`, so it cannot depend on which one the stage has.
+    Interpreters,
     /// It may inherit further descriptors. It reaches one only by a path in `/proc`, or by starting a script
     /// or a program of the stage's, and then it is not kept.
     SpareDescriptors,
@@ -46,6 +50,9 @@ pub(super) enum Exception {
     /// Its outputs may hold the times of its other outputs. Those are in logs that nothing reads back, and in
     /// ninja's, where a time that does not match makes ninja do more.
     OwnTimes,
+    /// The names in a folder that it is given as `-L dependency=` do not count, since each crate that is compiled
+    /// meanwhile adds some. rustc looks there only for a crate whose hash it knows, and the file that it takes is an input.
+    CrateFolders,
     /// `-j` and the jobserver are taken from [`JOB_FLAGS`], so it cannot depend on them.
     JobFlags,
     /// The job counts that engine sets are not compared. They are in no stage's key either.
@@ -55,18 +62,20 @@ pub(super) enum Exception {
     KernelFiles,
 }
 
-const ALL: &[Kind] = &[Compiler, Steered, Configure, Other];
+const ALL: &[Kind] = &[Compiler, Steered, Configure, Rustc, Other];
 
-const TABLE: [(Exception, &[Kind]); 12] = [
+const TABLE: [(Exception, &[Kind]); 14] = [
     (Exception::Out, &[Compiler]),
+    (Exception::Interpreters, &[Compiler]),
     (Exception::SpareDescriptors, &[Compiler]),
-    (Exception::Ages, &[Compiler, Steered]),
+    (Exception::Ages, &[Compiler, Steered, Rustc]),
     (Exception::TiedTimes, &[Compiler]),
-    (Exception::MachineSize, &[Compiler, Steered]),
+    (Exception::MachineSize, &[Compiler, Steered, Rustc]),
     (Exception::Sizes, &[Configure]),
     (Exception::ProcessList, &[Configure]),
     (Exception::HostInformation, &[Configure]),
     (Exception::OwnTimes, &[Configure]),
+    (Exception::CrateFolders, &[Rustc]),
     (Exception::JobFlags, ALL),
     (Exception::JobCounts, ALL),
     (Exception::KernelFiles, ALL),

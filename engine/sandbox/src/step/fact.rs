@@ -46,6 +46,11 @@ pub(super) enum Fact {
 pub(super) type Listing = BTreeMap<Vec<u8>, u8>;
 
 impl Fact {
+    /// One that the proxy gave.
+    pub fn of_answer(digest: Digest) -> Self {
+        Self::File { mode: READ_ONLY, has_twin: false, time: None, size: None, content: Some(digest) }
+    }
+
     pub fn kind(&self) -> u8 {
         match self {
             Self::Absent => b'-',

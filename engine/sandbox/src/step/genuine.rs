@@ -22,6 +22,7 @@ const MARKS: &[&str] = &[
     "NASM",
     "yasm",
     "Kitware",
+    "librustc_driver",
 ];
 
 /// A file of machine code in a read-only tree.

@@ -12,10 +12,11 @@ use anyhow::{Context, Result, anyhow};
 
 pub use self::bundle::{bundle, unbundle};
 use self::disk::Disk;
+use self::hurry::Hurry;
 use self::kernel::{Filter, Tracee};
 pub use self::pending::Pending;
 pub use self::programs::is_compiler;
-pub use self::spec::{Audience, Mode, News, Report, Spec, StepCounts, WrongStep};
+pub use self::spec::{Audience, Mode, News, Proxy, Report, Spec, StepCounts, WrongStep};
 pub use self::stored::StepName;
 use self::take::Steps;
 use self::tracer::Tracer;
@@ -34,6 +35,7 @@ mod exceptions;
 mod fact;
 mod gate;
 mod genuine;
+mod hurry;
 mod kernel;
 mod order;
 mod pending;
@@ -95,13 +97,16 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
     let watch = Watch { spec, sandbox, census, disk, folders, orders, fault, killing, was_full };
     let steps = match steps {
         Some((layout, named)) => {
-            Some(Steps { watch: &watch, world: World::new(spec.store, sandbox.pid(), layout)?, named })
+            Some(Steps { watch: &watch, world: World::new(spec, sandbox.pid(), layout)?, named })
         }
         None => None,
     };
     let (status, early) = std::thread::scope(|scope| {
         let tracer = Tracer::new(scope, &watch, steps.as_ref(), init);
-        let watcher = scope.spawn(|| sandbox.watch(timeout, cancel, &print));
+        let watcher = scope.spawn(|| {
+            let mut hurry = steps.as_ref().map(|it| Hurry::new(&watch, it.world.init));
+            sandbox.watch(timeout, cancel, &print, &mut || hurry.iter_mut().for_each(Hurry::tick))
+        });
         (tracer.follow(inbox), watcher.join())
     });
     let early = early.map_err(|_| anyhow!("cannot follow the stage's output"))??;

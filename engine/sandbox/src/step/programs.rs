@@ -113,7 +113,7 @@ impl Program {
             return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
         }
         let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
-        if is_compiler(&own) || (is_cmake(&own) && !arguments.iter().any(is_mode)) {
+        if is_compiler(&own) || own == "rustc" || (is_cmake(&own) && !arguments.iter().any(is_mode)) {
             let path = if file.starts_with(b"/") {
                 file.clone()
             } else {
@@ -163,7 +163,7 @@ impl Program {
     }
 }
 
-/// For a program that has the name of a compiler or of CMake.
+/// For a program that has the name of a compiler, of rustc or of CMake.
 fn kind_of(world: &World, path: &[u8], image: &Image) -> Result<Option<Kind>, Uncached> {
     let name = show(base_name(path));
     let Some(binary) = genuine::binary(world, path)? else {
@@ -174,6 +174,7 @@ fn kind_of(world: &World, path: &[u8], image: &Image) -> Result<Option<Kind>, Un
     Ok(match real_name.trim_end_matches(".real") {
         real if binary.is_marked && is_compiler(real) && is_compiler(&name) => Some(Kind::of_compiler(image)),
         real if binary.is_marked && is_cmake(real) && is_cmake(&name) => Some(Kind::Configure),
+        "rustc" if binary.is_marked && name == "rustc" => Some(Kind::Rustc),
         // Such as ccache under a compiler's name, or a vendor's own compiler.
         _ => is_plain_name(&name).then_some(Kind::Other),
     })
@@ -219,6 +220,10 @@ pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
                 && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
         }
     }
+}
+
+pub(super) fn is_git(file: &[u8]) -> bool {
+    base_name(file) == b"git"
 }
 
 pub(super) fn is_pkg_config(file: &[u8]) -> bool {

@@ -28,6 +28,10 @@ pub struct Spec<'a> {
     pub cancel: &'a Cancel,
     pub budget: &'a Arc<Budget>,
     pub audience: &'a dyn Audience,
+    /// What listens on the sandbox's loopback, if anything does.
+    pub proxy: Option<&'a dyn Proxy>,
+    /// Counts the script's tries to download that have come to nothing.
+    pub refusals: &'a (dyn Fn() -> u64 + Sync),
     /// It fills as the script runs, so a run that fails has one too.
     pub report: &'a Mutex<Report>,
 }
@@ -50,6 +54,17 @@ pub trait Audience: Sync {
     fn hear(&self, news: News);
     /// A path of the sandbox, as the user knows it.
     fn shown(&self, path: &Path) -> String;
+}
+
+/// Answers a script's downloads. A step that connects to it depends on the answers that it gives meanwhile.
+pub trait Proxy: Sync {
+    /// Each question so far, and its answer. Later ones come last.
+    fn answered(&self) -> Vec<(String, Digest)>;
+    /// What the answer would be, if that is known.
+    fn answer(&self, question: &str) -> Option<Digest>;
+    /// git does not tell a server which ref it is after, so the proxy gets the arguments: when git starts, and again
+    /// if it fails.
+    fn hear_git(&self, arguments: &[String], has_failed: bool);
 }
 
 pub enum News<'a> {
@@ -84,6 +99,8 @@ pub struct Report {
     pub saw_commands: bool,
     /// The first that an audit has found.
     pub wrong_step: Option<WrongStep>,
+    /// Whether it tried to connect to something that was not there.
+    pub was_refused: bool,
     /// Each compiler's folder, and its path and arguments.
     pub compiles: Vec<(PathBuf, Vec<String>)>,
 }

@@ -41,6 +41,10 @@ pub(super) struct Tracer<'scope, 'a> {
     tickets: HashMap<Tracee, Ticket>,
     /// What each running pkg-config was asked for.
     questions: HashMap<Tracee, Wants>,
+    /// The arguments of each running git, if there is a proxy to tell.
+    gits: HashMap<Tracee, Vec<String>>,
+    /// The one that has been interrupted to end its sleep.
+    waking: Option<Tracee>,
     has_ended: bool,
 }
 
@@ -52,7 +56,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         init: Tracee,
     ) -> Self {
         watch.census.enter(init.0, None);
-        let (early, leaving, staying, mended, gates, tickets, questions) = Default::default();
+        let (early, leaving, staying, mended, gates, tickets, questions, gits) = Default::default();
         Self {
             scope,
             watch,
@@ -66,6 +70,8 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             gates,
             tickets,
             questions,
+            gits,
+            waking: None,
             has_ended: false,
         }
     }
@@ -112,6 +118,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             Stop::Starting => {
                 census.note_program(tracee.0, tracee.other()?.0);
                 watch.check_room()?;
+                self.tell_of_git(tracee)?;
                 return self.admit(tracee);
             }
             _ if member.is_none() => {
@@ -123,6 +130,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             Stop::Paused | Stop::Suspended if self.leaving.contains_key(&tracee) => {
                 return self.let_go(tracee, stop);
             }
+            Stop::Paused if self.waking.take_if(|it| *it == tracee).is_some() => tracee.end_pause()?,
             Stop::Filtered => self.stand_in(tracee)?,
             Stop::Signal(signal) => {
                 let is_fatal = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT].contains(&signal);
@@ -181,9 +189,25 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         drop((self.gates.remove(&tracee.0), self.tickets.remove(&tracee), self.leaving.remove(&tracee)));
         self.staying.remove(&tracee);
         self.mended.remove(&tracee);
+        if let Some(arguments) = self.gits.remove(&tracee).filter(|_| end != Some(Stop::Exited(0))) {
+            self.watch.spec.proxy.inspect(|proxy| proxy.hear_git(&arguments, true));
+        }
         if let Some(wants) = self.questions.remove(&tracee).filter(|_| end != Some(Stop::Exited(0))) {
             self.watch.spec.report().wants.extend(wants);
         }
+    }
+
+    fn tell_of_git(&mut self, tracee: Tracee) -> io::Result<()> {
+        if let Some(proxy) = self.watch.spec.proxy
+            && programs::is_git(&tracee.0.link("exe")?)
+        {
+            let line = tracee.0.bytes("cmdline")?;
+            let arguments: Vec<_> =
+                String::from_utf8_lossy(&line).split('\0').skip(1).map(str::to_owned).collect();
+            proxy.hear_git(&arguments, false);
+            self.gits.insert(tracee, arguments);
+        }
+        Ok(())
     }
 
     /// The stage's filter has held a call.
@@ -296,6 +320,10 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
                 waiter.send(()).or_do_without();
                 self.dismiss(tracee).push(waiter);
                 return Ok(());
+            }
+            Order::Wake => {
+                self.waking = Some(tracee);
+                return tracee.interrupt();
             }
             Order::Finish => return tracee.succeed(),
             Order::Release => found(Arc::default()),

@@ -37,6 +37,8 @@ pub(super) enum Order {
     /// The step runs, and is not recorded.
     Release,
     Finish,
+    /// For a thread that is not stopped: its sleep ends now.
+    Wake,
     Admit(Ticket),
     /// The step gets the family's filter, and these files as the descriptors with those numbers.
     Confine(Arc<Family>, Vec<(i32, std::fs::File)>, Sender<Listener>),
@@ -188,7 +190,7 @@ impl Watch<'_> {
     }
 
     /// With no tracer, the stage has ended.
-    fn send(&self, tracee: Tracee, order: Order) {
+    pub fn send(&self, tracee: Tracee, order: Order) {
         if self.orders.send((tracee, order)).is_ok() {
             self.sandbox.signal(WAKE);
         }

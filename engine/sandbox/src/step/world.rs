@@ -23,8 +23,8 @@ use nix::unistd::Pid;
 use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
 use super::kernel::{Process, Sleepers};
 use super::record::Writers;
-use super::{Uncached, uncached};
-use crate::layout::{INPUTS, STAGES};
+use super::{Proxy, Spec, Uncached, uncached};
+use crate::layout::{ANSWERS, INPUTS, STAGES};
 
 /// What is mounted where, and what else the steps need to know of their stage.
 pub struct Layout {
@@ -38,6 +38,10 @@ pub struct Layout {
     pub writable: Vec<PathBuf>,
     /// The variables that no key covers, with the values that engine gave them.
     pub unkeyed: BTreeMap<String, String>,
+    /// Those that lead to the proxy, with their values.
+    pub for_proxy: BTreeMap<String, String>,
+    /// The folders of `PATH` that hold nothing but an interpreter.
+    pub interpreters: Vec<String>,
     pub pending: std::sync::Arc<super::Pending>,
     /// A moment before the sandbox was made.
     pub began: SystemTime,
@@ -52,6 +56,7 @@ pub(super) struct Found {
 
 pub(super) struct World<'a> {
     pub store: &'a Store,
+    pub proxy: Option<&'a dyn Proxy>,
     pub layout: Layout,
     pub init: Process,
     pub writers: Writers,
@@ -64,14 +69,15 @@ pub(super) struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub fn new(store: &'a Store, init: Pid, layout: Layout) -> io::Result<Self> {
+    pub fn new(spec: &Spec<'a>, init: Pid, layout: Layout) -> io::Result<Self> {
         let root = fcntl::open(
             format!("/proc/{init}/root").as_str(),
             OFlag::O_PATH | OFlag::O_CLOEXEC,
             Mode::empty(),
         )?;
         Ok(Self {
-            store,
+            store: spec.store,
+            proxy: spec.proxy,
             layout,
             init: Process(init),
             writers: Writers::default(),
@@ -132,6 +138,10 @@ impl<'a> World<'a> {
     }
 
     pub fn look(&self, path: &[u8], depth: Depth) -> Result<Found, Uncached> {
+        if let Some([_, question @ ..]) = below(path, ANSWERS.as_ref()) {
+            let answer = self.proxy.and_then(|proxy| proxy.answer(&show(question)));
+            return Ok(Found { fact: answer.map_or(Fact::Absent, Fact::of_answer), stat: None });
+        }
         let Found { mut fact, stat } = match self.tree_of(path) {
             Some((tree, rest)) => Found { fact: fact_of(self.node(tree, rest)?), stat: None },
             None => {

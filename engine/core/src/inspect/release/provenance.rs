@@ -16,9 +16,11 @@ use crate::cache::SecretKey;
 use crate::fetch::Fetch;
 use crate::inspect::Inspector;
 use crate::keying::Resolver;
-use crate::model::{Package, Platform, Recipe, Stage, Status, ToolchainKind, Tree};
+use crate::model::{Answer, Package, Pin, Platform, Recipe, Stage, Status, ToolchainKind, Tree};
 use crate::realize::StageFailed;
 use crate::source::git::{self, git_info};
+use crate::tools::cargo::Crates;
+use crate::tools::pinned::Crate;
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 /// In a set of digests: that of a tree, as the store computes it.
@@ -32,9 +34,13 @@ pub struct Invocation {
     pub began: SystemTime,
 }
 
+/// A version, for a package URL.
+fn escape(version: &str) -> String {
+    version.replace('+', "%2B").replace('!', "%21")
+}
+
 /// Its package URL, which names no host.
 fn package(Package { name, version, file, sha256 }: &Package) -> Value {
-    let escape = |text: &str| text.replace('+', "%2B").replace('!', "%21");
     let uri = match file.split_once('/') {
         Some((subdir, _)) => {
             format!("pkg:conda/{name}@{}?channel=conda-forge&subdir={subdir}", escape(version))
@@ -53,6 +59,22 @@ fn fetch(stage: &Stage, facts: BTreeMap<String, String>) -> Value {
         fetch["uri"] = uri.as_str().into();
     }
     fetch
+}
+
+fn download(Pin { address, answer }: &Pin) -> Option<Value> {
+    let (name, digest) = match answer {
+        Answer::NotFound => return None,
+        Answer::File(sha256) => (address, json!({"sha256": sha256})),
+        Answer::Ref(it) => (it.name.as_ref().unwrap_or(address), json!({"gitCommit": it.commit})),
+    };
+    Some(json!({"name": name, "uri": address, "digest": digest, "annotations": {"kind": "download"}}))
+}
+
+fn rust_crate(Crate { name, version, source, sha256 }: &Crate) -> Value {
+    let commit = || json!({"gitCommit": source.as_ref().and_then(|it| it.rsplit('#').next())});
+    let digest = sha256.as_ref().map_or_else(commit, |it| json!({"sha256": it}));
+    let uri = source.clone().unwrap_or_else(|| format!("pkg:cargo/{name}@{}", escape(version)));
+    json!({"name": format!("{name}-{version}"), "uri": uri, "digest": digest, "annotations": {"kind": "crate"}})
 }
 
 impl Inspector<'_> {
@@ -156,6 +178,12 @@ impl Inspector<'_> {
         for stage in self.stages_behind(targets) {
             if let Some(it) = stage.recipe::<Fetch>() {
                 rest.push(fetch(&stage, it.ingredients().into_iter().collect()));
+            }
+            rest.extend(stage.recipe::<Crates>().into_iter().flat_map(Crates::all).map(rust_crate));
+            if let Some(prefixes) = stage.script().and_then(|it| it.downloads.as_ref()) {
+                rest.extend(
+                    self.inputs.pinner().downloads(&stage, prefixes)?.pins.iter().filter_map(download),
+                );
             }
             rest.extend(self.inputs.packages_of(&stage)?.iter().map(package));
             for spec in stage.toolchains().map(|it| Some(&**it)).chain(stage.needs_host().then_some(None)) {

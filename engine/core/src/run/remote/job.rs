@@ -10,7 +10,7 @@ use bincode::{Decode, Encode};
 use engine_sandbox::sought::Wants;
 use engine_store::{Digest, Node, Store};
 
-use crate::model::{Command, Platform, Request};
+use crate::model::{Command, Downloads, Item, Platform, Request};
 
 pub(super) const JOB: &str = "job";
 pub(super) const PROGRAM: &str = "program";
@@ -33,6 +33,9 @@ pub(super) struct Job {
     roots: Vec<Digest>,
     programs: BTreeMap<String, String>,
     variables: BTreeMap<String, String>,
+    downloads: Option<Downloads>,
+    /// The tree of each download, by the digest of its answers.
+    pub downloaded: BTreeMap<Digest, Digest>,
 }
 
 #[derive(Encode, Decode)]
@@ -40,6 +43,7 @@ pub(super) struct Report {
     pub ending: Ending,
     pub log: Vec<u8>,
     pub wants: Wants,
+    pub unlisted: BTreeSet<Item>,
     /// The worker's processor, if the output may depend on it.
     pub tuned_to: Option<Digest>,
 }
@@ -51,6 +55,8 @@ pub(super) enum Ending {
     TimedOut(Duration),
     /// The action ran as a root with no capabilities, whom Linux refuses a user namespace.
     BareRoot,
+    /// The script asked for a download that the worker was not given.
+    Unpinned,
     Fault {
         message: String,
         hints: Vec<String>,
@@ -58,7 +64,7 @@ pub(super) enum Ending {
 }
 
 impl Job {
-    pub fn new(request: &Request) -> Self {
+    pub fn new(request: &Request, downloaded: BTreeMap<Digest, Digest>) -> Self {
         // Each field is named, so that a new one cannot be forgotten here.
         let Request {
             name,
@@ -70,22 +76,63 @@ impl Job {
             roots,
             programs,
             variables,
+            downloads,
             builtin: _,
             uses_host: _,
             sdks: _,
             gpu: _,
             weak: _,
         } = request.clone();
-        Self { name, platform, command, build, mounts, pinned, roots, programs, variables }
+        Self {
+            name,
+            platform,
+            command,
+            build,
+            mounts,
+            pinned,
+            roots,
+            programs,
+            variables,
+            downloads,
+            downloaded,
+        }
     }
 
     pub fn open(self) -> Request {
-        let Self { name, platform, command, build, mounts, pinned, roots, programs, variables } = self;
-        Request { command, build, mounts, pinned, roots, programs, variables, ..Request::new(name, platform) }
+        let Self {
+            name,
+            platform,
+            command,
+            build,
+            mounts,
+            pinned,
+            roots,
+            programs,
+            variables,
+            downloads,
+            ..
+        } = self;
+        Request {
+            command,
+            build,
+            mounts,
+            pinned,
+            roots,
+            programs,
+            variables,
+            downloads,
+            ..Request::new(name, platform)
+        }
     }
 
     pub fn trees(&self) -> BTreeSet<Digest> {
-        self.build.iter().chain(self.mounts.values()).chain(&self.roots).copied().collect()
+        self.build
+            .iter()
+            .chain(self.mounts.values())
+            .chain(&self.roots)
+            .chain(self.downloaded.values())
+            .copied()
+            .collect()
     }
 }
 

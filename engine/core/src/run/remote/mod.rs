@@ -33,7 +33,7 @@ use self::job::{Ending, Job, RESULT, Report};
 use self::program::Program;
 pub use self::worker::{WORKER_ARGUMENT, work};
 use super::{Ended, Run};
-use crate::model::{Request, Warning};
+use crate::model::{Event, Request, Warning};
 use crate::net::Endpoint;
 use crate::reapi::{Client, api};
 
@@ -91,6 +91,12 @@ impl Executor {
                 run.runner.events.warn(Warning::NativeOnExecutor(&request.name));
                 return Ok(None);
             }
+            Ending::Unpinned => {
+                let note =
+                    format!("{}: it needs a new pin for a download, so it is built here", request.name);
+                run.runner.events.emit(Event::Note(&note));
+                return Ok(None);
+            }
             Ending::Output(output) => Ok(Ok(output)),
             Ending::Status(status) => Ok(Err(Exit::Status(status))),
             Ending::TimedOut(limit) => Ok(Err(Exit::TimedOut(limit))),
@@ -107,6 +113,7 @@ impl Executor {
         run.print(&report.log);
         run.report().is_native |= report.tuned_to.is_some();
         run.report().wants.extend(report.wants);
+        *run.unlisted.lock().unwrap() = report.unlisted;
         run.is_remote.store(request.builtin.is_none(), Ordering::Relaxed);
         Ok(Some(ended?))
     }
@@ -121,7 +128,8 @@ impl Executor {
         }
         let program = self.program.get_or_init(|| Program::find(store).map_err(|it| Problem::of(&it)));
         let program = program.as_ref().map_err(Problem::clone)?;
-        let job = Job::new(request);
+        let job =
+            Job::new(request, run.desk.as_ref().map(|desk| desk.gather()).transpose()?.unwrap_or_default());
         let mut is_repeat = false;
         let result = client.retrying(|| {
             // The cluster may have dropped an input, and not every server says so in the same way.

@@ -13,6 +13,8 @@ use rayon::prelude::*;
 
 use super::job::{self, Ending, JOB, Job, REPORT, RESULT, Report, TREES};
 use crate::model::Events;
+use crate::results::downloads;
+use crate::run::downloads::Unpinned;
 use crate::run::{Listener, Manner, Run, Runner, Terms, script};
 
 /// With this as its only argument, the binary calls [`work`].
@@ -40,8 +42,12 @@ pub fn work(print: fn(&str)) -> Result<()> {
         anyhow::Ok(store.import_file(path).map(drop)?)
     })?;
 
+    for (answers, tree) in &job.downloaded {
+        downloads::keep(&store, *answers, *tree)?;
+    }
+
     let jobs = std::thread::available_parallelism().or_miss().map_or(1, usize::from);
-    let terms = Terms { jobs, offline: true, is_on_worker: true, executor: None };
+    let terms = Terms { jobs, offline: true, is_on_worker: true, ..Terms::default() };
     let (host, cancel) = (Host::new([], std::env::current_dir()?), Arc::new(Cancel::new()?));
     let runner = Runner::new(store.into(), host, cancel, Events(Arc::new(|_| {})), terms);
     let (request, listener) = (job.open(), Printer(print));
@@ -58,11 +64,18 @@ pub fn work(print: fn(&str)) -> Result<()> {
         }
         Ok(Err(Exit::Status(status))) => Ending::Status(status),
         Ok(Err(Exit::TimedOut(limit))) => Ending::TimedOut(limit),
+        Err(error) if error.is::<Unpinned>() => Ending::Unpinned,
         Err(error) => fault(Problem::of(&error)),
     };
     let (log, wants) = (run.log.bytes(), run.report().wants.clone());
-    let report =
-        Report { ending, log, wants, tuned_to: run.report().is_native.then(|| *processor::IDENTITY) };
+    let unlisted = run.unlisted.lock().unwrap().clone();
+    let report = Report {
+        ending,
+        log,
+        wants,
+        unlisted,
+        tuned_to: run.report().is_native.then(|| *processor::IDENTITY),
+    };
     fs::write(Path::new(RESULT).join(REPORT), job::encode(&report)?).context("cannot write the report")
 }
 

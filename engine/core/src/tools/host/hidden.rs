@@ -1,5 +1,6 @@
 //! Finds on the host what a stage missed, and the argument of `host_tools` that would bring it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use bincode::{Decode, Encode};
@@ -63,6 +64,32 @@ pub(crate) fn find_hidden(store: &Store, host: &Host, wants: &Wants) -> Vec<Hidd
     answer.1
 }
 
+/// The names for `libraries` that bring what this machine has of these, beyond what each compiler comes with.
+pub fn libraries_for(store: &Store, host: &Host, wants: &Wants) -> anyhow::Result<Vec<String>> {
+    let closure = Closure::new(store, host, &library::VARIABLES)?;
+    let (search, mut names) = (Search { closure: &closure, libraries: Libraries::new(&closure) }, Vec::new());
+    let files_with = |file: &Path| packages::owner(&closure, file, "").into_iter().flat_map(|it| it.files);
+    let usual = ["stdio.h", "linux/types.h"].into_iter().filter_map(|it| search.header_file(it));
+    let mut brought: HashSet<_> = usual.flat_map(|file| Vec::from_iter(files_with(&file))).collect();
+    for sought in wants {
+        let is_brought = |file: &Path| brought.contains(file) || name_of(file).starts_with("libpython");
+        // Looking for a file's package is slow, and most headers are the C library's.
+        if matches!(sought, Sought::Header(name) if search.header_file(name).is_some_and(|it| is_brought(&it)))
+        {
+            continue;
+        }
+        if let Some((file, Remedy::Library(name))) = search.find(sought).filter(|(file, _)| !is_brought(file))
+            && !name.starts_with("python")
+            && !names.contains(&name)
+        {
+            brought.extend(files_with(&file));
+            names.push(name);
+        }
+    }
+    names.sort();
+    Ok(names)
+}
+
 struct Search<'a> {
     closure: &'a Closure<'a>,
     libraries: Libraries<'a>,
@@ -124,13 +151,17 @@ impl Search<'_> {
         Some((file, remedy))
     }
 
-    fn header(&self, name: &str) -> Option<(PathBuf, Remedy)> {
+    fn header_file(&self, name: &str) -> Option<PathBuf> {
         let mut folders = Vec::new();
         for folder in &self.libraries.folders {
             let include = prefix_of(folder).join("include");
             folders.extend([include.join(name_of(folder)), include]);
         }
-        let file = self.first(&folders, name).filter(|file| file.is_file())?;
+        self.first(&folders, name).filter(|file| file.is_file())
+    }
+
+    fn header(&self, name: &str) -> Option<(PathBuf, Remedy)> {
+        let file = self.header_file(name)?;
         let top = file.ancestors().nth(name.matches('/').count())?;
         let stem = top.file_stem()?.to_str()?;
         let remedy = self.remedy(&file, stem.strip_prefix("lib").unwrap_or(stem), top);

@@ -30,11 +30,13 @@ use std::time::SystemTime;
 use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_base::{Host, problem};
+pub use engine_sandbox::sought::Sought;
 use engine_store::{Digest, Import, Node, Selection, Store, Table};
 use rayon::prelude::*;
 
 use self::closure::Closure;
 pub use self::command::{add_command, add_program};
+pub use self::hidden::libraries_for;
 pub(crate) use self::hidden::{Hidden, Remedy, find_hidden};
 pub(crate) use self::mounted::{Mounted, needs_of};
 pub use self::python::is_named as is_python;

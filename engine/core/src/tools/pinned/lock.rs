@@ -1,37 +1,35 @@
-//! `engine.lock`: for each toolchain and platform, what was asked for and the packages that were chosen.
+//! `engine.lock`: for each toolchain and platform, what was asked for and the packages that were chosen. It also
+//! has each stage's downloads, and the crates of a project with no `Cargo.lock`.
 //!
 //! It is TOML with one package on a line, in sorted order, so that a diff reads as a list of updates.
-//! It holds no address, so it serves everyone whatever their mirror. Each entry has a checksum, since
+//! A package has no address, so it serves everyone whatever their mirror. Each toolchain has a checksum, since
 //! a lost line or a merge of two solutions would otherwise install packages that do not work together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write as _;
-use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{ErrorKind, Write as _};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use engine_base::{Cancel, Problem, problem, text};
+use anyhow::{Result, bail};
+use engine_base::{Problem, problem, text};
 use engine_store::Digest;
 use serde::Deserialize;
-use toml_writer::{ToTomlKey, ToTomlValue, TomlKeyBuilder, TomlStringBuilder};
 
-use super::Installer;
+use super::builder_prefix;
+use super::lock_lines::{self, PinnedCrates, key, quote};
 use super::pinning::Pinning;
-use crate::model::{Package, Platform};
+use crate::model::{Package, Pin, Platform};
 
-const VERSION: i64 = 1;
+/// A file with toolchains alone is written as version 1, which every release reads.
+const VERSION: i64 = 2;
 
 /// One toolchain on one platform.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub(super) struct Entry {
-    wanted_conda: Vec<String>,
-    wanted_pypi: Vec<String>,
+    pub wanted_conda: Vec<String>,
+    pub wanted_pypi: Vec<String>,
     /// What the toolchains in `python` had, and `pypi` therefore need not hold.
-    provided: Vec<String>,
+    pub provided: Vec<String>,
     checksum: String,
     pub conda: Vec<Package>,
     pub pypi: Vec<Package>,
@@ -100,12 +98,18 @@ impl Entry {
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Lock {
+pub(crate) struct Lock {
     #[serde(rename = "version")]
     _version: i64,
     /// By name, then by platform, which for the host's Python ends in its version.
     #[serde(default)]
     tools: BTreeMap<String, BTreeMap<String, Entry>>,
+    /// By the stage's name.
+    #[serde(default, deserialize_with = "lock_lines::downloads")]
+    pub downloads: BTreeMap<String, BTreeSet<Pin>>,
+    /// By the name of the package or the workspace.
+    #[serde(default)]
+    pub crates: BTreeMap<String, PinnedCrates>,
 }
 
 impl Lock {
@@ -134,9 +138,9 @@ impl Lock {
             version: i64,
         }
         let Head { version } = toml::from_str(&text).map_err(damaged)?;
-        if version != VERSION {
+        if !(1..=VERSION).contains(&version) {
             bail!(
-                problem!("{shown} has version {version}, and this engine reads version {VERSION}")
+                problem!("{shown} has version {version}, and this engine reads versions up to {VERSION}")
                     .hint("use a newer engine, or delete the file to pin every toolchain afresh")
                     .misuse()
             );
@@ -144,7 +148,7 @@ impl Lock {
         Ok(toml::from_str(&text).map_err(damaged)?)
     }
 
-    pub fn get(&self, tools: &Pinning) -> Result<Option<&Entry>> {
+    pub(super) fn get(&self, tools: &Pinning) -> Result<Option<&Entry>> {
         let (platform, name) = (tools.target(), &tools.name);
         match self.tools.get(name).and_then(|entries| entries.get(&platform)) {
             Some(entry) if entry.checksum != entry.checksum() => bail!(
@@ -160,7 +164,7 @@ impl Lock {
         }
     }
 
-    pub fn set(&mut self, tools: &Pinning, entry: Entry) {
+    pub(super) fn set(&mut self, tools: &Pinning, entry: Entry) {
         let (platform, entries) =
             (tools.platform.subdir(), self.tools.entry(tools.name.clone()).or_default());
         // Entries for other Pythons stay, unless the toolchain has gained or lost its conda packages.
@@ -171,12 +175,12 @@ impl Lock {
     }
 
     /// The entry, if it still serves the toolchain.
-    pub fn fitting(&self, tools: &Pinning) -> Result<Option<Entry>> {
+    pub(super) fn fitting(&self, tools: &Pinning) -> Result<Option<Entry>> {
         Ok(self.get(tools)?.filter(|entry| entry.fits(tools)).cloned())
     }
 
     /// The packages to prefer when the toolchain is pinned again.
-    pub fn preferred(&self, tools: &Pinning) -> Result<Entry> {
+    pub(super) fn preferred(&self, tools: &Pinning) -> Result<Entry> {
         // A new Python of the host keeps to the versions of another.
         let others = self.tools.get(&tools.name).filter(|_| tools.conda.is_empty());
         let other = others.and_then(|all| all.values().rfind(|entry| entry.checksum == entry.checksum()));
@@ -191,9 +195,19 @@ impl Lock {
         Ok(entry)
     }
 
+    /// Removes this platform's entries for the toolchains that build this one's packages from source.
+    pub(super) fn forget_builders(&mut self, tools: &Pinning) {
+        let builders =
+            self.tools.iter_mut().filter(|(name, _)| name.starts_with(&builder_prefix(&tools.name)));
+        builders.for_each(|(_, entries)| {
+            entries.retain(|target, _| !target.starts_with(tools.platform.subdir()))
+        });
+    }
+
     /// Removes this platform's entries for all other toolchains, and gives their names.
     pub fn retain(&mut self, platform: Platform, used: &[&str]) -> Vec<String> {
-        let unused = self.tools.iter_mut().filter(|(name, _)| !used.contains(&name.as_str()));
+        let is_used = |name: &str| used.iter().any(|it| name == *it || name.starts_with(&builder_prefix(it)));
+        let unused = self.tools.iter_mut().filter(|(name, _)| !is_used(name));
         let remove = |(name, entries): (&String, &mut BTreeMap<String, Entry>)| {
             (entries.extract_if(.., |target, _| target.starts_with(platform.subdir())).count() > 0)
                 .then(|| name.clone())
@@ -201,12 +215,11 @@ impl Lock {
         unused.filter_map(remove).collect()
     }
 
-    fn render(&self) -> String {
-        let quote = |text: &str| TomlStringBuilder::new(text).as_basic().to_toml_value();
-        let key =
-            |name: &str| TomlKeyBuilder::new(name).as_unquoted().map_or(quote(name), |it| it.to_toml_key());
+    pub(super) fn render(&self) -> String {
+        let rest = lock_lines::render_crates(&self.crates) + &lock_lines::render_downloads(&self.downloads);
+        let version = if rest.is_empty() { 1 } else { VERSION };
         let mut out = format!(
-            "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {VERSION}\n"
+            "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {version}\n"
         );
         for (name, entries) in &self.tools {
             for (platform, entry) in entries {
@@ -236,100 +249,7 @@ impl Lock {
                 }
             }
         }
-        out
-    }
-}
-
-pub fn lock_beside(definition: &str) -> PathBuf {
-    Path::new(definition).with_file_name("engine.lock")
-}
-
-pub(super) struct LockFile<'a> {
-    cancel: &'a Cancel,
-    path: PathBuf,
-    shown: &'a Path,
-}
-
-impl<'a> LockFile<'a> {
-    pub fn new(installer: &Installer<'a>, shown: &'a Path) -> Self {
-        Self { cancel: installer.cancel, path: installer.host.folder().join(shown), shown }
-    }
-
-    /// A file that is missing has none.
-    pub fn bytes(&self) -> Result<Vec<u8>> {
-        match fs::read(&self.path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-            Err(error) => bail!(problem!("cannot read {}: {error}", self.shown.display()).misuse()),
-            Ok(bytes) => Ok(bytes),
-        }
-    }
-
-    pub fn read(&self) -> Result<Lock> {
-        Lock::parse(&self.bytes()?, self.shown)
-    }
-
-    /// Keeps other writers away until it is dropped. It locks the folder, since the file gets replaced.
-    pub fn guard(&self) -> Result<Option<File>> {
-        let Some(folder) = self.target().parent().and_then(|folder| File::open(folder).ok()) else {
-            return Ok(None);
-        };
-        loop {
-            match folder.try_lock() {
-                Ok(()) => return Ok(Some(folder)),
-                Err(TryLockError::WouldBlock) => self.cancel.sleep(Duration::from_millis(50))?,
-                // As on NFS. Of two writers one may then lose its entry, which its next run writes again.
-                Err(TryLockError::Error(_)) => return Ok(None),
-            }
-        }
-    }
-
-    pub fn write(&self, lock: &Lock) -> Result<()> {
-        let (text, target) = (lock.render(), self.target());
-        if text::decode(&self.bytes()?, self.shown).is_ok_and(|old| old == text) {
-            return Ok(());
-        }
-        let replace = || -> Result<()> {
-            let folder = target.parent().context("it is in no folder")?;
-            let mode = target.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
-            let mut new =
-                tempfile::Builder::new().prefix(".engine.lock").permissions(mode).tempfile_in(folder)?;
-            new.write_all(text.as_bytes())?;
-            new.as_file().sync_all()?;
-            new.persist(&target)?;
-            Ok(())
-        };
-        Ok(replace().map_err(|error| {
-            problem!("cannot write {}: {error}", self.shown.display())
-                .hint("run `engine lock` where the project is writable, and commit the file")
-        })?)
-    }
-
-    /// Why `--locked` refuses.
-    pub fn misfit(&self, tools: &Pinning, found: Option<&Entry>) -> Problem {
-        let (shown, name) = (self.shown.display(), &tools.name);
-        let fault = match found {
-            Some(entry) if entry.provided != tools.provided() => {
-                format!("{shown} pins `{name}` beside other Python packages than its `python` has now")
-            }
-            Some(entry) if entry.wanted_conda == tools.conda && entry.wanted_pypi == tools.pypi => {
-                format!("{shown} pins wheels for `{name}` that need a newer glibc than this machine's")
-            }
-            Some(entry) => format!(
-                "{shown} pins `{name}` for {:?}, but the definition asks for {:?}",
-                [&entry.wanted_conda[..], &entry.wanted_pypi].concat(),
-                [&tools.conda[..], &tools.pypi].concat()
-            ),
-            None if !self.path.exists() => format!("there is no {shown} to pin `{name}`"),
-            None => format!("{shown} does not pin `{name}` for {}", tools.target()),
-        };
-        problem!("{fault}, and --locked forbids changing that")
-            .hint("run once without --locked, and commit engine.lock")
-            .misuse()
-    }
-
-    /// A lock file that is a link stays one.
-    fn target(&self) -> PathBuf {
-        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+        out + &rest
     }
 }
 
@@ -361,5 +281,40 @@ pypi = [
 ]
 "#;
         assert_eq!(super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).unwrap().render(), text);
+    }
+
+    #[test]
+    fn the_bytes_of_version_2_are_pinned_and_bad_pins_are_refused() {
+        let (sha256, id) = ("a".repeat(64), "b".repeat(40));
+        let text = format!(
+            r#"# Written by engine. Commit this file; `engine lock` updates it.
+version = 2
+
+[crates.app]
+manifests = "00"
+packages = [
+  {{ name = "a", version = "1.0.0", sha256 = "{sha256}" }},
+  {{ name = "b", version = "2.0.0", source = "git+https://example.org/b#{id}" }},
+]
+
+[downloads]
+"app.1" = [
+  {{ url = "https://example.org/a", sha256 = "{sha256}" }},
+  {{ url = "https://example.org/b", found = false }},
+  {{ url = "https://example.org/c", commit = "{id}" }},
+  {{ url = "https://example.org/c", ref = "refs/tags/v1", commit = "{id}", tag = "{id}" }},
+]
+"#
+        );
+        let parse =
+            |text: &str| super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).map(|it| it.render());
+        assert_eq!(parse(&text).unwrap(), text);
+        for (old, new, fault) in [
+            ("/b\", found", "/a\", found", "two pins"),
+            ("found = false", "sha256 = \"ab\"", "a whole `sha256`"),
+            ("refs/tags/v1", "--all", "a whole `sha256`"),
+        ] {
+            assert!(parse(&text.replace(old, new)).unwrap_err().to_string().contains(fault), "{new}");
+        }
     }
 }

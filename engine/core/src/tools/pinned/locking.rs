@@ -3,14 +3,19 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
+use engine_base::{Problem, problem};
 
-use super::lock::{Entry, Lock, LockFile, lock_beside};
+use super::lock::{Entry, Lock};
+use super::lock_file::{LockFile, lock_beside};
 use super::pinning::Pinning;
-use super::{Pinner, conda, is_bare};
+use super::{Built, Choice, Pinner, conda, is_bare};
 use crate::model::{Event, Package, PinnedTools, Platform};
 
 /// How old a channel's list of packages may be, except for `engine lock`.
 const LISTING_AGE: Duration = Duration::from_secs(30 * 60);
+
+/// An entry, or else the conda packages so far and a package that must be built first.
+type Pinned = Result<Entry, (Vec<Package>, Package)>;
 
 impl Pinner<'_> {
     /// Pins a toolchain afresh, to the newest packages in a listing that was fetched after `since`. It prefers the
@@ -25,10 +30,13 @@ impl Pinner<'_> {
             return self.fill_in(tools);
         }
         let tools = &self.pinning(tools)?;
-        let _guard = tools.file.guard()?;
         let mut keep = Entry::new(tools);
         keep.base.clone_from(base);
-        *base = self.pin(tools, tools.file.read()?, &keep, since)?.base;
+        tools.file.update(|lock| {
+            lock.forget_builders(tools);
+            Ok(())
+        })?;
+        *base = self.building(tools, |lock, built| self.pin(tools, lock, &keep, built, since))?.base;
         Ok(())
     }
 
@@ -56,21 +64,42 @@ impl Pinner<'_> {
 
     /// Makes the lock file fit the toolchain, and changes as few pins as that allows.
     pub(super) fn complete(&self, tools: &Pinning) -> Result<Entry> {
-        let _guard = tools.file.guard()?;
-        let lock = tools.file.read()?;
-        // Another process may have been first.
-        if let Some(entry) = lock.fitting(tools)? {
-            return Ok(entry);
+        self.building(tools, |lock, built| {
+            // Another process may have been first.
+            if let Some(entry) = lock.fitting(tools)? {
+                return Ok(Ok(entry));
+            }
+            if self.locked {
+                bail!(misfit(tools, lock.get(tools)?));
+            }
+            let keep = lock.preferred(tools)?;
+            self.pin(tools, lock, &keep, built, SystemTime::now() - LISTING_AGE)
+        })
+    }
+
+    /// Calls `pin` under the file's guard, until it needs no more packages built. A build pins tools of its own.
+    fn building(&self, tools: &Pinning, pin: impl Fn(Lock, &Built) -> Result<Pinned>) -> Result<Entry> {
+        let mut built = Built::new();
+        loop {
+            let guard = tools.file.guard()?;
+            let (conda, source) = match pin(tools.file.read()?, &built)? {
+                Ok(entry) => return Ok(entry),
+                Err(needed) => needed,
+            };
+            drop(guard);
+            built.insert(source.clone(), self.builder.build(tools, &conda, &source)?);
         }
-        if self.locked {
-            bail!(tools.file.misfit(tools, lock.get(tools)?));
-        }
-        let keep = lock.preferred(tools)?;
-        self.pin(tools, lock, &keep, SystemTime::now() - LISTING_AGE)
     }
 
     /// Chooses packages, prefers those in `keep`, and writes them into `lock`. The caller holds the guard.
-    fn pin(&self, tools: &Pinning, mut lock: Lock, keep: &Entry, since: SystemTime) -> Result<Entry> {
+    fn pin(
+        &self,
+        tools: &Pinning,
+        mut lock: Lock,
+        keep: &Entry,
+        built: &Built,
+        since: SystemTime,
+    ) -> Result<Pinned> {
         let mut entry = Entry::new(tools);
         if !tools.conda.is_empty() {
             (entry.conda, entry.base) = conda::solve(&self.installer, tools, keep, since)?;
@@ -79,13 +108,16 @@ impl Pinner<'_> {
         if !tools.pypi.is_empty()
             && let (_, Some(interpreter)) = self.install_conda(tools, &entry)?
         {
-            entry.pypi = interpreter.choose(&self.installer, &tools.pypi, &keep.pypi)?;
+            match interpreter.choose(&self.installer, &tools.pypi, &keep.pypi, built)? {
+                Choice::Packages(packages) => entry.pypi = packages,
+                Choice::AfterBuilding(source) => return Ok(Err((entry.conda, source))),
+            }
         }
         entry = entry.sealed();
         self.announce(tools, lock.get(tools).ok().flatten(), &entry);
         lock.set(tools, entry.clone());
         tools.file.write(&lock)?;
-        Ok(entry)
+        Ok(Ok(entry))
     }
 
     fn announce(&self, tools: &Pinning, before: Option<&Entry>, now: &Entry) {
@@ -96,4 +128,32 @@ impl Pinner<'_> {
         };
         self.installer.events.emit(Event::Tools { verb: "pinned", name: &tools.name, detail: &detail });
     }
+}
+
+/// Why `--locked` refuses.
+fn misfit(tools: &Pinning, found: Option<&Entry>) -> Problem {
+    let (shown, name) = (tools.lock.display(), &tools.name);
+    let fault = match found {
+        Some(entry) if entry.provided != tools.provided() => {
+            format!("{shown} pins `{name}` beside other Python packages than its `python` has now")
+        }
+        Some(entry) if entry.wanted_conda == tools.conda && entry.wanted_pypi == tools.pypi => {
+            format!("{shown} pins wheels for `{name}` that need a newer glibc than this machine's")
+        }
+        Some(entry) => format!(
+            "{shown} pins `{name}` for {:?}, but the definition asks for {:?}",
+            [&entry.wanted_conda[..], &entry.wanted_pypi].concat(),
+            [&tools.conda[..], &tools.pypi].concat()
+        ),
+        None if !tools.file.exists() => format!("there is no {shown} to pin `{name}`"),
+        None => format!("{shown} does not pin `{name}` for {}", tools.target()),
+    };
+    forbidden(&fault)
+}
+
+/// The end of each refusal of `--locked`.
+pub(crate) fn forbidden(fault: &str) -> Problem {
+    problem!("{fault}, and --locked forbids changing that")
+        .hint("run once without --locked, and commit engine.lock")
+        .misuse()
 }

@@ -3,9 +3,12 @@
 //! A run that finds nothing new reads the lock file's bytes and one record, and parses neither.
 
 pub mod conda;
+mod downloads;
 mod installer;
 pub mod inventory;
 pub(crate) mod lock;
+mod lock_file;
+mod lock_lines;
 mod locking;
 mod pinning;
 pub mod prefix;
@@ -16,11 +19,14 @@ use anyhow::Result;
 use engine_sandbox::layout::STAGES;
 use engine_store::{Digest, Store, Table};
 
-pub use self::installer::Installer;
-pub use self::lock::lock_beside;
-use self::lock::{Entry, Lock, LockFile};
+pub use self::installer::{Installer, Said};
+use self::lock::{Entry, Lock};
+pub(crate) use self::lock_file::LockFile;
+pub use self::lock_file::lock_beside;
+pub(crate) use self::lock_lines::{Crate, PinnedCrates};
+pub(crate) use self::locking::forbidden;
 use self::pinning::Pinning;
-pub use self::pinning::{Index, Interpreter};
+pub use self::pinning::{Builder, Built, Choice, Index, Interpreter};
 use crate::model::{Package, PinnedTools, Prefix, Toolchain};
 
 /// The version changes with the type. That in a key changes whenever the same packages would give other files.
@@ -32,6 +38,7 @@ pub struct Pinner<'a> {
     pub installer: Installer<'a>,
     pub shared: &'a dyn Shared,
     pub index: &'a dyn Index,
+    pub builder: &'a dyn Builder,
     /// Whether `engine.lock` must stay as it is.
     pub locked: bool,
 }
@@ -59,18 +66,19 @@ impl Pinner<'_> {
             None if is_bare(tools) => Entry::new(tools),
             None => self.complete(tools)?,
         };
-        let by_entry = tools.key(entry.digest());
+        let (by_entry, built) = self.build_sources(tools, &entry)?;
         let toolchain = match self.installed(by_entry) {
             Some(toolchain) => toolchain,
             None => {
                 let shared = self.shared.toolchain(store, &tools.name, by_entry)?;
-                let toolchain = shared.map_or_else(|| self.install(tools, &entry), Ok)?;
+                let toolchain = shared.map_or_else(|| self.install(tools, &entry, &built), Ok)?;
                 toolchain.prefix.iter().for_each(|prefix| self.shared.note_made(prefix.tree));
                 store.set(&INSTALLED, by_entry, &toolchain)?;
                 toolchain
             }
         };
-        if found.is_some() {
+        // What is built has more inputs than the lock file.
+        if found.is_some() && built.is_empty() {
             store.set(&INSTALLED, by_file, &toolchain)?;
         }
         Ok(toolchain)
@@ -79,7 +87,8 @@ impl Pinner<'_> {
     /// The toolchain's name in a shared cache, and what the store has under that name.
     pub(crate) fn for_sharing(&self, tools: &PinnedTools) -> Result<Option<(Digest, Toolchain)>> {
         let tools = &self.pinning(tools)?;
-        let key = tools.key(tools.file.read()?.fitting(tools)?.unwrap_or_else(|| Entry::new(tools)).digest());
+        let entry = tools.file.read()?.fitting(tools)?.unwrap_or_else(|| Entry::new(tools));
+        let (key, _) = self.build_sources(tools, &entry)?;
         Ok(self.installer.store.get(&INSTALLED, key).map(|toolchain| (key, toolchain)))
     }
 
@@ -94,6 +103,16 @@ impl Pinner<'_> {
         Ok(Pinning { tools, file, interpreter: interpreter.transpose()? })
     }
 
+    /// Builds those of its packages that are pinned as sources. Also gives the key of the installed toolchain.
+    fn build_sources(&self, tools: &Pinning, entry: &Entry) -> Result<(Digest, Built)> {
+        let sources = entry.pypi.iter().filter(|it| self.index.is_source(it));
+        let built = sources.map(|it| Ok((it.clone(), self.builder.build(tools, &entry.conda, it)?)));
+        let built = built.collect::<Result<Built>>()?;
+        let pins =
+            built.values().fold(entry.digest(), |pins, output| Digest::of_fields("built", [pins, *output]));
+        Ok((tools.key(pins), built))
+    }
+
     fn installed(&self, key: Digest) -> Option<Toolchain> {
         let (store, toolchain) = (self.installer.store, self.installer.store.get(&INSTALLED, key)?);
         let is_whole = self.shared.may_rely_on(toolchain.prefix.as_ref()?.tree)
@@ -101,10 +120,10 @@ impl Pinner<'_> {
         is_whole.then_some(toolchain)
     }
 
-    fn install(&self, tools: &Pinning, entry: &Entry) -> Result<Toolchain> {
+    fn install(&self, tools: &Pinning, entry: &Entry, built: &Built) -> Result<Toolchain> {
         match self.install_conda(tools, entry)? {
             (prefix, Some(interpreter)) => {
-                interpreter.install(&self.installer, &tools.name, &entry.pypi, prefix)
+                interpreter.install(&self.installer, &tools.name, &entry.pypi, built, prefix)
             }
             (prefix, None) => prefix::toolchain(self.installer.store, prefix),
         }
@@ -125,6 +144,11 @@ impl Pinner<'_> {
         let interpreter = (!tools.pypi.is_empty()).then(|| self.index.in_conda(&self.installer, tree, &base));
         Ok((Prefix { at, tree, base: Some(base) }, interpreter.transpose()?))
     }
+}
+
+/// How the names of the stages and toolchains start that build a toolchain's packages from source.
+pub fn builder_prefix(toolchain: &str) -> String {
+    format!("{toolchain}.sdist.")
 }
 
 /// With no package, there is nothing to pin.

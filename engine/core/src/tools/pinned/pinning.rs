@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use engine_store::Digest;
 
-use super::lock::LockFile;
+use super::lock_file::LockFile;
 use super::{Installer, Pinner};
 use crate::model::{Base, Neighbour, Package, PinnedTools, Prefix, Toolchain};
 
@@ -17,12 +17,28 @@ pub trait Index: Send + Sync {
     fn among(&self, pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Arc<dyn Interpreter>>;
     /// The one among a toolchain's own conda packages.
     fn in_conda(&self, installer: &Installer, tree: Digest, base: &Base) -> Result<Arc<dyn Interpreter>>;
+    fn is_source(&self, package: &Package) -> bool;
     /// Refuses a stage with these programs, if it could not use the packages of one of its toolchains.
     fn check_together(
         &self,
         toolchains: &[Arc<Toolchain>],
         programs: &BTreeMap<String, String>,
     ) -> Result<()>;
+}
+
+/// Builds a package of which an index has only the source.
+pub trait Builder: Send + Sync {
+    /// The output of a stage that builds it for a toolchain, whose conda packages are `conda`.
+    fn build(&self, tools: &PinnedTools, conda: &[Package], source: &Package) -> Result<Digest>;
+}
+
+/// What has been built of each package that is pinned as its source.
+pub type Built = BTreeMap<Package, Digest>;
+
+pub enum Choice {
+    Packages(Vec<Package>),
+    /// Nothing can be chosen until this has been built, since only then are its own requirements known.
+    AfterBuilding(Package),
 }
 
 pub trait Interpreter {
@@ -35,13 +51,20 @@ pub trait Interpreter {
     /// Whether it can use a package. The lock may come from a newer machine.
     fn takes(&self, package: &Package) -> bool;
     /// Chooses packages, and prefers those in `keep`.
-    fn choose(&self, installer: &Installer, wanted: &[String], keep: &[Package]) -> Result<Vec<Package>>;
+    fn choose(
+        &self,
+        installer: &Installer,
+        wanted: &[String],
+        keep: &[Package],
+        built: &Built,
+    ) -> Result<Choice>;
     /// The toolchain, with the packages added to its folder.
     fn install(
         &self,
         installer: &Installer,
         name: &str,
         packages: &[Package],
+        built: &Built,
         prefix: Prefix,
     ) -> Result<Toolchain>;
 }

@@ -7,6 +7,7 @@ use nix::sys::ptrace;
 use nix::unistd::Pid;
 
 use super::registers::{CALL, EXIT, Registers};
+use super::waiting::PAUSES;
 use super::{Image, Process, checked};
 
 /// With the last, nothing runs on if engine dies.
@@ -27,6 +28,8 @@ const RESTART_IF_ASKED: i64 = -512;
 pub const RESTART: i64 = -513;
 /// `ERESTARTNOHAND`: it starts again unless a handler runs.
 const RESTART_IF_UNHANDLED: i64 = -514;
+/// `ERESTART_RESTARTBLOCK`: the same, for the time that is left.
+const RESTART_THE_REST: i64 = -516;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stop {
@@ -130,6 +133,13 @@ impl Tracee {
         let mut registers = self.registers()?;
         registers.set_result(result);
         self.set_without_call(registers)
+    }
+
+    /// At [`Stop::Paused`]: if it was in a sleep, that ends as if its time had passed.
+    pub fn end_pause(self) -> io::Result<()> {
+        let registers = self.registers()?;
+        let is_broken_off = matches!(registers.result(), RESTART_IF_UNHANDLED | RESTART_THE_REST);
+        if is_broken_off && PAUSES.contains(&registers.call().0) { self.answer(0) } else { Ok(()) }
     }
 
     /// At a call's start: it is not made now, and the thread comes to it again.

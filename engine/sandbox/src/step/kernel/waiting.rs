@@ -12,7 +12,15 @@ use nix::sys::stat::{Mode, fstat};
 
 use super::Process;
 
+/// The calls that only let time pass.
+pub(super) const PAUSES: [c_long; 2] = [SYS_nanosleep, SYS_clock_nanosleep];
+
 impl Process {
+    pub fn is_pausing(&self) -> io::Result<bool> {
+        let call = self.bytes("syscall")?;
+        Ok(PAUSES.iter().any(|number| call.starts_with(format!("{number} ").as_bytes())))
+    }
+
     /// Whether the call, which the thread has begun, could be waiting for another process.
     #[expect(non_upper_case_globals, reason = "the names of system calls are the C library's")]
     pub fn may_wait_in(&self, number: c_long, arguments: [u64; 6]) -> io::Result<bool> {

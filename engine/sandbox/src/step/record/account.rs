@@ -24,6 +24,10 @@ pub(super) struct Account<'a> {
     pub needs_empty_streams: bool,
     /// Whether `Exception::Sizes` still holds.
     pub ignores_sizes: bool,
+    /// How many answers the proxy had given when the step first connected to it.
+    pub earlier_answers: Option<usize>,
+    /// Those of `Exception::CrateFolders`.
+    pub crate_folders: Vec<Vec<u8>>,
     /// What the call at hand prints to a file, with that file's device and inode.
     pub printing: Option<((u64, u64), Vec<u8>)>,
 }
@@ -76,6 +80,13 @@ impl Recording<'_> {
                 return self.note_signal(thread, *id);
             }
             Call::Print(number, print) => return self.note_print(account, thread, *number, print),
+            Call::Socket | Call::Download => {
+                let proxy = self.world.proxy.ok_or_else(|| uncached!("it uses a socket"))?;
+                if matches!(call, Call::Download) {
+                    account.earlier_answers.get_or_insert_with(|| proxy.answered().len());
+                }
+                return Ok(());
+            }
             Call::Exit(_) | Call::Harmless => return Ok(()),
         };
         if let Call::Look { at, .. } | Call::Open { at, .. } = &call {
@@ -135,6 +146,8 @@ impl Recording<'_> {
                 ledger.note_age(&path, true);
             }
             (Call::Look { stats: true, .. }, Fact::Folder { .. }) => drop(ledger.see(&path, Depth::Size)?),
+            (Call::List(_), _)
+                if account.crate_folders.contains(&path) && self.root.has_thread(thread)? => {}
             (Call::List(_), Fact::Folder { .. }) => ledger.list(&path)?,
             (Call::Lock(_), _) => needs_quiet = !self.world.is_fixed(&path) && !ledger.is_own(&path),
             (Call::Connect(_), Fact::Special) => {

@@ -10,6 +10,7 @@ use std::sync::LazyLock;
 
 use libc::*;
 
+use crate::layout::PROXY_PORT;
 use crate::step::kernel::Test::Is;
 use crate::step::kernel::{Filter, Notice, Rule, Test, pairs};
 use crate::step::{Uncached, concern, uncached};
@@ -139,6 +140,10 @@ pub(super) enum Call {
     },
     Lock(Place),
     Connect(Place),
+    /// It makes a socket of the internet's kind, which is of use only in a stage that has a proxy.
+    Socket,
+    /// It connects to the proxy.
+    Download,
     /// To the process that has this id in the sandbox.
     Signal(i32),
     /// Through this descriptor, which may be open on a file to which the step prints.
@@ -198,6 +203,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         0 => std::io::Result::Ok(Call::List(fd(0))),
         _ => Ok(Call::Harmless),
     };
+    let is = |family: &[u8; 2], meant| i32::from(u16::from_ne_bytes(*family)) == meant;
     let is_private = || int(0) == AF_UNIX && matches!(int(1) & 0xff, SOCK_STREAM | SOCK_SEQPACKET);
 
     Ok(match number {
@@ -260,9 +266,17 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
             return Err(uncached!("it traces a process, or starts one that cannot be followed"));
         }
         SYS_socket | SYS_socketpair if is_private() => Call::Harmless,
+        SYS_socket if matches!(int(0), AF_INET | AF_INET6) && int(1) & 0xff == SOCK_STREAM => Call::Socket,
+        // curl makes one to see whether the machine has IPv6. To bind or connect it counts as any other use.
+        SYS_socket if int(0) == AF_INET6 && int(1) & 0xff == SOCK_DGRAM => Call::Socket,
         // The C library looks for a name service's socket, which the sandbox lacks.
-        SYS_connect => match thread.read(arguments[1], (int(2) as usize).min(110))?.get(2..) {
-            Some(name @ [1..=255, ..]) => Call::Connect(Place::absolute(
+        SYS_connect => match thread.read(arguments[1], (int(2) as usize).min(110))?.split_first_chunk() {
+            Some((family, [high, low, 127, 0, 0, 1, ..]))
+                if is(family, AF_INET) && [*high, *low] == PROXY_PORT.to_be_bytes() =>
+            {
+                Call::Download
+            }
+            Some((family, name @ [1..=255, ..])) if is(family, AF_UNIX) => Call::Connect(Place::absolute(
                 b"/proc/self/cwd",
                 name.split(|byte| *byte == 0).next().unwrap_or(name),
             )),

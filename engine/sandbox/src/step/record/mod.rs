@@ -4,6 +4,7 @@
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
 //! `ledger`, and `effects` works out at the end what a replay must do.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, mpsc};
 
@@ -20,12 +21,13 @@ use super::Uncached;
 use super::census::Family;
 use super::command::Command;
 use super::exceptions::{Exception, Kind};
-use super::fact::Fact;
+use super::fact::{Depth, Fact};
 use super::kernel::{Listener, Notice, Process};
 use super::stored::Recorded;
 use super::streams::Streams;
 use super::watch::{Held, Order, Watch};
 use super::world::World;
+use crate::layout::ANSWERS;
 use crate::processor;
 use crate::sought::{Lookups, Sought};
 use crate::step::uncached;
@@ -102,8 +104,15 @@ impl<'a> Recording<'a> {
         let listener = answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))?.into();
         let ignores_sizes =
             kind.has(Exception::Sizes) && !command.image.arguments.iter().any(|it| cmake::may_ask(it, false));
-        let account =
-            Account { ledger, sleepers: None, needs_empty_streams: false, ignores_sizes, printing: None };
+        let account = Account {
+            ledger,
+            sleepers: None,
+            needs_empty_streams: false,
+            ignores_sizes,
+            earlier_answers: None,
+            crate_folders: command.crate_folders().into_iter().map(<[u8]>::to_vec).collect(),
+            printing: None,
+        };
         let (state, starting, lookups) = (State::Running(account.into()), vec![root], Lookups::default());
         Ok(Self {
             watch,
@@ -235,6 +244,13 @@ impl<'a> Recording<'a> {
             return Err(uncached!("the disk was full"));
         }
         let mut recorded = effects::conclude(&mut account.ledger, &printed)?;
+        if let (Some(proxy), Some(earlier)) = (self.world.proxy, account.earlier_answers) {
+            // Those that other programs got meanwhile count too, which can only cost a replay.
+            let answers = BTreeSet::from_iter(proxy.answered().split_off(earlier));
+            recorded.inputs.extend(answers.into_iter().map(|(question, answer)| {
+                (format!("{ANSWERS}/{question}").into_bytes(), Depth::Content, Fact::of_answer(answer))
+            }));
+        }
         recorded.step.needs_empty_streams = account.needs_empty_streams;
         recorded.step.needs_quiet = account.sleepers.is_some();
         if account.sleepers.is_some() && account.sleepers != self.world.others(self.root)? {
