@@ -106,7 +106,9 @@ class Trial:
         tools = re.search(r"pinned_tools\([^)]*\)", definition)
         assert tools, definition
         copy = 'cp -a /engine/tools/. "$out"'
-        (self.project / "tools.star").write_text(f"default = derivation('copy', {copy!r}, tools = [{tools[0]}])")
+        (self.project / "tools.star").write_text(
+            f"default = derivation('copy', {copy!r}, tools = [{tools[0]}])"
+        )
         prefix = Path(self.engine("realize", "tools.star", "--no-link").stdout.strip())
         site = self.home / "site"
         install = ["install", "--no-compile", "--target", site, *self.project.glob("result/*.whl")]
@@ -119,7 +121,9 @@ class Trial:
         expected = set(self.sdist.modules or [])
         if not expected:
             wanted = self.row[0].replace(self.sdist.name + "-", self.sdist.name + "==")
-            module("pip", "download", "--no-deps", "--only-binary=:all:", "-dpublished", wanted, folder=self.home)
+            module(
+                "pip", "download", "--no-deps", "--only-binary=:all:", "-dpublished", wanted, folder=self.home
+            )
             (published,) = (self.home / "published").glob("*.whl")
             expected = native_modules(published)
         lacking = expected - native_modules(wheel)

@@ -1,4 +1,4 @@
-"""`pip wheel` in the project's folder, alone and followed by `auditwheel repair`."""
+"""`pip wheel` in the project's folder, alone and followed by `auditwheel repair`, and maturin by itself."""
 
 import os
 import shlex
@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .base import DOWNLOADS, Unavailable, WheelPeer, remove
+from .base import DOWNLOADS, Unavailable, WheelPeer, remove, version
 
 TOOLS = DOWNLOADS / "wheel-tools/bin"
 
@@ -16,10 +16,10 @@ class Pip(WheelPeer):
 
     @classmethod
     def install(cls) -> str:
-        if not (TOOLS / "auditwheel").exists():
+        if not (TOOLS / "maturin").exists():
             subprocess.run([sys.executable, "-m", "venv", "--clear", TOOLS.parent], check=True)
-            if subprocess.call([TOOLS / "pip", "install", "-qU", "pip", "auditwheel", "patchelf"]):
-                raise Unavailable("pip cannot install auditwheel")
+            if subprocess.call([TOOLS / "pip", "install", "-qU", "pip", "auditwheel", "patchelf", "maturin"]):
+                raise Unavailable("pip cannot install auditwheel and maturin")
         return f"pip {subprocess.check_output([TOOLS / 'pip', '--version'], text=True).split()[1]}"
 
     def define(self) -> None:
@@ -54,3 +54,17 @@ class PipAndAuditwheel(Pip):
 
     def wheels(self, printed: str) -> Path:
         return self.state / "repaired"
+
+
+class Maturin(Pip):
+    """It keeps its `target` folder."""
+
+    name = "maturin"
+
+    @classmethod
+    def install(cls) -> str:
+        super().install()
+        return f"maturin {version(TOOLS / 'maturin')}"
+
+    def command(self) -> list[str]:
+        return [str(TOOLS / "maturin"), "build", "--release", f"--out={self.state}"]

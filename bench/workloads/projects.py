@@ -1,28 +1,55 @@
-"""A real Python project, unmodified, to its wheel: from nothing, and after one edit."""
+"""Real Python projects, unmodified, to their wheels: from nothing, and after one edit."""
 
+import secrets
 import shutil
 import zipfile
 
-from ..peers.base import Peer, WheelPeer
+from ..peers.base import Peer, WheelPeer, remove
 from ..peers.engine import EngineOnProject
-from ..peers.pip import Pip, PipAndAuditwheel
+from ..peers.pip import Maturin, Pip, PipAndAuditwheel
 from .base import Scenario, Workload, WrongResult
 from .marker import marked
 from .sdist import Sdist
 
-SDIST = Sdist(
-    "cmarkgfm-2025.10.22.tar.gz", "5bec61007b65b919488442c838c58a6c8bf4741f5103c593b2ef180d39818eda"
-)
-EDITED = "third_party/cmark/src/html.c"
 
-
-class Cmarkgfm(Workload[WheelPeer]):
-    name = "cmarkgfm"
-    peers = (EngineOnProject, Pip, PipAndAuditwheel)
+class Project(Workload[WheelPeer]):
+    sdist: Sdist
+    edited: str
     is_interleaved = True
 
     def __init__(self) -> None:
         self.markers: dict[str, bytes] = {}
+
+    def prepare(self, peer: WheelPeer) -> None:
+        shutil.copytree(self.sdist.download(), peer.project, symlinks=True, dirs_exist_ok=True)
+        peer.define()
+
+    def mark(self, text: str) -> tuple[str, bytes]:
+        return marked(text)
+
+    def edit(self, peer: Peer) -> None:
+        text, self.markers[peer.name] = self.mark((self.sdist.download() / self.edited).read_text())
+        peer.write(self.edited, text)
+        peer.note_edit()
+
+    def check(self, peer: WheelPeer, printed: str) -> None:
+        (file,) = peer.wheels(printed).glob("*.whl")
+        with zipfile.ZipFile(file) as wheel:
+            modules = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
+        if not any(self.markers[peer.name] in module for module in modules):
+            raise WrongResult(f"{file} lacks the last edit to {self.edited}")
+
+
+class Cmarkgfm(Project):
+    name = "cmarkgfm"
+    peers = (EngineOnProject, Pip, PipAndAuditwheel)
+    sdist = Sdist(
+        "cmarkgfm-2025.10.22.tar.gz", "5bec61007b65b919488442c838c58a6c8bf4741f5103c593b2ef180d39818eda"
+    )
+    edited = "third_party/cmark/src/html.c"
+
+    def __init__(self) -> None:
+        super().__init__()
         self.scenarios = [
             Scenario(
                 "cmarkgfm, first build",
@@ -42,22 +69,34 @@ class Cmarkgfm(Workload[WheelPeer]):
             ),
         ]
 
-    def prepare(self, peer: WheelPeer) -> None:
-        shutil.copytree(SDIST.download(), peer.project, symlinks=True, dirs_exist_ok=True)
-        peer.define()
-
     def start_over(self, peer: Peer) -> None:
         peer.forget()
         self.edit(peer)
 
-    def edit(self, peer: Peer) -> None:
-        text, self.markers[peer.name] = marked((SDIST.download() / EDITED).read_text())
-        peer.write(EDITED, text)
-        peer.note_edit()
 
-    def check(self, peer: WheelPeer, printed: str) -> None:
-        (file,) = peer.wheels(printed).glob("*.whl")
-        with zipfile.ZipFile(file) as wheel:
-            modules = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
-        if not any(self.markers[peer.name] in module for module in modules):
-            raise WrongResult(f"{file} lacks the last edit to {EDITED}")
+class Rpds(Project):
+    name = "rpds"
+    peers = (EngineOnProject, Pip, Maturin)
+    sdist = Sdist(
+        "rpds_py-2026.9.1.tar.gz", "4793ef7f78268b124b73fa933440f01d258bbae01de9fa53e9080c9ab0425a12"
+    )
+    edited = "src/lib.rs"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scenarios = [
+            Scenario(
+                "rpds-py, one edit", 3, self.edit, faster_than={"pip": 5}, at_most_times={"maturin": 1.5}
+            )
+        ]
+
+    def mark(self, text: str) -> tuple[str, bytes]:
+        marker = secrets.token_hex(16)
+        line = f'#[unsafe(no_mangle)] pub extern "C" fn marker() -> *const u8 {{ "{marker}".as_ptr() }}'
+        return f"{text}{line}\n", marker.encode()
+
+    def edit(self, peer: Peer) -> None:
+        # pip's time is that in a fresh copy.
+        if peer.name == "pip":
+            remove(peer.project / "target")
+        super().edit(peer)

@@ -5,7 +5,7 @@ python = pinned_tools("python36", conda = ["python=3.6.15", "pip", "gxx=13", "li
 def sdist(name, file, sha256):
     return fetch_pypi(name + "-sdist", file, sha256, unpack = True, strip = 1)
 
-# This Cython has no wheel for Python 3.6, so `requires` cannot pin it.
+# This Cython has no wheel for Python 3.6, so `requires` would compile it, which takes minutes. This does not.
 cython = derivation(
     name = "old-cython",
     src = sdist("cython", "Cython-0.23.4.tar.gz", "fec42fecee35d6cc02887f1eef4e4952c97402ed2800bfe41bbd9ed1a0730d8e"),

@@ -21,7 +21,10 @@ fn output_of(project: &Project, program: &str) -> String {
 fn it_never_overwrites_and_never_guesses() {
     let project = Project::new();
     project.refused(2, &["no engine.star", "`engine init`"]);
-    project.engine(&["init"]).expect(2).saying(&["no Python, CMake, make or autotools project"]);
+    project
+        .engine(&["init"])
+        .expect(2)
+        .saying(&["no Python, CMake, Meson, cargo, make or autotools project"]);
     assert_eq!(project.sh("ls -A"), "");
     project.write("Makefile", "all:\n");
     project.sh("ln -s nowhere engine.star");
@@ -48,7 +51,132 @@ fn a_python_project_gets_the_programs_that_it_shows_signs_of() {
     );
     assert_eq!(tools(&backend("scikit-build-core>=0.11")), host(r#", "cmake", "ninja""#));
     assert_eq!(tools(&backend("meson-python")), host(r#", "ninja", "pkg-config""#));
-    assert_eq!(tools("touch setup.py a.cu"), r#"[cuda_tools(), host_tools("python3")],"#);
+}
+
+/// The definition for these files, with no comments, on one line.
+fn definition(files: &[(&str, &str)]) -> String {
+    let project = Project::new();
+    files.iter().for_each(|(path, text)| project.write(path, text));
+    let text = init(&project);
+    text.lines().filter_map(|line| line.split('#').next()).map(str::trim).collect()
+}
+
+#[test]
+fn cuda_comes_only_where_the_build_would_use_it() {
+    let uses = |file: &str, text: &str| definition(&[(file, text), ("k/a.cu", "")]).contains("cuda_tools(");
+    for text in [
+        "Extension('a', ['k/a.cu'])",
+        "from a import (CppExtension,\n CUDAExtension)\nif CUDA_HOME: CUDAExtension()",
+    ] {
+        assert!(uses("setup.py", text), "{text}");
+    }
+    for text in [
+        "",
+        "if shutil.which('nvcc'): add('a.cu')",
+        "CUDAExtension if torch.cuda.is_available() else CppExtension",
+    ] {
+        assert!(!uses("setup.py", text), "{text}");
+    }
+    let optional =
+        |default| format!("option(GPU \"x\" {default})\nif(GPU)\nenable_language(CUDA)\nendif()\n");
+    assert!(
+        uses("CMakeLists.txt", "project(a LANGUAGES CXX CUDA)") && uses("CMakeLists.txt", &optional("ON"))
+    );
+    assert!(
+        !uses("CMakeLists.txt", "project(cuda C)\nfind_package(CUDAToolkit)")
+            && !uses("CMakeLists.txt", &optional("OFF"))
+    );
+
+    let by_header = |code| definition(&[("setup.py", ""), ("a.c", code)]).contains("cuda_tools(");
+    assert!(
+        by_header("#include <cuda_runtime.h>\n")
+            && !by_header("#ifdef GPU\n#include <cuda_runtime.h>\n#endif\n")
+    );
+}
+
+#[test]
+fn frameworks_come_from_what_setup_py_imports() {
+    let script =
+        "import os, numpy as np\r\nfrom Cython.Build import cythonize\r\nimport helper, unheard_of\r\n";
+    let files = [
+        ("setup.py", script),
+        ("helper.py", "import pybind11"),
+        ("pyproject.toml", "[build-system]\nrequires = ['Cython']"),
+    ];
+    assert!(definition(&files).contains(r#"requires = ["numpy", "pybind11"],"#));
+    let torch = definition(&[("setup.py", "from torch.utils.cpp_extension import CppExtension")]);
+    assert!(
+        torch.contains("=*cpu*\", \"gxx=13\", \"ninja\"])],") && torch.contains("\"python=3."),
+        "{torch}"
+    );
+}
+
+#[test]
+fn libraries_come_from_headers_scripts_and_config_programs() {
+    let libraries = |files: &[(&str, &str)]| {
+        definition(files).split_once("libraries = ").map(|it| it.1.split(')').next().unwrap().to_owned())
+    };
+    let code = "#include <stdio.h>\n#include <math.h>\n#include <linux/limits.h>\n#include \"yaml.h\"\n";
+    assert_eq!(libraries(&[("setup.py", ""), ("a.c", code)]).unwrap(), r#"["yaml"]"#);
+    assert_eq!(libraries(&[("setup.py", "libraries=['m']"), ("a.c", code), ("vendor/yaml.h", "")]), None);
+    assert_eq!(
+        libraries(&[("setup.py", "Extension('a', [], libraries=['z', 'absent'])")]).unwrap(),
+        r#"["z"]"#
+    );
+    assert_eq!(libraries(&[("CMakeLists.txt", "find_package(ZLIB)")]).unwrap(), r#"["z"]"#);
+
+    let project = Project::new();
+    project.write_program("../bin/zed-config", "#!/bin/sh\necho -lz\n");
+    project.write("Makefile", "app: main.c\n\tcc main.c -o app `zed-config --libs`\n");
+    project.write("main.c", "char *zlibVersion(); int main(void) { return !zlibVersion(); }");
+    init(&project.with_path("../bin"));
+    assert_eq!(output_of(&project.with_path("../bin"), "app"), "");
+}
+
+#[test]
+fn the_addresses_that_build_files_spell_out_become_prefixes() {
+    let downloads = |file: &str, text: &str| {
+        definition(&[(file, text)])
+            .split_once("downloads = ")
+            .map(|it| it.1.split(']').next().unwrap()[1..].to_owned())
+    };
+    let lists = "project(a HOMEPAGE_URL https://home.invalid/a)\n# FetchContent_Declare(old URL https://old.invalid/a.zip)
+        set(FROM https://b.invalid/x/b/archive/v${V}.zip)\nFetchContent_Declare(b URL ${FROM})
+        ExternalProject_Add(c\n  GIT_REPOSITORY \"https://c.invalid/x/c.git\"\n  GIT_TAG v1)\n";
+    assert_eq!(
+        downloads("CMakeLists.txt", lists).unwrap(),
+        r#""https://b.invalid/x/b", "https://c.invalid/x/c""#
+    );
+    let setup = "BASE = 'https://d.invalid/x/d/releases/download/{tag}/{name}'\nsetup(url='https://home.invalid/a')\n";
+    assert_eq!(downloads("setup.py", setup), None);
+    assert_eq!(
+        downloads("setup.py", &format!("{setup}urlretrieve(BASE)")).unwrap(),
+        r#""https://d.invalid/x/d""#
+    );
+}
+
+#[test]
+fn a_cargo_project_gives_its_programs() {
+    let project = Project::new();
+    project.write("Cargo.toml", "[package]\nname = 'app'\nedition = '2021'\n[workspace]\n");
+    project.write("src/main.rs", "fn main() { print!(\"hello\") }");
+    init(&project);
+    assert_eq!(output_of(&project, "bin/app"), "hello");
+}
+
+#[test]
+fn hints_name_where_to_get_what_this_machine_lacks() {
+    let hint = |script: &str, words: &[&str]| {
+        let tools = "tools = [host_tools('cc', 'python3')]";
+        Project::defined(&format!("default = derivation('a', {script:?}, {tools})")).refused(1, words);
+    };
+    hint("python3 -c 'import torch.utils'", &[r#"`requires = ["torch"]`"#, "pinned_tools(", "pytorch-cpu"]);
+    hint("echo '#include <cuda_runtime.h>' | cc -xc -", &["put cuda_tools() in `tools`"]);
+    hint(
+        "echo '#include <crc32c/crc32c.h>' | cc -xc -",
+        &[r#"pinned_tools("libraries", conda = ["libcrc32c"])"#],
+    );
+    hint("echo | cc -xc - -lunheard", &["which this machine lacks", r#"conda = ["unheard"]"#]);
 }
 
 #[test]

@@ -5,9 +5,11 @@
 mod backend;
 mod check_wheel;
 mod commands;
+mod crates;
 mod cuda;
 mod definitions;
 mod docs;
+mod downloads;
 mod examples;
 mod faults;
 mod fetching;

@@ -1,5 +1,6 @@
 //! `engine_build`, driven by the real pip, uv and build.
 
+mod develop;
 mod editable;
 mod installing;
 mod sdist;

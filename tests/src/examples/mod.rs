@@ -5,6 +5,7 @@
 mod ascend_ops;
 mod bundled_runtime;
 mod cython_modules;
+mod fetched_libraries;
 mod five_stages;
 mod framework_plugin;
 mod paddle_ops;

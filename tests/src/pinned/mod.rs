@@ -7,5 +7,6 @@ mod installing;
 mod locking;
 mod old_systems;
 pub mod python;
+mod sdists;
 mod settings;
 mod uv;

@@ -123,15 +123,13 @@ fn a_file_is_hashed_if_the_index_does_not_and_refused_if_it_changes() {
 #[test]
 fn failures_name_their_cause() {
     let index = Index::new();
-    index.put("plain-1.0.tar.gz", b"never read");
     index.add_wheel("foreign-1-py3-none-win_amd64", &[], &[]);
     index.add("a", "1", &["b==1"]);
     ["1", "2"].iter().for_each(|version| index.add("b", version, &[]));
     let project = index.project();
-    let cases: [(_, &[_]); 7] = [
+    let cases: [(_, &[_]); 6] = [
         (r#""a=1""#, &["is not a requirement", "engine.star:1"]),
         (r#""a @ https://ann:sesame@example.org/a.whl""#, &["names an address", "PIP_FIND_LINKS"]),
-        (r#""plain""#, &["has no wheel, only source such as plain-1.0.tar.gz", "engine.star:1"]),
         (r#""foreign""#, &["`foreign` has no wheel for python3."]),
         (r#""b>2""#, &["no version of `b` meets `b>2`"]),
         (r#""absent""#, &["no index lists the Python package `absent`"]),

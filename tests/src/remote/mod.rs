@@ -1,6 +1,6 @@
 //! Stages that run on a Remote Execution API cluster.
 
-mod casd;
+pub mod casd;
 mod endings;
 mod servers;
 

@@ -56,7 +56,7 @@ impl Walk<'_> {
                 }
                 _ if open.iter().any(|(runs, _)| !runs) => {}
                 ("option", _) => {
-                    drop(self.values.entry(first.to_owned()).or_insert(words.last() == Some(&"ON")))
+                    _ = self.values.entry(first.to_owned()).or_insert(words.last() == Some(&"ON"))
                 }
                 ("add_subdirectory", _) => {
                     self.read(&folder.join(first).join("CMakeLists.txt"), &folder.join(first), depth + 1)

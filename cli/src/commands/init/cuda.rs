@@ -18,7 +18,9 @@ const CHOICE: &str = r#"(?i)cuda\.is_available|(?:with|use|enable|no|have|has)[_
 
 /// `scripts` is the text of the build files, apart from CMake's. `has_cmake` says that those decide.
 pub fn use_of_cuda(evidence: &Evidence, scripts: &str, has_cmake: bool) -> Cuda {
-    let says = |text: &str| pattern(text).is_match(scripts);
+    // Many a script imports what it never uses.
+    let code = pattern(r"(?m)^[ \t]*from +\S+ +import *(?:\([^)]*\)|.*)").replace_all(scripts, "");
+    let says = |text: &str| pattern(text).is_match(&code);
     let has_kernels = evidence.has_kind(&["cu"]);
     let includes = HEADERS.iter().any(|it| evidence.headers.get(*it) == Some(&true));
     let is_needed = if has_cmake {

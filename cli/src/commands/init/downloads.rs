@@ -73,7 +73,8 @@ impl Downloads {
     fn add(&mut self, address: &str, is_git: bool) {
         // What follows a part that is filled in is not known, so the rest is taken for a file's name.
         let known = address.split(['$', '{', '%', '@']).next().unwrap_or_default();
-        if known != address && known.matches('/').count() < 3 {
+        // A whole server would be too much to allow on a guess.
+        if known != address && known.matches('/').count() < 4 {
             return;
         }
         self.prefixes.extend(UrlPrefix::around(&Item {

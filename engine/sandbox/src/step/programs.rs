@@ -152,9 +152,9 @@ impl Program {
             (Some(_), [.., line]) => line.split(|byte| *byte == b' ').collect(),
             (_, all) => all.iter().skip(1).map(Vec::as_slice).collect(),
         };
-        let output = arguments.windows(2).find(|pair| pair[0] == b"-o").map(|pair| pair[1]);
-        match (output, arguments.last()) {
-            (Some(output), _) => format!("{} -o {}", self.name, show(output)),
+        let after = |flag: &str| arguments.windows(2).find(|pair| pair[0] == flag.as_bytes());
+        match (after("-o").or(after("--crate-name")), arguments.last()) {
+            (Some(pair), _) => format!("{} {} {}", self.name, show(pair[0]), show(pair[1])),
             (None, Some(last)) if base_name(last) != self.name.as_bytes() => {
                 format!("{} {:.80}", self.name, show(last))
             }

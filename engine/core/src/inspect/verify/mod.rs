@@ -24,6 +24,7 @@ use crate::cache::{Caches, is_promised};
 use crate::model::{Event, Outcome, Request, Stage};
 use crate::realize::{Narrator, StageFailed, Story, failure};
 use crate::results::changes::{describe, differences};
+use crate::results::downloads::{self, SharedDownloads};
 use crate::run::{Manner, Run, Runner, Terms};
 
 /// A zip file counts time in steps of two seconds.
@@ -78,6 +79,12 @@ impl Supplier for Lender {
     }
 }
 
+impl SharedDownloads for Lender {
+    fn download(&self, store: &Store, answers: Digest, address: &str) -> Option<Digest> {
+        downloads::find(&self.first, answers).or_else(|| self.caches.download(store, answers, address))
+    }
+}
+
 impl Inspector<'_> {
     /// Realises the targets first. `against` is a file that one of them should have given.
     pub fn verify(&self, targets: &[Arc<Stage>], against: Option<&Path>) -> Result<Verification> {
@@ -95,10 +102,17 @@ impl Inspector<'_> {
 
             let (folder, jobs) = (self.store.scratch()?, self.session.settings.jobs);
             let store = Store::open(folder.path())?;
-            let lender =
-                Lender { first: Store::open(self.store.root())?, caches: self.session.caches.clone() };
-            store.set_supplier(Arc::new(lender));
-            let terms = Terms { jobs: jobs + 1, executor: None, ..self.session.runner.terms.clone() };
+            let lender = Arc::new(Lender {
+                first: Store::open(self.store.root())?,
+                caches: self.session.caches.clone(),
+            });
+            store.set_supplier(lender.clone());
+            let terms = Terms {
+                jobs: jobs + 1,
+                executor: None,
+                shared: Some(lender),
+                ..self.session.runner.terms.clone()
+            };
             let second = self.runner(store.into(), self.inputs.events.clone(), terms);
             let stores = [self.store.root(), second.store.root()].map(|it| it.to_string_lossy().into_owned());
             let circumstances = Circumstances { jobs: [jobs, jobs + 1], stores };

@@ -11,11 +11,13 @@ use anyhow::{Result, bail};
 use engine_base::{Problem, problem};
 use engine_sandbox::step::Proxy;
 use engine_store::Digest;
+use url::form_urlencoded;
 
 use super::origin::Origin;
 use super::refs::Heard;
 use crate::fetch::Expected;
 use crate::model::{Answer, Downloads, GitRef, Item, Pin};
+use crate::net::address::scrub;
 use crate::results::downloads;
 use crate::run::Runner;
 
@@ -143,29 +145,7 @@ impl<'a> Desk<'a> {
         if let Some(fault) = self.state().run.fault.take() {
             return Err(fault);
         }
-        let mut repositories: Vec<_> =
-            self.state().run.given.iter().rev().map(|(item, _)| item.clone()).collect();
-        let (downloads, mut seen) = (self.downloads(), BTreeSet::new());
-        repositories.retain(|it| it.is_git && downloads.lists(&it.address) && seen.insert(it.clone()));
-        let failed = self.state().run.heard.failed.last().cloned().filter(|_| !repositories.is_empty());
-        if self.pinning == Pinning::Allowed {
-            let (mut origin, mut commits) =
-                (self.origin.lock().unwrap(), self.state().run.heard.missed_commits());
-            for Item { address, .. } in &repositories {
-                if failed.is_some() || self.state().listings.contains_key(address) {
-                    self.pin_refs(&mut origin, address)?;
-                }
-                for start in commits.clone() {
-                    if let Some(commit) = origin.repository(address)?.commit(&start)? {
-                        self.pin(address, Answer::Ref(GitRef { name: None, commit, tag: None }))?;
-                        commits.remove(&start);
-                    }
-                }
-            }
-        } else if let Some(command) = failed.filter(|_| has_failed || self.runner.terms.is_on_worker) {
-            let command = crate::net::address::scrub(command.join(" ").trim());
-            return Err(self.unpinned(format!("what `git {command}` wants of {}", repositories[0].address)));
-        }
+        self.settle_refs(has_failed)?;
         let state = &mut *self.state();
         let has_changed = |(item, given): &(Item, Digest)| state.downloads.digest(item) != Some(*given);
         let must_repeat = state.run.has_lost_a_client || state.run.given.iter().any(has_changed);
@@ -174,6 +154,53 @@ impl<'a> Desk<'a> {
             state.run.heard.failed.clear();
         }
         Ok(must_repeat)
+    }
+
+    /// Pins the refs that git commands named after they had been answered. A command that has failed may have missed
+    /// one, so the servers are asked, unless a pin says that it was to fail.
+    fn settle_refs(&self, has_failed: bool) -> Result<()> {
+        let (before, state) = (self.downloads(), self.state());
+        let (mut repositories, mut seen) = (Vec::new(), BTreeSet::new());
+        for (item, _) in state.run.given.iter().rev().filter(|(it, _)| it.is_git && before.lists(&it.address))
+        {
+            repositories.extend(seen.insert(item.address.clone()).then(|| item.address.clone()));
+        }
+        let Some(first) = seen.first() else { return Ok(()) };
+        let pin_of = |command: &String| Pin {
+            address: format!(
+                "{first}?git={}",
+                String::from_iter(form_urlencoded::byte_serialize(command.as_bytes()))
+            ),
+            answer: Answer::NotFound,
+        };
+        let mut failed =
+            state.run.heard.failed.iter().map(|it| scrub(it.join(" ").trim())).collect::<Vec<_>>();
+        let mut commits = state.run.heard.missed_commits();
+        drop(state);
+        failed.retain(|command| !before.pins.contains(&pin_of(command)));
+        if self.pinning != Pinning::Allowed {
+            return match failed.last().filter(|_| !has_failed || self.unlisted().is_empty()) {
+                Some(command) => {
+                    Err(self.unpinned(format!("what `git {command}` wants of {}", repositories[0])))
+                }
+                None => Ok(()),
+            };
+        }
+        let mut origin = self.origin.lock().unwrap();
+        for address in &repositories {
+            if !failed.is_empty() || self.state().listings.contains_key(address) {
+                self.pin_refs(&mut origin, address)?;
+            }
+            for start in commits.clone().into_iter().filter(|_| !failed.is_empty()) {
+                if let Some(commit) = origin.repository(address)?.commit(&start)? {
+                    self.pin(address, Answer::Ref(GitRef { name: None, commit, tag: None }))?;
+                    commits.remove(&start);
+                }
+            }
+        }
+        let is_in_vain = !has_failed && self.downloads() == before;
+        let missing = failed.iter().filter(|_| is_in_vain).map(pin_of);
+        missing.into_iter().try_for_each(|Pin { address, answer }| self.pin(&address, answer))
     }
 
     /// An item's answers, and the tree with its bytes unless it is not found.

@@ -75,8 +75,7 @@ impl Recording<'_> {
                 return Ok(());
             }
             Call::Signal(id) => {
-                account.ledger.signaller =
-                    account.ledger.signaller.or(Some(thread).filter(|it| *it == self.root));
+                account.ledger.signallers.extend(self.runs_its_program(thread)?.then_some(thread));
                 return self.note_signal(thread, *id);
             }
             Call::Print(number, print) => return self.note_print(account, thread, *number, print),

@@ -1,6 +1,6 @@
 //! The account of a running step: each path as it was before the step, and which ones it has touched.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -28,8 +28,8 @@ pub(super) struct Ledger<'a> {
     pub settled: [HashMap<Vec<u8>, End>; 2],
     pub has_left_trees: bool,
     pub sets_times: bool,
-    /// The step's first process, once it has sent a signal.
-    pub signaller: Option<Process>,
+    /// The processes of the step's own program that have sent a signal.
+    pub signallers: HashSet<Process>,
     /// It becomes `Other` when a compiler starts a program of the user's.
     pub kind: Kind,
     /// The device and inode of each file to which it prints.
@@ -71,7 +71,7 @@ impl<'a> Ledger<'a> {
             settled: Default::default(),
             has_left_trees: false,
             sets_times: false,
-            signaller: None,
+            signallers: HashSet::new(),
             kind,
             outlets: Vec::new(),
             spare: Vec::new(),

@@ -4,7 +4,7 @@
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
 //! `ledger`, and `effects` works out at the end what a replay must do.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::{Arc, mpsc};
 
@@ -57,7 +57,8 @@ pub(super) struct Recording<'a> {
     /// Processes that have asked for a new program, whose arguments are yet to be read.
     starting: Vec<Process>,
     is_native: bool,
-    inquiry: Inquiry,
+    /// That of each CMake among its processes.
+    inquiries: HashMap<Process, Inquiry>,
     lookups: Lookups,
     twins: Option<Sought>,
 }
@@ -125,7 +126,7 @@ impl<'a> Recording<'a> {
             state,
             starting,
             is_native: false,
-            inquiry: Inquiry::default(),
+            inquiries: HashMap::new(),
             lookups,
             twins: None,
         })
@@ -175,8 +176,9 @@ impl<'a> Recording<'a> {
         }
         self.starting.extend(matches!(call, Ok(Call::Run(_))).then_some(notice.thread));
         if self.kind.has(Exception::HostInformation)
-            && notice.thread == self.root
-            && matches!(&call, Ok(Call::Open { at, .. }) if self.inquiry.defers(&at.0))
+            && let Ok(Call::Open { at, .. }) = &call
+            && self.runs_its_program(notice.thread)?
+            && self.inquiries.entry(notice.thread).or_default().defers(&at.0)
         {
             call = Ok(Call::Harmless);
         }
@@ -212,8 +214,14 @@ impl<'a> Recording<'a> {
         Ok(())
     }
 
+    /// Whether a thread runs the same program as the step's first process, as the CMake of a sub-build does.
+    fn runs_its_program(&self, thread: Process) -> io::Result<bool> {
+        Ok(thread == self.root || thread.link("exe")? == self.root.link("exe")?)
+    }
+
     fn judge_inquiry(&mut self) -> Result<(), Uncached> {
-        let asked = self.inquiry.conclude(self.world, self.root);
+        let mut each = self.inquiries.values().map(|it| it.conclude(self.world, self.root));
+        let asked = each.try_fold(Asked::Nothing, |most, asked| asked.map(|it| most.max(it)));
         self.is_native |= !matches!(asked, Ok(Asked::Nothing | Asked::Amounts));
         match asked? {
             Asked::Nothing => Ok(()),

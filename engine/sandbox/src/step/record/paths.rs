@@ -138,7 +138,7 @@ fn in_proc(
     };
     let link = match (owner, name) {
         (b"", _) | ([b'0'..=b'9', ..], b"stat")
-            if kind.has(Exception::ProcessList) && ledger.signaller == Some(thread) =>
+            if kind.has(Exception::ProcessList) && ledger.signallers.contains(&thread) =>
         {
             return allow_if(true);
         }
