@@ -20,6 +20,7 @@ mod project;
 mod report;
 mod session;
 mod sharing;
+mod summary;
 mod terminal;
 mod timing;
 mod warning;

@@ -7,21 +7,25 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use engine_base::{Problem, problem};
-use engine_core::model::Stage;
-use engine_core::realize::{Reader, Session, StageFailed};
-use engine_defs::{Definition, Options};
+use engine_core::model::{Stage, Wait};
+use engine_core::realize::{Effort, Reader, Session, StageFailed};
+use engine_defs::{Definition, Memory, Options};
 
 pub const USUAL_FILE: &str = "engine.star";
 
 pub struct Project<'a> {
     session: &'a Session,
     pub options: Options,
+    /// How much may be built so that the stages that are asked for can be defined.
+    pub effort: Effort,
+    memory: Memory,
     evaluated: Vec<(PathBuf, Rc<Definition>)>,
 }
 
 impl<'a> Project<'a> {
     pub fn new(session: &'a Session, set: &[(String, String)]) -> Self {
-        Self { session, options: Options::new(set.to_vec()), evaluated: Vec::new() }
+        let (options, memory) = (Options::new(set.to_vec()), Memory::default());
+        Self { session, options, effort: Effort::All, memory, evaluated: Vec::new() }
     }
 
     /// The definition that `def` points into, and the name in it.
@@ -29,7 +33,8 @@ impl<'a> Project<'a> {
         let (file, name) = locate(self.session.inputs.host.folder(), def.unwrap_or_default())?;
         let at = self.evaluated.iter().position(|(known, _)| *known == file).unwrap_or(self.evaluated.len());
         if at == self.evaluated.len() {
-            let definition = Definition::evaluate(Reader::new(self.session), &self.options, &file)?;
+            let definition =
+                Definition::evaluate(Reader::new(self.session), &self.options, &self.memory, &file)?;
             self.evaluated.push((file, definition.into()));
         }
         Ok((self.evaluated[at].1.clone(), if name.is_empty() { "default" } else { name }))
@@ -40,11 +45,41 @@ impl<'a> Project<'a> {
         self.evaluated.clear();
     }
 
+    /// As [`Project::open`], once the stages that `wanted` picks are defined as far as `effort` allows.
+    pub fn open_with<'d>(
+        &mut self,
+        def: Option<&'d str>,
+        effort: Effort,
+        wanted: impl Fn(&Definition, &str) -> Vec<Arc<Stage>>,
+    ) -> Result<(Rc<Definition>, &'d str)> {
+        loop {
+            let (definition, name) = self.open(def)?;
+            if !self.session.settle(&wanted(&definition, name), effort)? {
+                return Ok((definition, name));
+            }
+            self.forget();
+        }
+    }
+
     /// The stages that `defs` stand for, each once.
     pub fn stages(&mut self, defs: &[String]) -> Result<Vec<Arc<Stage>>> {
+        loop {
+            let stages = self.stages_so_far(defs)?;
+            if !self.session.settle(&stages, self.effort)? {
+                return Ok(stages);
+            }
+            self.forget();
+        }
+    }
+
+    fn stages_so_far(&mut self, defs: &[String]) -> Result<Vec<Arc<Stage>>> {
         let (mut stages, mut by_name) = (Vec::new(), HashMap::new());
         for def in defs.iter().map(|def| Some(def.as_str())).chain(defs.is_empty().then_some(None)) {
-            let (definition, name) = self.open(def)?;
+            self.open_with(def, self.effort, |all, name| all.may_hide(name, |it| it.is_stem_of(name)))?;
+            // A stage such as that of the crates has a name of its own.
+            let is_plain = |stage: &Stage| stage.wait() != Some(Wait::Release);
+            let (definition, name) =
+                self.open_with(def, Effort::Nothing, |all, name| all.may_hide(name, is_plain))?;
             for stage in definition.select(name)? {
                 match by_name.insert(stage.name.clone(), stage.clone()) {
                     None => stages.push(stage),

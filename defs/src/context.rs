@@ -24,10 +24,22 @@ thread_local! {
     static CURRENT: Cell<*const ()> = const { Cell::new(std::ptr::null()) };
 }
 
+/// What lasts from one evaluation of a definition to the next.
+#[derive(Default)]
+pub struct Memory {
+    pub(crate) library: RefCell<HashMap<String, FrozenModule>>,
+    printed: RefCell<Printed>,
+}
+
+/// How often each text was printed from each line.
+type Printed = HashMap<(String, String), usize>;
+
 #[derive(ProvidesStaticType)]
 pub(crate) struct Context<'a> {
     pub reader: Reader<'a>,
     pub options: &'a Options,
+    pub memory: &'a Memory,
+    printed: RefCell<Printed>,
     /// Every stage that was defined, in order.
     pub stages: RefCell<Vec<Arc<Stage>>>,
     /// Those of them that are probes.
@@ -43,10 +55,10 @@ pub(crate) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(reader: Reader<'a>, options: &'a Options) -> Self {
-        let (stages, probes, pinned, files, modules, deferred) = Default::default();
+    pub fn new(reader: Reader<'a>, options: &'a Options, memory: &'a Memory) -> Self {
+        let (printed, stages, probes, pinned, files, modules, deferred) = Default::default();
         let deadline = Cell::new(Instant::now() + TIME_LIMIT);
-        Self { reader, options, stages, probes, pinned, files, modules, deadline, deferred }
+        Self { reader, options, memory, printed, stages, probes, pinned, files, modules, deadline, deferred }
     }
 
     pub fn of<'e>(eval: &Evaluator<'_, 'a, 'e>) -> &'a Context<'e> {
@@ -70,6 +82,18 @@ impl<'a> Context<'a> {
         // thread's stack, and `work` takes any lifetime, so it cannot keep the reference.
         let context = unsafe { CURRENT.get().cast::<Context>().as_ref() };
         work(context.expect("values are used only while their definition is evaluated"))
+    }
+
+    /// Whether no earlier evaluation has printed this as often.
+    pub fn is_news(&self, origin: &Origin, text: &str) -> bool {
+        let (key, mut now, mut ever) = (
+            (origin.to_string(), text.to_owned()),
+            self.printed.borrow_mut(),
+            self.memory.printed.borrow_mut(),
+        );
+        let (now, ever) = (now.entry(key.clone()).or_default(), ever.entry(key).or_default());
+        *now += 1;
+        std::mem::replace(ever, (*ever).max(*now)) < *now
     }
 
     /// Keeps an error from a place where Starlark takes none. It fails the file that is being evaluated.

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use engine_base::{Origin, Problem, problem};
 use engine_core::model::{Stage, ToolchainSpec, Tree};
-use engine_core::realize::{Reader, StageFailed};
+use engine_core::realize::{Outdated, Reader, StageFailed};
 use starlark::environment::FrozenModule;
 use starlark::values::dict::DictRef;
 use starlark::values::{Value, ValueLike};
 
 use crate::Options;
-use crate::context::Context;
+use crate::context::{Context, Memory};
 use crate::values::{TreeValue, sequence};
 
 pub struct Definition {
@@ -31,15 +31,33 @@ pub struct Definition {
 
 impl Definition {
     /// Stages that the definition reads are realised on the way.
-    pub fn evaluate(reader: Reader, options: &Options, file: &Path) -> Result<Self> {
-        Self::of(Context::new(reader, options), file.display().to_string(), |context| context.load(file))
+    pub fn evaluate(reader: Reader, options: &Options, memory: &Memory, file: &Path) -> Result<Self> {
+        Self::settled(|| {
+            Self::of(Context::new(reader, options, memory), file.display().to_string(), |it| it.load(file))
+        })
     }
 
-    /// One of engine's own, which acts as if it lay at `origin`.
-    pub(crate) fn of_text(reader: Reader, options: &Options, origin: Origin, text: String) -> Result<Self> {
-        Self::of(Context::new(reader, options), origin.file.to_string(), |context| {
-            context.load_text(origin, text)
-        })
+    /// The `default` of one of engine's own, which acts as if it lay at `origin`.
+    pub(crate) fn default_of(reader: Reader, origin: &Origin, text: &str) -> Result<Arc<Stage>> {
+        let (options, memory) = (Options::new(Vec::new()), Memory::default());
+        let load = |context: &Context| context.load_text(origin.clone(), text.to_owned());
+        loop {
+            let evaluate =
+                || Self::of(Context::new(reader, &options, &memory), origin.file.to_string(), load);
+            let stage = Self::settled(evaluate)?.select("default")?.remove(0);
+            if !reader.settle(&stage)? {
+                return Ok(stage);
+            }
+        }
+    }
+
+    fn settled(evaluate: impl Fn() -> Result<Self>) -> Result<Self> {
+        loop {
+            match evaluate() {
+                Err(error) if error.is::<Outdated>() => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     fn of(
@@ -71,6 +89,13 @@ impl Definition {
             file,
             files: context.files.take().into_values().map(|origin| origin.path.to_path_buf()).collect(),
         })
+    }
+
+    /// If nothing has this name so far: the stand-ins that `is_meant` accepts.
+    pub fn may_hide(&self, name: &str, is_meant: impl Fn(&Stage) -> bool) -> Vec<Arc<Stage>> {
+        let is_known =
+            self.targets.iter().any(|it| it.0 == name) || self.stages.iter().any(|it| it.name == name);
+        self.stages.iter().filter(|it| !is_known && it.wait().is_some() && is_meant(it)).cloned().collect()
     }
 
     /// A top-level variable's stages; failing that, the stage with this name.

@@ -13,6 +13,7 @@ mod options;
 mod sdist;
 mod values;
 
+pub use context::Memory;
 pub use definition::Definition;
 pub use limits::count_memory;
 pub use options::{OptionValue, Options, Setting};

@@ -26,7 +26,12 @@ pub(crate) const STD: &[(&str, &str, &[&str])] = &[
     ("check_wheel", include_str!("../std/check_wheel.star"), &["check_wheel"]),
     ("cmake", include_str!("../std/cmake.star"), &["cmake"]),
     ("make", include_str!("../std/make.star"), &["make_project"]),
-    ("python_project", include_str!("../std/python_project.star"), &["python_project"]),
+    (
+        "python_project",
+        // One module, since the second file uses private functions of the first.
+        concat!(include_str!("../std/python_project.star"), include_str!("../std/python_release.star")),
+        &["python_project", "python_release", "python_builds"],
+    ),
     ("probe", include_str!("../std/probe.star"), &["probe", "first_flags"]),
     ("cuda_architectures", include_str!("../std/cuda_architectures.star"), &["cuda_architectures"]),
     ("cuda", include_str!("../std/cuda.star"), &["cuda_tools", "find_cuda", "cuda_version"]),
@@ -91,8 +96,11 @@ impl Context<'_> {
         for (rank, (file, text, names)) in STD[..visible].iter().enumerate() {
             if names.iter().any(|name| code.contains(name)) {
                 let name = format!("<std>/{file}.star");
-                let evaluate = || self.evaluate(&name, (*text).to_owned(), None, rank);
-                library.push(self.once(name.clone().into(), evaluate)?);
+                let known = self.memory.library.borrow().get(&name).cloned();
+                let module =
+                    known.map_or_else(|| self.evaluate(&name, (*text).to_owned(), None, rank), Ok)?;
+                self.memory.library.borrow_mut().insert(name, module.clone());
+                library.push(module);
             }
         }
         let dialect = Dialect { enable_f_strings: true, ..Dialect::Extended };

@@ -9,7 +9,7 @@ use engine_core::realize::Reader;
 use engine_core::tools::pinned::{builder_prefix, conda};
 use serde_json::{Value, json};
 
-use crate::{Definition, Options};
+use crate::Definition;
 
 /// How many sdists may each need the next in order to build.
 const DEEPEST: usize = 4;
@@ -21,12 +21,6 @@ fn describe(neighbour: &Neighbour) -> Value {
             json!({"name": name, "conda": conda, "pypi": pypi, "python": Vec::from_iter(neighbours.iter().map(describe))})
         }
     }
-}
-
-fn has_compiler(neighbour: &Neighbour) -> bool {
-    let Neighbour::Pinned(tools) = neighbour else { return false };
-    conda::names(&tools.conda).is_ok_and(|names| names.iter().any(|it| it.starts_with("gxx")))
-        || tools.neighbours.iter().any(has_compiler)
 }
 
 /// It is built for the Python of `tools`, whose conda packages are `installed`.
@@ -50,7 +44,7 @@ pub fn define_sdist(
         "sha256": sdist.sha256,
         "conda": Vec::from_iter(tools.conda.iter().cloned().chain(python)),
         "python": Vec::from_iter(tools.neighbours.iter().map(describe)),
-        "has_compiler": tools.neighbours.iter().any(has_compiler),
+        "has_compiler": tools.neighbours.iter().any(|it| matches!(it, Neighbour::Pinned(tools) if conda::has_compiler(tools))),
     });
     let text =
         format!("job = json.decode({}); {}", Value::from(job.to_string()), include_str!("../std/sdist.star"));
@@ -59,5 +53,5 @@ pub fn define_sdist(
     let path = Arc::new(reader.inputs.host.folder().join(&root));
     let origin =
         Origin { file: "<std>/sdist.star".into(), path, line: 0, root: root.to_string_lossy().into() };
-    Ok(Definition::of_text(reader, &Options::new(Vec::new()), origin, text)?.select("default")?.remove(0))
+    Definition::default_of(reader, &origin, &text)
 }

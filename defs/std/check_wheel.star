@@ -13,7 +13,12 @@ cp -R /tmp/engine.wheel/. "$out"
 
 def check_wheel(name, wheel, script: str, requires: list[str] = [], python = None, **derivation_args):
     """A stage whose output is `wheel`, if `script` passes where that is installed."""
-    needs = _wheel_needs(wheel)
+    extras = derivation_args.pop("_extras", [])
+    to_read = _wheel_to_read(wheel, extras)
+    stand_in = to_read and _wait(name, to_read, is_costly = True)
+    if stand_in:
+        return stand_in
+    needs = _wheel_needs(wheel, extras)
     if python == None:
         python = pinned_tools(name + "-python", conda = needs.conda) if needs.conda else host_tools(needs.program)
     packages = name + "-packages"

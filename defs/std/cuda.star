@@ -53,7 +53,8 @@ elif [ ${{#stems[@]}} = ${{#sources[@]}} ]; then
 else
   echo 'nvcc: warning: two sources have one name, so the output differs between builds; compile each with -c' >&2
 fi
-TMPDIR=$folder "$nvcc" "${{added[@]}}" "$@"{flags}
+# In a release, the launcher lets all Pythons share this compile.
+TMPDIR=$folder ${{ENGINE_LAUNCHER:+"$ENGINE_LAUNCHER"}} "$nvcc" "${{added[@]}}" "$@"{flags}
 status=$?
 rm -rf "$folder"
 exit $status

@@ -51,8 +51,10 @@ def _setting(name, value):
         return str(value)
     fail("the setting `%s` in `config_settings` is of type %s; give a string, number, bool or list" % (name, type(value)))
 
-def _script(command, project, job, git):
+def _script(command, project, job, git, setup):
     files = _python_driver() | {"job.json": json.encode(job)}
+    if "label" not in job:
+        files.pop("engine_release.py")
     if git:
         files["top"] = ("/build/" + git.top).rstrip("/")
         files["git.json"] = git.facts
@@ -62,8 +64,92 @@ def _script(command, project, job, git):
 
     # A step that imports two of them is replayed only while their ages are in the same order.
     script += "touch -d @315619200 %s/*\n" % _HOME
-    parts = [_GIT, _START, command, _CHECK_GIT] if git else [_START, command]
-    return script + "".join(parts).format(home = _HOME, directory = shell_quote("/build/" + project))
+    start = "".join([_GIT, _START] if git else [_START]).format(home = _HOME, directory = shell_quote("/build/" + project))
+    return script + start + setup + (command + (_CHECK_GIT if git else "")).format(home = _HOME)
+
+def _name(requirement):
+    return match(r"^\s*([\w.-]*)", requirement)[0].lower().replace("_", "-").replace(".", "-")
+
+def _constrained(requirements, constraints):
+    names = [_name(it) for it in requirements]
+    return requirements + [it for it in constraints if _name(it) in names]
+
+# What a release adds to a build. Its `requires` give way to the project's own, and `setup` is a script.
+_NO_RELEASE = struct(requires = [], constraints = [], setup = "", job = {})
+
+def _project(name, trees, requires, config_settings, backend, directory, derivation_args, release = _NO_RELEASE):
+    """The stage that asks for dynamic requirements, and a function that defines a stage which has them.
+
+    Call that function only when the first stage is realised.
+    """
+    if "script" in derivation_args:
+        fail("`python_project` writes the script itself; use `derivation` for a script of your own")
+    stand_in = _wait(name + "-requires", trees)
+    if stand_in:
+        return stand_in, None
+    tools = derivation_args.pop("tools", None)
+    if tools == None:
+        tools = [host_tools("cc", "c++", "python3")]
+
+    # The build sees none of a venv's packages, so it should not depend on which venv is active.
+    tools = _python_outside_venv(tools)
+    system = _python_build_system(trees, directory, backend, requires, tools)
+    job = release.job | {
+        "backend": system.backend,
+        "backend_path": system.backend_path,
+        "has_static_version": system.has_static_version,
+        "has_version_tool": system.has_version_tool,
+        "config_settings": {key: _setting(key, value) for key, value in config_settings.items()},
+    }
+    without = derivation_args.get("without") or []
+    if system.compares_times and "times" not in ([without] if type(without) == "string" else without):
+        warn(_TIMES % (system.compares_times, name))
+    steps = derivation_args.pop("steps", None)
+
+    def stage(name, command, scripts, git, python, arguments, place = "", trees = trees, directory = directory, setup = release.setup):
+        # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
+        place = git.prefix if git else place
+        top = place + "/" if place else ""
+        own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
+        project = ("/build/" + place).rstrip("/")
+        setup = setup.replace("{project}", project).replace("{package}", (project + "/" + directory).removesuffix("/."))
+        return derivation(
+            name = name,
+            src = {top + folder: tree for folder, tree in trees.items()},
+            script = _script(command, top + directory, job, git, setup),
+            tools = python,
+            steps = False if steps == False else own + scripts,
+            **arguments
+        )
+
+    named = [_name(it) for it in system.requires]
+    requirements = _constrained(system.requires + [it for it in release.requires if _name(it) not in named], release.constraints)
+    python = pinned_tools(name + "-python", pypi = requirements, python = tools)
+    offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
+    git = _python_git(trees, directory) if system.asks_git else None
+    trial, place = (_TRY_GIT, system.place_in_work_tree) if system.may_ask_git else ("", "")
+    asked = stage(name + "-requires", _ASK + trial, ["driver.py"], git, python, offline, place)
+
+    def with_all(stage_name, command, inputs = {}, **changes):
+        more = _constrained(_python_unmet(read(asked, "requires.json"), requires), release.constraints)
+        if not more:
+            packages = python
+        elif system.backend.startswith("setuptools.") and not _is_pinned(name + "-python-dynamic"):
+            packages = pinned_tools(name + "-python-more", pypi = requirements + more, python = python)
+        else:
+            # Other back ends look for packages beside themselves, so all must be in one toolchain.
+            packages = pinned_tools(name + "-python-dynamic", pypi = requirements + more, python = tools)
+
+        # The trial cannot tell what a requirement that it lacked would have done.
+        asks_git = system.may_ask_git and (more or "asks-git" in files(asked))
+        history = None if "trees" in changes else _python_git(trees, directory) if asks_git else git
+
+        # Some setup.py files start Cython by the path of its module.
+        command = (_CMAKE if system.has_cmake else "") + command
+        arguments = derivation_args | ({"inputs": (derivation_args.get("inputs") or {}) | inputs} if inputs else {})
+        return stage(stage_name, command, ["engine_cython.py", "cython.py"], history, packages, arguments, **changes)
+
+    return asked, with_all
 
 def python_project(
         name: str,
@@ -78,59 +164,7 @@ def python_project(
         manylinux: str | None = None,
         **derivation_args):
     """A stage with the repaired wheel of the project in `directory` of `src`."""
-    if "script" in derivation_args:
-        fail("`python_project` writes the script itself; use `derivation` for a script of your own")
     trees = src if type(src) == "dict" else {".": src}
-    tools = derivation_args.pop("tools", None)
-    if tools == None:
-        tools = [host_tools("cc", "c++", "python3")]
-
-    # The build sees none of a venv's packages, so it should not depend on which venv is active.
-    tools = _python_outside_venv(tools)
-    system = _python_build_system(trees, directory, backend, requires, tools)
-    job = {
-        "backend": system.backend,
-        "backend_path": system.backend_path,
-        "has_static_version": system.has_static_version,
-        "has_version_tool": system.has_version_tool,
-        "config_settings": {key: _setting(key, value) for key, value in config_settings.items()},
-    }
-    without = derivation_args.get("without") or []
-    if system.compares_times and "times" not in ([without] if type(without) == "string" else without):
-        warn(_TIMES % (system.compares_times, name))
-    steps = derivation_args.pop("steps", None)
-
-    def stage(suffix, command, scripts, git, python, arguments, place = ""):
-        # The source keeps its place in the work tree, since settings such as `root = ".."` count on it.
-        place = git.prefix if git else place
-        top = place + "/" if place else ""
-        own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
-        return derivation(
-            name = name + suffix,
-            src = {top + folder: tree for folder, tree in trees.items()},
-            script = _script(command, top + directory, job, git),
-            tools = python,
-            steps = False if steps == False else own + scripts,
-            **arguments
-        )
-
-    requirements = system.requires
-    python = pinned_tools(name + "-python", pypi = requirements, python = tools)
-    offline = {key: value for key, value in derivation_args.items() if key not in ("network", "output_hash")}
-    git = _python_git(trees, directory) if system.asks_git else None
-    trial, place = (_TRY_GIT, system.place_in_work_tree) if system.may_ask_git else ("", "")
-    asked = stage("-requires", _ASK + trial, ["driver.py"], git, python, offline, place)
-
-    # Back ends look for packages beside themselves, so all must be in one toolchain.
-    more = _python_unmet(read(asked, "requires.json"), requires)
-    if more:
-        requirements = requirements + more
-        python = pinned_tools(name + "-python-dynamic", pypi = requirements, python = tools)
-
-    # The trial cannot tell what a requirement that it lacked would have done.
-    if system.may_ask_git and (more or "asks-git" in files(asked)):
-        git = _python_git(trees, directory)
-
-    # Some setup.py files start Cython by the path of its module.
-    built = stage("-build", (_CMAKE if system.has_cmake else "") + _BUILD, ["engine_cython.py", "cython.py"], git, python, derivation_args)
+    asked, with_all = _project(name, trees, requires, config_settings, backend, directory, derivation_args)
+    built = _wait(name + "-build", asked) or with_all(name + "-build", _BUILD)
     return repair_wheel(name = name, wheel = built, external = external, strip = strip, sbom = sbom, manylinux = manylinux)

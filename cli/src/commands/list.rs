@@ -3,14 +3,20 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use engine_core::model::Stage;
-use engine_defs::Setting;
+use engine_core::model::{Stage, Wait};
+use engine_core::realize::Effort;
+use engine_defs::{Definition, Setting};
 
 use crate::project::Project;
 use crate::report::{self, table};
 
 pub fn run(mut project: Project, def: &Option<String>) -> Result<()> {
-    let (definition, name) = project.open(def.as_deref())?;
+    // A release shows its stages only if it is named.
+    let releases = |definition: &Definition, name: &str| match definition.select(name) {
+        Ok(named) => named.into_iter().filter(|it| it.wait() == Some(Wait::Release)).collect(),
+        Err(_) => definition.may_hide(name, |it| it.is_stem_of(name)),
+    };
+    let (definition, name) = project.open_with(def.as_deref(), Effort::Nothing, releases)?;
     if name != "default" {
         definition.select(name)?;
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use engine_core::inspect::Inspector;
 use engine_core::keying::Inputs;
-use engine_core::realize::Session;
+use engine_core::realize::{Effort, Session};
 
 use crate::arguments::{Arguments, Command, Common};
 use crate::project::Project;
@@ -56,6 +56,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn in_session(session: &Session, command: &Command, Common { set, verbose, .. }: &Common) -> Result<()> {
     let (mut project, inspector) = (Project::new(session, set), Inspector::new(session));
     let Inputs { store, host, cancel, events, .. } = &session.inputs;
+    if matches!(command, Command::Explain { .. } | Command::Graph { .. }) {
+        project.effort = Effort::Quick;
+    }
     match command {
         Command::Explain { defs, json } => {
             explain::run(&inspector.explain(&project.stages(defs)?)?, *json, *verbose)

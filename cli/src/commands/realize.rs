@@ -10,14 +10,14 @@ use engine_base::Problem;
 use engine_core::inspect::{Inspector, Invocation, upkeep};
 use engine_core::keying::Inputs;
 use engine_core::model::{Outcome, Stage, Status};
-use engine_core::realize::{Session, StageFailed};
+use engine_core::realize::{Effort, Session, StageFailed};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Arguments, Push, Realize};
 use crate::project::Project;
 use crate::timing::{self, Trace};
 use crate::watch::Observer;
-use crate::{editable, interrupt, outputs, report, session};
+use crate::{editable, interrupt, outputs, report, session, summary};
 
 type Outputs = Vec<(String, PathBuf)>;
 
@@ -27,6 +27,7 @@ pub fn run(arguments: &Arguments, flags: &Realize, seen: Observer) -> Result<()>
     let session = session::open(arguments, move |event| listener.iter().for_each(|it| it.note(event)));
     reporting(session, flags.json, |session, outputs| {
         let mut project = Project::new(session, &arguments.common.set);
+        project.effort = if flags.dry_run { Effort::Quick } else { Effort::All };
         let targets = project.stages(&flags.defs);
         let invocation = || Invocation { files: project.files(), is_release: flags.release, began };
         let result =
@@ -96,6 +97,9 @@ fn realize(
         return session.dry_run(targets);
     }
     let paths = session.realize(targets);
+    if !interrupt::happened() {
+        summary::of_releases(session, targets)?;
+    }
     // A wheel that fails its check is the one to debug.
     let refreshed =
         if interrupt::happened() { Ok(()) } else { editable::refresh(&session.inputs, &session.outcomes()) };

@@ -10,6 +10,13 @@ use engine_core::realize::Reader;
 use engine_core::tools::cargo::{Cargo, Survey};
 use engine_core::tools::pinned::{conda, lock_beside};
 
+/// The outputs in which [`prepare`] would look for crates.
+pub(super) fn stages_to_read(script: &Script) -> Vec<Tree> {
+    let has_cargo = !script.src.is_empty() && script.tools.iter().any(|tool| cargo_of(tool).is_some());
+    let trees = script.src.iter().map(|(_, tree)| tree).chain(script.inputs.values());
+    trees.filter(|tree| has_cargo && tree.stage().is_some()).cloned().collect()
+}
+
 /// The action of the stage that fetches them, if there are any. This also takes old `target` folders out of the
 /// sources. All inputs have one date, so cargo would take what they hold for up to date.
 pub(super) fn prepare(reader: Reader, script: &mut Script, origin: &Origin) -> Result<Option<Action>> {

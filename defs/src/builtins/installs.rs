@@ -1,26 +1,49 @@
-//! What `std/check_wheel.star` must know in order to install a wheel. The name is not for users.
+//! What `std/check_wheel.star` must know in order to install a wheel. The names are not for users.
+
+use std::sync::Arc;
 
 use anyhow::bail;
-use engine_core::model::Tree;
-use engine_python::packaging::{CHECKED_WHEEL, WheelPython, wheel_python, wheel_requirements};
+use engine_core::model::{Stage, Tree};
+use engine_python::packaging::{CHECKED_WHEEL, WheelPython, wheel_python, wheel_requirements, wheel_to_read};
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
 use starlark::values::Value;
+use starlark::values::none::NoneOr;
 use starlark::values::structs::AllocStruct;
 
 use crate::context::Context;
-use crate::values::{tree, wrong_type};
+use crate::values::{TreeValue, list, string, tree, wrong_type};
+
+fn stage_of(wheel: Value) -> anyhow::Result<Arc<Stage>> {
+    match tree("`wheel`", wheel) {
+        Ok(Tree::Output(stage)) => Ok(stage),
+        _ => bail!(wrong_type("`wheel`", "a whole stage that gives a wheel", wheel)),
+    }
+}
 
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
-    fn _wheel_needs<'v>(wheel: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Value<'v>> {
-        let Ok(Tree::Output(stage)) = tree("`wheel`", wheel) else {
-            bail!(wrong_type("`wheel`", "a whole stage that gives a wheel", wheel));
-        };
+    fn _wheel_to_read<'v>(
+        wheel: Value<'v>,
+        extras: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<NoneOr<TreeValue>> {
+        let (context, stage, extras) =
+            (Context::of(eval), stage_of(wheel)?, list("extras", Some(extras), string)?);
+        let stage = context.off_the_clock(|| wheel_to_read(context.reader, &stage, &extras));
+        Ok(NoneOr::from_option(stage.map(|it| TreeValue(Tree::Output(it)))))
+    }
+
+    fn _wheel_needs<'v>(
+        wheel: Value<'v>,
+        extras: Value<'v>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<Value<'v>> {
+        let (stage, extras) = (stage_of(wheel)?, list("extras", Some(extras), string)?);
         let (context, heap) = (Context::of(eval), eval.heap());
         let python = context.off_the_clock(|| wheel_python(context.reader, &stage))?;
-        let requires = context.off_the_clock(|| wheel_requirements(context.reader, &stage))?;
+        let requires = context.off_the_clock(|| wheel_requirements(context.reader, &stage, &extras))?;
         let (program, conda) = match python {
             WheelPython::Host(program) => (program, Vec::new()),
             WheelPython::Conda(packages) => (String::new(), packages),

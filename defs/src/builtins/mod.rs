@@ -6,11 +6,13 @@ mod crates;
 mod installs;
 mod probes;
 mod python;
+mod release;
 mod settings;
 mod stages;
 mod text;
 mod toolchains;
 mod trees;
+mod waits;
 
 pub(crate) fn register(globals: &mut GlobalsBuilder) {
     trees::register(globals);
@@ -21,4 +23,6 @@ pub(crate) fn register(globals: &mut GlobalsBuilder) {
     toolchains::register(globals);
     settings::register(globals);
     text::register(globals);
+    waits::register(globals);
+    release::register(globals);
 }

@@ -18,18 +18,19 @@ use super::stages::{sources, toolset};
 use crate::context::Context;
 use crate::values::{list, string, tool_value};
 
-const DRIVER: [(&str, &str); 7] = [
+const DRIVER: [(&str, &str); 8] = [
     ("driver.py", include_str!("../../std/python_project/driver.py")),
     ("engine_cython.py", include_str!("../../std/python_project/engine_cython.py")),
     ("engine_git.py", include_str!("../../std/python_project/engine_git.py")),
     ("engine_history.py", include_str!("../../std/python_project/engine_history.py")),
     ("engine_leftovers.py", include_str!("../../std/python_project/engine_leftovers.py")),
     ("engine_libraries.py", include_str!("../../std/python_project/engine_libraries.py")),
+    ("engine_release.py", include_str!("../../std/python_project/engine_release.py")),
     ("sitecustomize.py", include_str!("../../std/python_project/sitecustomize.py")),
 ];
 
 /// Does work on the project that lies in `directory` of `src`.
-fn with_project<T>(
+pub(super) fn with_project<T>(
     eval: &Evaluator,
     src: Value,
     directory: &str,
@@ -96,6 +97,12 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             .into_iter()
             .map(|tool| tool_value(eval.heap(), change(tool)))
             .collect())
+    }
+
+    /// Whether the lock file has this toolchain.
+    fn _is_pinned<'v>(name: &str, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<bool> {
+        let context = Context::of(eval);
+        context.reader.inputs.pinner().is_pinned(&context.origin(eval).root, name)
     }
 
     fn _python_unmet<'v>(answer: &str, requires: Value<'v>) -> anyhow::Result<Vec<String>> {

@@ -87,7 +87,10 @@ fn functions(globals: &mut GlobalsBuilder) {
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<NoneType> {
         let words: Vec<_> = values.items.iter().map(|value| value.to_str()).collect();
-        Context::of(eval).reader.inputs.events.emit(Event::Printed(&words.join(" ")));
+        let (context, text) = (Context::of(eval), words.join(" "));
+        if context.is_news(&context.origin(eval), &text) {
+            context.reader.inputs.events.emit(Event::Printed(&text));
+        }
         Ok(NoneType)
     }
 }

@@ -13,7 +13,7 @@ use engine_base::limits::parse_size;
 use engine_base::paths::inner_path;
 use engine_base::problem;
 use engine_core::fetch::Fetch;
-use engine_core::model::{Action, Command, Script, Stage, Tool, Tree, UrlPrefix};
+use engine_core::model::{Action, Command, Script, Stage, Tool, Tree, UrlPrefix, Wait};
 use engine_core::tools::cargo;
 use engine_python::wheel::{RepairArguments, Wheel, WheelArguments, read_requirements};
 use starlark::environment::GlobalsBuilder;
@@ -24,16 +24,18 @@ use starlark::values::float::UnpackFloat;
 use starlark::values::none::NoneOr;
 use starlark::values::{UnpackValue, Value};
 
-use super::crates;
+use super::{crates, waits};
 use crate::context::{Context, folder_of};
 use crate::values::{TREE_MARK, TreeValue, dict, given, list, sequence, string, tool, tree, wrong_type};
 
 const MAX_STAGES: usize = 100_000;
 
-fn define(eval: &Evaluator, name: &str, action: Action) -> Result<TreeValue> {
-    let context = Context::of(eval);
-    let stage = Stage::new(name, context.origin(eval), action)?;
-    let mut stages = context.stages.borrow_mut();
+pub(super) fn define(eval: &Evaluator, name: &str, action: Action) -> Result<TreeValue> {
+    enter(eval, Stage::new(name, Context::of(eval).origin(eval), action)?)
+}
+
+pub(super) fn enter(eval: &Evaluator, stage: Arc<Stage>) -> Result<TreeValue> {
+    let mut stages = Context::of(eval).stages.borrow_mut();
     if stages.len() == MAX_STAGES {
         bail!(
             problem!("the definition has more than {MAX_STAGES} stages")
@@ -173,6 +175,12 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             downloads: given(downloads).map(prefixes).transpose()?,
         };
         let (context, origin) = (Context::of(eval), Context::of(eval).origin(eval));
+        let to_read = crates::stages_to_read(&script);
+        if !to_read.is_empty()
+            && let Some(stand_in) = waits::wait(eval, name, Wait::Costly, to_read)?
+        {
+            return Ok(stand_in);
+        }
         if let Some(action) =
             context.off_the_clock(|| crates::prepare(context.reader, &mut script, &origin))?
         {

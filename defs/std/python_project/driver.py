@@ -1,7 +1,8 @@
 """Calls a project's PEP 517 back end, in the project's folder. It runs on Python 3.6 and later.
 
 `requires` writes the build's dynamic requirements to `$out`, and `wheel` the wheel. `metadata` is a trial
-of whether the project asks git. `job.json`, beside this file, names the back end and holds its settings.
+of whether the project asks git. A release also has `variant` for a wheel with a label, `sdist`, and `trial` for a
+wheel that is not kept. `job.json`, beside this file, names the back end and holds its settings.
 """
 
 import importlib
@@ -128,18 +129,30 @@ def report_missing_modules(wheel: str) -> None:
         print(f"engine: gap: {name}: the module `{name}` failed to build, and the wheel was made without it")
 
 
-def write_wheel(job: "dict[str, Any]") -> None:
-    import engine_libraries
-
-    out = os.environ["out"]  # noqa: SIM112
+def build(job: "dict[str, Any]", hook: str) -> str:
     # Some back ends work inside the folder that they are given, whose path must not follow the stage's name.
     os.mkdir("/tmp/engine.dist")
-    wheel = os.path.join(
-        "/tmp/engine.dist", load_backend(job).build_wheel("/tmp/engine.dist", settings_of(job))
-    )
+    settings = settings_of(job) if hook == "build_wheel" else None
+    return os.path.join("/tmp/engine.dist", getattr(load_backend(job), hook)("/tmp/engine.dist", settings))
+
+
+def write_wheel(job: "dict[str, Any]", has_label: bool) -> None:
+    import engine_libraries
+
+    if has_label:
+        import engine_release
+
+    out, packages = os.environ["out"], installed()  # noqa: SIM112
+    wheel = build(job, "build_wheel")
     engine_libraries.keep(wheel, os.path.join(out, "libraries"))
     report_missing_modules(wheel)
-    shutil.move(wheel, out)
+    shutil.move(engine_release.label_wheel(wheel, job["label"], packages) if has_label else wheel, out)
+
+
+def write_sdist(job: "dict[str, Any]") -> None:
+    import engine_release
+
+    engine_release.repack(build(job, "build_sdist"), os.environ["out"])  # noqa: SIM112
 
 
 def main() -> None:
@@ -151,8 +164,12 @@ def main() -> None:
         write_requirements(job, "--quick" in arguments)
     elif arguments[0] == "metadata":
         try_metadata(job)
+    elif arguments[0] == "sdist":
+        write_sdist(job)
+    elif arguments[0] == "trial":
+        report_missing_modules(build(job, "build_wheel"))
     else:
-        write_wheel(job)
+        write_wheel(job, arguments[0] == "variant")
 
 
 if __name__ == "__main__":

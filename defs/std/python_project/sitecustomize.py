@@ -12,6 +12,17 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# In a release every Python has the same flags, and none of them leads to the libraries that Python came with.
+RELEASE_FLAGS = {
+    "CC": "gcc -pthread",
+    "CXX": "g++ -pthread",
+    "CFLAGS": "-fno-strict-overflow -Wsign-compare -DNDEBUG -O3 -Wall",
+    "CPPFLAGS": "",
+    "LDFLAGS": "",
+    "LDSHARED": "gcc -pthread -shared",
+    "LDCXXSHARED": "g++ -pthread -shared",
+}
+
 
 class Entries:
     """What `os.scandir` gives, by name."""
@@ -64,11 +75,13 @@ def run_cython_as_steps(main: "Any") -> None:
     module.take_over(main)
 
 
-def keep_the_compilers_sysroot(settings: "Any") -> None:
+def mend_flags(settings: "Any") -> None:
     """conda's older Pythons tell the linker to look in `/`, where a pinned compiler has no libraries."""
     for name, value in getattr(settings, "build_time_vars", {}).items():
         if isinstance(value, str) and "compiler_compat" in value:
             settings.build_time_vars[name] = (value + " ").replace(" -Wl,--sysroot=/ ", " ")[:-1]
+    if "ENGINE_LAUNCHER" in os.environ:
+        getattr(settings, "build_time_vars", {}).update(RELEASE_FLAGS)
 
 
 def note_failed_modules(module: "Any") -> None:
@@ -106,7 +119,7 @@ class AfterImport:
     }
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        change = keep_the_compilers_sysroot if name.startswith("_sysconfigdata") else self.changes.get(name)
+        change = mend_flags if name.startswith("_sysconfigdata") else self.changes.get(name)
         if change is None:
             return None
         others: Any = [it for it in sys.meta_path if it is not self and hasattr(it, "find_spec")]
@@ -129,4 +142,4 @@ sys.meta_path.insert(0, AfterImport())
 if "tempfile" in sys.modules:
     count_temporary_names(sys.modules["tempfile"])
 for loaded in [name for name in sys.modules if name.startswith("_sysconfigdata")]:
-    keep_the_compilers_sysroot(sys.modules[loaded])
+    mend_flags(sys.modules[loaded])

@@ -3,6 +3,7 @@
 //! Each module uses only those in later lines of this list:
 //!
 //! - `fuzz` lists the parsers that are fuzzed.
+//! - `release` reads which wheels a release has, and gathers them.
 //! - `project` reads an existing project's build system, and asks whether it needs git.
 //! - `packaging` makes sdists and editable installs, and finds what a wheel needs or lacks.
 //! - `pinned` chooses and installs the `pypi` packages of a toolchain.
@@ -20,6 +21,7 @@ pub mod index;
 pub mod packaging;
 pub mod pinned;
 pub mod project;
+pub mod release;
 mod requirement;
 mod warning;
 pub mod wheel;

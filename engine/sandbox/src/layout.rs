@@ -23,6 +23,8 @@ pub const DRIVER: &str = "/inputs/.gpu";
 pub const PROXY_PORT: u16 = 3128;
 /// It is no folder. A step's facts have each answer that it got as a file under here.
 pub(crate) const ANSWERS: &str = "/inputs/.answers";
+/// Where a release's compilers have copies of the headers of its toolchains.
+pub(crate) const TOOLS_HEADERS: &str = "/tmp/engine.include";
 pub const HOME: &str = "/home/engine-build";
 pub const USER: &str = "builder";
 /// The user's and the group's number. As root, `tar` would try to keep foreign owners.

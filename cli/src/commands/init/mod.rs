@@ -19,6 +19,7 @@ mod evidence;
 mod frameworks;
 mod libraries;
 mod plan;
+mod release;
 
 pub fn run(host: &Host) -> Result<()> {
     let path = host.folder().join(USUAL_FILE);

@@ -6,7 +6,7 @@ use engine_store::Store;
 
 use super::cuda::{Cuda, use_of_cuda};
 use super::evidence::{Evidence, words};
-use super::{downloads, frameworks, libraries};
+use super::{downloads, frameworks, libraries, release};
 
 /// Programs that a build runs if it has such files, or if its scripts have such words.
 const SIGNS: [(&str, &[&str], &[&str]); 11] = [
@@ -120,7 +120,9 @@ impl<'a> Plan<'a> {
         let downloads = downloads::spelt_out(evidence, &self.scripts, self.has_cmake, self.has_meson);
         downloads.programs.iter().for_each(|program| self.need(program));
 
+        let all_libraries = libraries.clone();
         let mut tools = self.pinned_tools(&scripts, &mut libraries);
+        let has_cuda = tools.iter().any(|it| it.starts_with("cuda_tools"));
         if !self.programs.is_empty() {
             let libraries =
                 (!libraries.is_empty()).then(|| format!(", libraries = [{}]", strings(&libraries)));
@@ -145,13 +147,44 @@ impl<'a> Plan<'a> {
             lines.push(format!("downloads = [{}],", strings(&prefixes)));
         }
         lines.append(&mut self.arguments);
-        let text = format!(
+        let mut text = format!(
             "# `engine realize` builds {what},\n# in a sandbox with no network, and links `result` to it.\n\
              default = {function}(\n    {}\n)\n",
             lines.join("\n    ")
         );
+        if self.declared.is_some() {
+            text += &self.release(&lines, &all_libraries, has_cuda);
+        }
         self.programs.retain(|program| !evidence.host.has_program(program));
         Ok(Draft { kind, text, lacking: self.programs, notes: self.notes })
+    }
+
+    /// `lines` are those of `default`.
+    fn release(&self, lines: &[String], libraries: &[String], has_cuda: bool) -> String {
+        let (mut conda, unknown) = release::packages(&self.programs, libraries);
+        let (python, others): (Vec<_>, Vec<_>) =
+            self.conda.iter().partition(|it| it.split('=').next() == Some("python"));
+        conda.extend(others.into_iter().cloned());
+        let is_shared =
+            |line: &&String| ["src", "downloads", "requires", "env"].iter().any(|it| line.starts_with(it));
+        let mut own = vec!["name = \"release\",".to_owned()];
+        own.extend(lines.iter().filter(is_shared).cloned());
+        own.extend(has_cuda.then(|| "tools = [cuda_tools()],".to_owned()));
+        own.extend((!conda.is_empty()).then(|| format!("conda = [{}],", strings(&conda))));
+        // A framework is not made for every Python.
+        let versions = python.iter().filter_map(|it| it.split_once('='));
+        own.extend(versions.map(|(_, it)| format!("builds = [\"cp{}-*\"],", it.replace('.', ""))));
+        own.extend((!unknown.is_empty()).then(|| {
+            format!("# If it needs {}, add conda-forge's packages to `conda`.", unknown.join(", "))
+        }));
+        let call = match &own[..] {
+            [name, src] => format!("{name} {}", src.trim_end_matches(',')),
+            all => format!("\n    {}\n", all.join("\n    ")),
+        };
+        format!(
+            "\n# `engine realize release --out dist` builds and tests a wheel for each Python, and the sdist, with\n\
+             # pinned tools alone. It follows [tool.cibuildwheel] in pyproject.toml.\nrelease = python_release({call})\n"
+        )
     }
 
     /// Gives the tools that come from conda. What those bring is taken out of the host's.

@@ -31,6 +31,8 @@ pub struct Inputs {
     contents: Memo<Identity, Content>,
     listings: Memo<PathBuf, Arc<Listing>>,
     toolchains: Memo<Identity, Arc<Toolchain>>,
+    /// Why a pinned toolchain cannot be had, for [`Inputs::try_pinned`].
+    refusals: Memo<Identity, Problem>,
     sdks: Memo<Identity, Arc<Sdk>>,
     packages: Memo<Identity, Arc<Vec<Package>>>,
     seen: Mutex<Seen>,
@@ -64,7 +66,7 @@ impl Inputs {
         events: Events,
         policy: Policy,
     ) -> Self {
-        let (outputs, contents, listings, toolchains, sdks, packages, seen) = Default::default();
+        let (outputs, contents, listings, toolchains, refusals, sdks, packages, seen) = Default::default();
         Self {
             store,
             host,
@@ -75,6 +77,7 @@ impl Inputs {
             contents,
             listings,
             toolchains,
+            refusals,
             sdks,
             packages,
             seen,
@@ -128,6 +131,7 @@ impl Inputs {
         self.contents.lock().clear();
         self.listings.lock().clear();
         self.toolchains.lock().clear();
+        self.refusals.lock().clear();
         self.sdks.lock().clear();
     }
 
@@ -195,6 +199,14 @@ impl Inputs {
         results.into_iter().collect()
     }
 
+    /// Whether the stage's pinned toolchains can be had. If not, its request gives the error, with no second try.
+    pub(crate) fn try_pinned(&self, stage: &Stage) -> bool {
+        stage.toolchains().filter(|spec| spec.pinned().is_some()).all(|spec| {
+            let refuse = |error| self.refusals.lock().insert(Identity::of(spec), Problem::of(&error));
+            self.toolchain(Some(spec)).map_err(refuse).is_ok()
+        })
+    }
+
     pub(crate) fn has_resolved(&self, spec: &ToolchainSpec) -> bool {
         self.toolchains.lock().contains_key(&Identity::of(Some(spec)))
     }
@@ -239,6 +251,9 @@ impl Resolver for Inputs {
     fn toolchain(&self, spec: Option<&ToolchainSpec>) -> Result<Arc<Toolchain>> {
         self.toolchains.get_or(Identity::of(spec), || {
             let Some(spec) = spec else { return host::base(&self.store, &self.host).map(Arc::new) };
+            if let Some(refusal) = self.refusals.lock().get(&Identity::of(spec)) {
+                return Err(refusal.clone().into());
+            }
             let resolved = match &spec.kind {
                 ToolchainKind::Host(tools) => host::resolve(&self.store, &self.host, tools),
                 ToolchainKind::Pinned(tools) => self.pinner().resolve(tools),

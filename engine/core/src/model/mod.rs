@@ -11,6 +11,7 @@ mod request;
 mod stage;
 mod toolchain;
 mod tree;
+mod waiting;
 mod warning;
 
 pub use self::download::*;
@@ -23,4 +24,5 @@ pub use self::request::*;
 pub use self::stage::*;
 pub use self::toolchain::*;
 pub use self::tree::*;
+pub use self::waiting::*;
 pub use self::warning::*;

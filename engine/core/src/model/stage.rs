@@ -12,7 +12,7 @@ use engine_sandbox::layout::STAGES;
 use engine_store::Digest;
 
 use super::request::SCRIPT_KIND;
-use super::{Command, Platform, Recipe, ToolchainSpec, Tree, UrlPrefix};
+use super::{Command, Platform, Recipe, ToolchainSpec, Tree, UrlPrefix, Wait, Waiting};
 
 /// Variables that engine sets for each run.
 const RESERVED: [&str; 2] = ["out", "JOBS"];
@@ -105,7 +105,10 @@ impl Stage {
             }
         };
         let stage = Self { name: name.to_owned(), origin, platform: Platform::HOST, action, identity };
-        stage.check_meetings()?;
+        // A stand-in has no sandbox.
+        if stage.wait().is_none() {
+            stage.check_meetings()?;
+        }
         Ok(Arc::new(stage))
     }
 
@@ -126,6 +129,16 @@ impl Stage {
     pub fn recipe<R: Recipe>(&self) -> Option<&R> {
         let Action::Builtin { recipe, .. } = &self.action else { return None };
         (&**recipe as &dyn Any).downcast_ref()
+    }
+
+    /// Whether this is its own name, or starts with that and a dash, as the names of a release's parts do.
+    pub fn is_stem_of(&self, name: &str) -> bool {
+        name.strip_prefix(&self.name).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+    }
+
+    /// What it waits for, if it only stands for a stage.
+    pub fn wait(&self) -> Option<Wait> {
+        self.recipe::<Waiting>().map(|it| it.kind)
     }
 
     /// How a command line names this stage, from the current folder.

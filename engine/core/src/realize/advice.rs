@@ -162,7 +162,9 @@ pub(super) fn lacking(stage: &Stage, sought: &Sought) -> Option<Advice> {
         (Sought::Library(_), _) => {
             (format!("needs the library `{name}`, which this machine lacks"), remedies::conda(name, conda))
         }
-        (Sought::Header(_) | Sought::Package(_) | Sought::Program(_), _) if remedies::is_known(name) => {
+        (Sought::Header(_) | Sought::Package(_) | Sought::Program(_), _)
+            if remedies::conda_package(name).is_some() =>
+        {
             (format!("needs `{name}`, which none of its tools has"), remedies::conda(name, conda))
         }
         _ => return None,

@@ -30,9 +30,12 @@ impl Journal {
         let next = all.len();
         let at = *index.entry(outcome.stage.identity).or_insert(next);
         // A second pass finds what the first one built or found.
-        let is_repeat = |first: &Outcome| {
-            first.output() == outcome.output()
-                && matches!(outcome.status, Status::Reused(_) | Status::Downloaded(_))
+        let is_repeat = |first: &Outcome| match (&first.status, &outcome.status) {
+            (_, Status::Reused(_) | Status::Downloaded(_)) => first.output() == outcome.output(),
+            (Status::Skipped, Status::Skipped) | (Status::Missing, Status::Missing) => {
+                first.key == outcome.key
+            }
+            _ => false,
         };
         if !all.get(at).is_some_and(is_repeat) {
             events.emit(Event::Finished(&outcome));

@@ -9,6 +9,7 @@ use engine_base::problem;
 use engine_store::{Costless, Digest, Node};
 
 use super::schedule::{self, Goal};
+use super::settle::{Effort, Outdated, next_in_line};
 use super::task::Task;
 use super::{Session, StageFailed};
 use crate::keying::{Inputs, Resolver};
@@ -28,6 +29,28 @@ impl<'a> Reader<'a> {
     /// Each option's value is kept with the stages that are built.
     pub fn note_option(&self, name: &str, value: String) {
         self.session.journal.options.lock().unwrap().insert(name.to_owned(), value);
+    }
+
+    /// Whether the definition may give the real stage in place of this stand-in.
+    pub fn may_go_on(&self, stand_in: &Stage) -> bool {
+        self.session.waits.is_over(stand_in)
+    }
+
+    /// Whether neither this stage nor any that it needs is a stand-in.
+    pub fn is_defined(&self, stage: &Arc<Stage>) -> bool {
+        next_in_line(slice::from_ref(stage)).is_empty()
+    }
+
+    /// As [`Session::settle`], for a stage that is about to be built.
+    pub fn settle(&self, stage: &Arc<Stage>) -> Result<bool> {
+        self.session.settle(slice::from_ref(stage), Effort::All)
+    }
+
+    fn require_defined(&self, stage: &Arc<Stage>) -> Result<()> {
+        match self.inputs.output(stage).is_none() && self.settle(stage)? {
+            true => Err(anyhow::Error::new(StageFailed).context(Outdated)),
+            false => Ok(()),
+        }
     }
 
     /// The bytes of a tree that is one file.
@@ -76,6 +99,7 @@ impl<'a> Reader<'a> {
     }
 
     fn with_content<T>(&self, tree: &Tree, work: impl Fn(Content) -> Result<T>) -> Result<T> {
+        tree.stage().map_or(Ok(()), |stage| self.require_defined(stage))?;
         self.session.healing(|| {
             if let Some(stage) = tree.stage() {
                 let (targets, is_dry) = (slice::from_ref(stage), !self.session.settings.build);
@@ -93,6 +117,7 @@ impl<'a> Reader<'a> {
         if !session.settings.build || inputs.output(stage).is_some() {
             return Ok(());
         }
+        self.require_defined(stage)?;
         session.healing(|| {
             session.pass(&Vec::from_iter(stage.dependencies().into_iter().cloned()))?;
             inputs.prepare([stage].into_iter())?;

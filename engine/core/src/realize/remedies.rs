@@ -86,9 +86,8 @@ pub(super) fn cuda(sought: &Sought) -> Option<String> {
 
 /// How to add the conda package of `name` to the stage, whose toolchain with conda packages is `pinned`.
 pub(super) fn conda(name: &str, pinned: Option<&str>) -> String {
-    let word = word(name);
-    let known = PACKAGES.iter().find(|(_, words)| words.split(' ').any(|it| it == word));
-    let package = known.map_or(word.as_str(), |(package, _)| package);
+    let (word, known) = (word(name), conda_package(name));
+    let package = known.unwrap_or(&word);
     let how = match pinned {
         Some(tools) => format!("add {package:?} to `conda` in `{tools}`"),
         None => format!("add pinned_tools(\"libraries\", conda = [{package:?}]) to `tools`"),
@@ -100,9 +99,10 @@ pub(super) fn conda(name: &str, pinned: Option<&str>) -> String {
     }
 }
 
-pub(super) fn is_known(name: &str) -> bool {
+/// That of a header, a library, a package of pkg-config or a program, if it is known.
+pub fn conda_package(name: &str) -> Option<&'static str> {
     let word = word(name);
-    PACKAGES.iter().any(|(_, words)| words.split(' ').any(|it| it == word))
+    PACKAGES.iter().find(|(_, words)| words.split(' ').any(|it| it == word)).map(|(package, _)| *package)
 }
 
 /// For a module that Python could not import.

@@ -71,7 +71,7 @@ struct Schedule<'a> {
 /// Gives each stage of the goal, and each that they depend on, an outcome in the session.
 pub(super) fn run(session: &Session, goal: Goal) -> Result<()> {
     let mut schedule = Schedule::new(session, goal);
-    session.inputs.prepare(schedule.nodes.iter().map(|node| node.stage))?;
+    schedule.prepare()?;
     let ((sender, replies), (orders, inbox)) = (mpsc::channel(), mpsc::channel());
     let inbox = Mutex::new(inbox);
     let work = || {
@@ -123,9 +123,11 @@ impl<'a> Schedule<'a> {
     fn new(session: &'a Session, goal: Goal<'a>) -> Self {
         let mut schedule = Self { session, goal, nodes: Vec::new(), lanes: Default::default(), damage: None };
         let (mut index, all) = (HashMap::new(), goal.targets.iter().chain(goal.spare));
-        for (at, stage) in
-            Stage::closure_without(all, |it| session.inputs.output(it).is_some()).into_iter().enumerate()
-        {
+        let has_failed =
+            |it: &Stage| session.journal.outcome(it).is_some_and(|it| matches!(it.status, Status::Failed(_)));
+        let is_done =
+            |it: &Stage| session.inputs.output(it).is_some() || (session.keeps_going() && has_failed(it));
+        for (at, stage) in Stage::closure_without(all, is_done).into_iter().enumerate() {
             let blockers: Vec<usize> =
                 stage.dependencies().iter().filter_map(|it| index.get(&it.identity).copied()).collect();
             blockers.iter().for_each(|blocker| schedule.nodes[*blocker].dependants.push(at));
@@ -134,6 +136,15 @@ impl<'a> Schedule<'a> {
             index.insert(stage.identity, at);
         }
         schedule
+    }
+
+    /// In a release, a toolchain that cannot be had fails only the stages that have it.
+    fn prepare(&self) -> Result<()> {
+        let (inputs, stages) = (&self.session.inputs, self.nodes.iter().map(|node| node.stage));
+        match self.session.waits.is_release() {
+            true => inputs.prepare(stages.filter(|stage| inputs.try_pinned(stage))),
+            false => inputs.prepare(stages),
+        }
     }
 
     /// Keeps the lanes true to the states, and gives the state before.
@@ -222,7 +233,7 @@ impl<'a> Schedule<'a> {
                 return false;
             } else if self.goal.spare.contains(&outcome.stage) {
                 outcome.status = Status::Skipped;
-            } else if !settings.keep_going {
+            } else if !self.session.keeps_going() {
                 inputs.cancel.set();
             }
         }

@@ -13,6 +13,7 @@ use engine_store::{Digest, Store};
 
 use super::journal::Journal;
 use super::schedule::{self, Goal};
+use super::settle::Waits;
 use super::sources::{DefineBuild, Sources};
 use crate::cache::{Caches, Sharing};
 use crate::keying::{Inputs, Policy, Resolver};
@@ -74,6 +75,7 @@ pub struct Session {
     pub(crate) journal: Journal,
     pub settings: Settings,
     pub(super) plugins: Plugins,
+    pub(super) waits: Waits,
 }
 
 impl Session {
@@ -105,7 +107,15 @@ impl Session {
             let policy =
                 Policy { shared: caches.clone(), index: plugins.index, builder, locked, offline, jobs };
             let inputs = Inputs::new(store, host, cancel, events, policy);
-            Self { inputs, runner, caches, journal: Journal::default(), settings, plugins }
+            Self {
+                inputs,
+                runner,
+                caches,
+                journal: Journal::default(),
+                settings,
+                plugins,
+                waits: Waits::default(),
+            }
         }))
     }
 
@@ -165,6 +175,10 @@ impl Session {
             self.healing(pin).map_err(|error| Problem::of(&error).at(&spec.origin))?;
         }
         Ok(())
+    }
+
+    pub(super) fn keeps_going(&self) -> bool {
+        self.settings.keep_going || self.waits.is_release()
     }
 
     /// One pass, which damage to the store ends.

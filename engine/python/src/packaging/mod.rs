@@ -19,7 +19,7 @@ use engine_core::model::Stage;
 use engine_core::realize::StageFailed;
 
 pub use self::editable::editable;
-pub use self::needs::{WheelPython, wheel_python, wheel_requirements};
+pub use self::needs::{WheelPython, wheel_python, wheel_requirements, wheel_to_read};
 pub use self::sdist::Sdist;
 
 /// The sub-folder of `src` in which `check_wheel` takes its wheel.

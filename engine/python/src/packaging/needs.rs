@@ -12,6 +12,7 @@ use regex_lite::Regex;
 
 use super::{WheelFile, lineage, unchecked};
 use crate::pinned::python_of;
+use crate::requirement::{normalise, parse};
 use crate::wheel::{Headers, Wheel};
 
 /// A Python with none of the tools that it came with.
@@ -71,21 +72,28 @@ fn conda_python(
     Ok(Some(packages))
 }
 
-/// Its `Requires-Dist`, without what only extras need. The wheel is built if nothing else tells.
-pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>) -> Result<Vec<String>> {
+/// What must be realised before [`wheel_requirements`] can answer with no build.
+pub fn wheel_to_read(reader: Reader, stage: &Arc<Stage>, extras: &[String]) -> Option<Arc<Stage>> {
+    let is_known = reader.is_defined(stage) && foreseen(reader, unchecked(stage), extras).is_some();
+    (!is_known).then(|| unchecked(stage).clone())
+}
+
+/// Its `Requires-Dist`, without what only other extras need. The wheel is built if nothing else tells.
+pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>, extras: &[String]) -> Result<Vec<String>> {
     let stage = unchecked(stage);
-    if let Some(metadata) = stage.recipe().and_then(Wheel::metadata) {
-        return Ok(requirements(metadata));
-    }
-    if let Some(declared) =
-        lineage(stage).into_iter().take(2).find_map(|it| declared_requirements(reader, it))
-    {
-        return Ok(declared);
+    if let Some(known) = foreseen(reader, stage, extras) {
+        return Ok(known);
     }
     reader.files(&Tree::Output(stage.clone()))?;
     let output = reader.inputs.content(&Tree::Output(stage.clone()))?.folder;
     let metadata = WheelFile::find(stage, &reader.inputs.store.mountable(output)?)?.metadata()?;
-    Ok(requirements(&metadata))
+    Ok(requirements(&metadata, extras))
+}
+
+fn foreseen(reader: Reader, stage: &Arc<Stage>, extras: &[String]) -> Option<Vec<String>> {
+    let declared = || lineage(stage).into_iter().take(2).find_map(|it| declared_requirements(reader, it));
+    let planned = stage.recipe().and_then(Wheel::metadata).map(|metadata| requirements(metadata, extras));
+    planned.or_else(|| declared().filter(|_| extras.is_empty()))
 }
 
 /// Those of the `[project]` table, if this is the build of a `python_project` and they are not dynamic.
@@ -114,11 +122,45 @@ fn later_sysroot(conda: &[String]) -> Option<String> {
     conda.iter().find(|spec| spec.starts_with("sysroot_") && minor(spec) > Some(28)).cloned()
 }
 
-fn requirements(metadata: &[u8]) -> Vec<String> {
+fn requirements(metadata: &[u8], extras: &[String]) -> Vec<String> {
     let headers = Headers::read(&String::from_utf8_lossy(metadata));
-    let all = headers.all("Requires-Dist");
-    let is_extra = |marker: &str| marker.replace(' ', "").contains("extra==");
-    all.filter(|it| !it.split_once(';').is_some_and(|(_, marker)| is_extra(marker)))
-        .map(str::to_owned)
-        .collect()
+    let (own, mut extras, mut found) =
+        (headers.first("Name").and_then(normalise), extras.to_vec(), Vec::new());
+    let is_extra =
+        |text: &str| text.split_once(';').is_some_and(|it| it.1.replace(' ', "").contains("extra=="));
+    let (optional, always): (Vec<_>, Vec<_>) = headers.all("Requires-Dist").partition(|it| is_extra(it));
+    // An extra may ask for others of the same project.
+    let mut next = 0;
+    while let Some(extra) = extras.get(next).cloned() {
+        for mut wanted in optional.iter().filter_map(|text| parse(text).ok()) {
+            let Ok(name) = extra.parse() else { continue };
+            if !wanted.marker.evaluate_extras(std::slice::from_ref(&name)) {
+                continue;
+            }
+            wanted.marker = wanted.marker.simplify_extras(&[name]);
+            if Some(wanted.name.to_string()) != own {
+                found.push(wanted.to_string());
+                continue;
+            }
+            let more = Vec::from_iter(
+                wanted.extras.iter().map(ToString::to_string).filter(|it| !extras.contains(it)),
+            );
+            extras.extend(more);
+        }
+        next += 1;
+    }
+    always.into_iter().map(str::to_owned).chain(found).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn extras_are_followed() {
+        let metadata = "Name: My_App\nRequires-Dist: a\nRequires-Dist: b; extra == 'x' and os_name == 'posix'\n\
+                        Requires-Dist: my-app[x,test]; extra == 'test'\nRequires-Dist: c; extra == 'docs'\n";
+        assert_eq!(
+            super::requirements(metadata.as_bytes(), &["test".into()]),
+            ["a", "b ; os_name == 'posix'"]
+        );
+    }
 }

@@ -30,6 +30,36 @@ pub(super) struct Facts {
     pub glibc: Option<u32>,
 }
 
+impl Facts {
+    /// Those of a CPython among conda packages. To run it would fetch all of a toolchain that a cache has promised.
+    fn of_headers(store: &Store, tree: Digest) -> Result<Option<Self>> {
+        let Some(Node::Folder(include)) = store.find(tree, "include".as_ref(), None)? else {
+            return Ok(None);
+        };
+        let folders = store.tree(include)?;
+        for name in
+            folders.keys().filter_map(|name| name.to_str()).filter(|name| name.starts_with("python3."))
+        {
+            let header = Path::new(name).join("patchlevel.h");
+            let Some(Node::File { digest, .. }) = store.find(include, &header, None)? else { continue };
+            let text = String::from_utf8_lossy(&store.read(digest)?).into_owned();
+            let number = |part| {
+                text.split_once(&format!("#define PY_{part}_VERSION"))?
+                    .1
+                    .split_whitespace()
+                    .next()?
+                    .parse()
+                    .ok()
+            };
+            if let [Some(major), Some(minor), Some(micro)] = ["MAJOR", "MINOR", "MICRO"].map(number) {
+                let name = format!("python{major}.{minor}{}", if name.ends_with('t') { "t" } else { "" });
+                return Ok(Some(Self { name, version: [major, minor, micro], ..Self::default() }));
+            }
+        }
+        Ok(None)
+    }
+}
+
 pub(super) struct Python {
     pub home: Home,
     pub facts: Facts,
@@ -58,7 +88,12 @@ impl Python {
 
     /// The one in a tree of conda packages. Stages run it on the glibc of `base`.
     pub fn of_conda(installer: &Installer, tree: Digest, base: &Base) -> Result<Self> {
-        let mut python = Self::at(installer, Home::Conda(tree))?;
+        let mut python = match Facts::of_headers(installer.store, tree)? {
+            Some(facts) => {
+                Self { home: Home::Conda(tree), facts, conda_folder: None, provided: BTreeMap::new() }
+            }
+            None => Self::at(installer, Home::Conda(tree))?,
+        };
         python.facts.glibc = base.glibc.get(1).copied();
         Ok(python)
     }

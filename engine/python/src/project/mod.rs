@@ -14,6 +14,7 @@ use engine_core::realize::Reader;
 use pep440_rs::{Version, VersionSpecifiers};
 use regex_lite::Regex;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 pub use self::requirements::unmet;
 pub use self::versioning::{Asks, Git};
@@ -32,14 +33,14 @@ const PACKAGES: [(&str, &str); 6] = [
 ];
 
 pub struct Project<'a> {
-    reader: Reader<'a>,
+    pub(crate) reader: Reader<'a>,
     origin: Origin,
     /// The tree of `src` that holds the project, and its folder in `/build`.
     tree: Tree,
     at: PathBuf,
     /// The project's folder in that tree.
     folder: PathBuf,
-    files: Vec<String>,
+    pub(crate) files: Vec<String>,
 }
 
 pub struct BuildSystem {
@@ -160,7 +161,7 @@ impl<'a> Project<'a> {
     }
 
     /// The file that states it, and the range. One that `setup.py` works out is checked in the wheel.
-    fn requires_python(&self) -> Result<Option<(&'static str, String)>> {
+    pub(crate) fn requires_python(&self) -> Result<Option<(&'static str, String)>> {
         let project = self.document()?.project;
         if let Some(text) = project.as_ref().and_then(|it| it.get("requires-python")?.as_str()) {
             return Ok(Some(("pyproject.toml", text.into())));
@@ -178,7 +179,23 @@ impl<'a> Project<'a> {
         Ok(None)
     }
 
+    /// Where the tree that holds it can be read, and its own folder there.
+    pub(crate) fn on_disk(&self) -> Result<(PathBuf, PathBuf)> {
+        let laid_out = || anyhow::Ok(self.reader.inputs.store.mountable(self.reader.folder(&self.tree)?)?);
+        let top = self.source_folder().map_or_else(laid_out, Ok)?;
+        Ok((top.clone(), top.join(&self.folder)))
+    }
+
+    /// All of `pyproject.toml`.
+    pub(crate) fn table(&self) -> Result<toml::Table> {
+        self.parse()
+    }
+
     fn document(&self) -> Result<Document> {
+        self.parse()
+    }
+
+    fn parse<T: DeserializeOwned>(&self) -> Result<T> {
         let text = text::decode(&self.read("pyproject.toml")?, "pyproject.toml".as_ref())?;
         Ok(toml::from_str(&text).map_err(|error| {
             let line = text::line_at(&text, error.span().map_or(0, |span| span.start));
@@ -200,7 +217,7 @@ impl<'a> Project<'a> {
         self.reader.read(&self.tree.clone().pick(&path, Filter::default(), self.origin.clone())?)
     }
 
-    fn text_of(&self, files: &[&str]) -> Result<String> {
+    pub(crate) fn text_of(&self, files: &[&str]) -> Result<String> {
         files.iter().map(|file| Ok(String::from_utf8_lossy(&self.read(file)?).into_owned())).collect()
     }
 }

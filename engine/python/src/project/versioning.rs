@@ -94,7 +94,7 @@ impl Project<'_> {
         Ok(fitting.map(|(prefix, facts)| Git { prefix, top, facts }))
     }
 
-    fn source_folder(&self) -> Option<std::path::PathBuf> {
+    pub(super) fn source_folder(&self) -> Option<std::path::PathBuf> {
         let Tree::Source(source) = self.tree.whole() else { return None };
         Some(source.real.join(self.tree.position().0))
     }

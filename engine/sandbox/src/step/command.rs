@@ -9,6 +9,7 @@ use nix::sys::resource::Resource;
 use super::exceptions::{Exception, JOB_FLAGS, Kind};
 use super::kernel::{Image, Process};
 use super::streams::Streams;
+use super::variables::{self, Loose};
 use super::world::{World, show};
 use super::{Uncached, uncached};
 use crate::layout::SANDBOX_VERSION;
@@ -69,6 +70,23 @@ impl Command {
     }
 
     pub fn key(&self, arch: &str, streams: &Streams) -> Digest {
+        self.key_with("engine step 2", self.keyed.iter(), arch, streams)
+    }
+
+    /// The key of `Exception::UnreadVariables`, and the variables that it leaves out.
+    pub fn loose_key(&self, arch: &str, streams: &Streams) -> Option<(Digest, Loose)> {
+        let firm = self.keyed.iter().filter(|it| variables::is_firm(it));
+        let key = || (self.key_with("engine loose step 1", firm, arch, streams), Loose::among(&self.keyed));
+        self.kind.has(Exception::UnreadVariables).then(key)
+    }
+
+    fn key_with<'a>(
+        &'a self,
+        label: &str,
+        variables: impl Iterator<Item = &'a Vec<u8>>,
+        arch: &str,
+        streams: &Streams,
+    ) -> Digest {
         let Image { file, arguments, .. } = &self.image;
         let count = arguments.len();
         let head = format!(
@@ -79,10 +97,7 @@ impl Command {
             streams.describe()
         );
         let fields = [head.as_bytes(), file, &self.folder].into_iter();
-        Digest::of_fields(
-            "engine step 2",
-            fields.chain(arguments.iter().chain(&self.keyed).map(Vec::as_slice)),
-        )
+        Digest::of_fields(label, fields.chain(arguments.iter().chain(variables).map(|it| it.as_slice())))
     }
 
     /// Those of `Exception::CrateFolders`, as the arguments spell them. One that also has another use is left out.

@@ -25,6 +25,10 @@ pub(super) enum Exception {
     Out,
     /// Folders that hold only an interpreter are taken from its `PATH`, so it cannot depend on which one the stage has.
     Interpreters,
+    /// A variable counts only if it is one of [`FIRM_VARIABLES`], or if its name occurs in a program, a library or a
+    /// file of settings that the step read: a program must have a name in order to ask for it. That ends when it starts
+    /// a script, a program of the stage's, or one of [`READ_ANY_VARIABLE`].
+    UnreadVariables,
     /// It may inherit further descriptors. It reaches one only by a path in `/proc`, or by starting a script
     /// or a program of the stage's, and then it is not kept.
     SpareDescriptors,
@@ -64,9 +68,10 @@ pub(super) enum Exception {
 
 const ALL: &[Kind] = &[Compiler, Steered, Configure, Rustc, Other];
 
-const TABLE: [(Exception, &[Kind]); 14] = [
+const TABLE: [(Exception, &[Kind]); 15] = [
     (Exception::Out, &[Compiler]),
     (Exception::Interpreters, &[Compiler]),
+    (Exception::UnreadVariables, &[Compiler]),
     (Exception::SpareDescriptors, &[Compiler]),
     (Exception::Ages, &[Compiler, Steered, Rustc]),
     (Exception::TiedTimes, &[Compiler]),
@@ -80,6 +85,13 @@ const TABLE: [(Exception, &[Kind]); 14] = [
     (Exception::JobCounts, ALL),
     (Exception::KernelFiles, ALL),
 ];
+
+/// How the names start that a loader, a C library or a compiler may put together from parts, or keep in code.
+pub(super) const FIRM_VARIABLES: &str =
+    "LD_ LC_ GLIBC MALLOC GCC COLLECT CLANG CCC_ LLVM OMP_ GOMP_ CUDA NV LIBNV PTX CICC OCG HIP ROCM __";
+
+/// A source can make these assemblers read any variable.
+pub(super) const READ_ANY_VARIABLE: [&[u8]; 2] = [b"nasm", b"yasm"];
 
 /// The variables in which build tools pass their job limit on.
 pub(super) const JOB_FLAGS: &[&[u8]] = &[b"MAKEFLAGS", b"MFLAGS", b"CARGO_MAKEFLAGS"];

@@ -19,6 +19,7 @@ use super::fact::Depth;
 use super::kernel::Process;
 use super::stored::{self, Blob, Made, Step, StepName, Time, What};
 use super::streams::Streams;
+use super::variables::{Loose, Unread};
 use super::world::{World, modified, show};
 use crate::processor;
 use crate::sought::Wants;
@@ -35,7 +36,14 @@ pub(super) struct Replay {
     contents: HashMap<Digest, Vec<u8>>,
 }
 
-pub(super) fn find(world: &World, key: Digest, process: Process, streams: &Streams) -> Option<Replay> {
+/// `loose` are the variables that the key leaves out.
+pub(super) fn find(
+    world: &World,
+    key: Digest,
+    loose: Option<&Loose>,
+    process: Process,
+    streams: &Streams,
+) -> Option<Replay> {
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() };
     stored::candidates(world, key).find_map(|(name, step, wants)| {
@@ -49,7 +57,11 @@ pub(super) fn find(world: &World, key: Digest, process: Process, streams: &Strea
                 .chain(step.made.iter().map(|made| &made.path))
                 .all(|path| world.is_writable(path))
             && (!step.needs_quiet || matches!(world.quiet(|| world.others(process)), Ok(Some(_))));
-        if !holds {
+        let allows = |now| {
+            stored::part::<Unread>(world.store, name.tree, stored::UNREAD)
+                .is_some_and(|it| it.allows(world, now))
+        };
+        if !holds || !loose.is_none_or(allows) {
             return None;
         }
         let (mut contents, mut total) = (HashMap::new(), 0);

@@ -6,7 +6,7 @@
 //! no part of its shape, since that includes temporary names, nor are the toolchains, which seldom change.
 //!
 //! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
-//! If it looked for something in vain, `sought-1` says what.
+//! If it looked for something in vain, `sought-1` says what. If its key leaves variables out, `variables-1` has them.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -16,12 +16,14 @@ use bincode::{Decode, Encode};
 use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
+use super::variables::Unread;
 use super::world::{Found, World, parent};
 use crate::sought::Wants;
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");
 const WANTS: &str = "sought-1";
+pub(super) const UNREAD: &str = "variables-1";
 const MOST_SHAPES: usize = 64;
 const MOST_STEPS: usize = 16;
 
@@ -46,6 +48,10 @@ pub(super) struct Recorded {
     pub toolchain: Facts,
     pub step: Step,
     pub wants: Wants,
+    /// Whether it ran nothing but machine code of its tools.
+    pub is_plain: bool,
+    /// If it is kept under a key that leaves variables out.
+    pub unread: Option<Unread>,
 }
 
 #[derive(Encode, Decode)]
@@ -108,7 +114,7 @@ impl Step {
 }
 
 pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<StepName> {
-    let Recorded { inputs, toolchain, step, wants } = recorded;
+    let Recorded { inputs, toolchain, step, wants, unread, .. } = recorded;
     let file =
         |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
     let mut tree: Tree =
@@ -117,6 +123,9 @@ pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<Ste
     tree.insert("toolchain".into(), store.put_file(&encode(&toolchain), false)?);
     if !wants.is_empty() {
         tree.insert(WANTS.into(), store.put_file(&encode(&wants), false)?);
+    }
+    if let Some(unread) = unread {
+        tree.insert(UNREAD.into(), store.put_file(&encode(&unread), false)?);
     }
     let tree = store.put_tree(tree)?;
 

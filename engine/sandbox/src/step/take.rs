@@ -9,9 +9,10 @@ use super::record::Recording;
 use super::replay::{self, Replay};
 use super::stored::{self, Recorded};
 use super::streams::Streams;
+use super::variables::Unread;
 use super::watch::{Held, Order, Watch};
 use super::world::{World, show};
-use super::{Mode, News, Uncached, audit, why};
+use super::{Mode, News, Uncached, audit, flight, why};
 
 /// What the steps of one run of a stage share.
 pub(super) struct Steps<'a> {
@@ -53,11 +54,25 @@ impl Steps<'_> {
         let command = Command::inspect(world, process, program.kind, image)?;
         let mut streams = Streams::inspect(process, &command)?;
         let key = command.key(world.layout.arch, &streams);
+        let loose = command.loose_key(world.layout.arch, &streams);
+        let shared = loose.as_ref().filter(|_| spec.mode == Mode::On);
+        let lead = shared.and_then(|(key, _)| flight::lead_or_wait(world, spec.cancel, *key));
+        let keys = [loose.as_ref().map(|(key, loose)| (*key, Some(loose))), Some((key, None))];
         let earlier = match spec.mode {
-            Mode::Afresh => stored::forget(world, key).map(|()| None)?,
-            _ => replay::find(world, key, process, &streams),
+            Mode::Afresh => keys
+                .iter()
+                .flatten()
+                .copied()
+                .try_for_each(|(key, _)| stored::forget(world, key))
+                .map(|()| None)?,
+            _ => keys
+                .iter()
+                .flatten()
+                .copied()
+                .find_map(|(key, loose)| replay::find(world, key, loose, process, &streams)),
         };
         if let Some(replay) = earlier.as_ref().filter(|_| spec.mode == Mode::On) {
+            drop(lead);
             *is_reused = Some(self.count(true));
             match self.replay(replay, &mut streams, began) {
                 Ok(()) => held.send(Order::Finish),
@@ -66,12 +81,17 @@ impl Steps<'_> {
             return Ok(());
         }
         *is_reused = Some(self.count(false));
-        let recorded = Recording::start(self.watch, world, held, &command, streams)?.follow()?;
+        let mut recorded =
+            Recording::start(self.watch, world, held, &command, streams, lead.as_ref())?.follow()?;
+        let loose = loose.filter(|_| recorded.is_plain);
+        let (loose_key, unread) =
+            loose.and_then(|(key, it)| Some((key, Unread::of(world, it, &recorded)?))).unzip();
+        recorded.unread = unread;
         match spec.mode {
             Mode::Audit => {
                 earlier.iter().for_each(|it| audit::compare(spec, label, &it.step, &recorded.step))
             }
-            _ => self.keep(key, label, &command, recorded)?,
+            _ => self.keep(loose_key.unwrap_or(key), label, &command, recorded)?,
         }
         Ok(())
     }

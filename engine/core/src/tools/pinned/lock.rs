@@ -19,8 +19,10 @@ use super::lock_lines::{self, PinnedCrates, key, quote};
 use super::pinning::Pinning;
 use crate::model::{Package, Pin, Platform};
 
-/// A file with toolchains alone is written as version 1, which every release reads.
+/// A file with a few toolchains alone is written as version 1, which every release reads.
 const VERSION: i64 = 2;
+/// Utilities are written only once if this many toolchains have them, as those of a release do.
+const MANY: usize = 4;
 
 /// One toolchain on one platform.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -35,6 +37,8 @@ pub(super) struct Entry {
     pub pypi: Vec<Package>,
     /// The conda packages of the shell, the utilities and the C library.
     pub base: Vec<Package>,
+    /// In the file only: the name of its `base` under `[bases]`.
+    shared_base: Option<String>,
 }
 
 impl Entry {
@@ -104,6 +108,9 @@ pub(crate) struct Lock {
     /// By name, then by platform, which for the host's Python ends in its version.
     #[serde(default)]
     tools: BTreeMap<String, BTreeMap<String, Entry>>,
+    /// In the file only: the utilities that many toolchains have in common.
+    #[serde(default)]
+    bases: BTreeMap<String, Vec<Package>>,
     /// By the stage's name.
     #[serde(default, deserialize_with = "lock_lines::downloads")]
     pub downloads: BTreeMap<String, BTreeSet<Pin>>,
@@ -145,7 +152,20 @@ impl Lock {
                     .misuse()
             );
         }
-        Ok(toml::from_str(&text).map_err(damaged)?)
+        let mut lock: Self = toml::from_str(&text).map_err(damaged)?;
+        for entry in lock.tools.values_mut().flat_map(BTreeMap::values_mut) {
+            // If it is lost, the checksum tells.
+            entry.base.extend(
+                entry
+                    .shared_base
+                    .take()
+                    .and_then(|name| lock.bases.get(&name))
+                    .into_iter()
+                    .flatten()
+                    .cloned(),
+            );
+        }
+        Ok(lock)
     }
 
     pub(super) fn get(&self, tools: &Pinning) -> Result<Option<&Entry>> {
@@ -216,7 +236,16 @@ impl Lock {
     }
 
     pub(super) fn render(&self) -> String {
-        let rest = lock_lines::render_crates(&self.crates) + &lock_lines::render_downloads(&self.downloads);
+        let mut shared = BTreeMap::<_, usize>::new();
+        for entry in self.tools.values().flat_map(BTreeMap::values).filter(|it| !it.base.is_empty()) {
+            *shared.entry(&entry.base).or_default() += 1;
+        }
+        shared.retain(|_, count| *count >= MANY);
+        let name_of =
+            |base: &[Package]| format!("base-{:.8}", Digest::of(list("", base).as_bytes()).to_string());
+        let mut rest = String::from_iter(shared.keys().map(|base| list(&name_of(base), base)));
+        rest.insert_str(0, if shared.is_empty() { "" } else { "\n[bases]\n" });
+        rest += &(lock_lines::render_crates(&self.crates) + &lock_lines::render_downloads(&self.downloads));
         let version = if rest.is_empty() { 1 } else { VERSION };
         let mut out = format!(
             "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {version}\n"
@@ -236,21 +265,24 @@ impl Lock {
                 }
                 let _ = writeln!(out, "checksum = {}", quote(&entry.checksum));
                 for (kind, packages) in entry.lists().into_iter().filter(|(_, list)| !list.is_empty()) {
-                    let _ = writeln!(out, "{kind} = [");
-                    for it in packages {
-                        let [name, version, file, sha256] =
-                            [&it.name, &it.version, &it.file, &it.sha256].map(|text| quote(text));
-                        let _ = writeln!(
-                            out,
-                            "  {{ name = {name}, version = {version}, file = {file}, sha256 = {sha256} }},"
-                        );
-                    }
-                    out += "]\n";
+                    out += &match kind == "base" && shared.contains_key(packages) {
+                        true => format!("shared-base = {}\n", quote(&name_of(packages))),
+                        false => list(kind, packages),
+                    };
                 }
             }
         }
         out + &rest
     }
+}
+
+fn list(name: &str, packages: &[Package]) -> String {
+    let line = |it: &Package| {
+        let [name, version, file, sha256] =
+            [&it.name, &it.version, &it.file, &it.sha256].map(|text| quote(text));
+        format!("  {{ name = {name}, version = {version}, file = {file}, sha256 = {sha256} }},\n")
+    };
+    format!("{name} = [\n{}]\n", String::from_iter(packages.iter().map(line)))
 }
 
 #[cfg(any(test, fuzzing))]
@@ -281,6 +313,17 @@ pypi = [
 ]
 "#;
         assert_eq!(super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).unwrap().render(), text);
+    }
+
+    #[test]
+    fn the_utilities_of_many_toolchains_are_written_once() {
+        let base = "base = [\n  { name = \"bash\", version = \"5\", file = \"b\", sha256 = \"ab\" },\n]\n";
+        let entries = ["a", "b", "c", "d"].map(|name| format!("[tools.{name}.linux-64]\n{base}")).concat();
+        let parse = |text: &str| super::Lock::parse(text.as_bytes(), "engine.lock".as_ref()).unwrap();
+        let long = parse(&format!("version = 1\n{entries}"));
+        let text = long.render();
+        assert!(text.contains("version = 2\n") && text.matches("bash").count() == 1, "{text}");
+        assert_eq!(parse(&text).tools, long.tools);
     }
 
     #[test]

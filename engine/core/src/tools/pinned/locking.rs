@@ -8,7 +8,7 @@ use engine_base::{Problem, problem};
 use super::lock::{Entry, Lock};
 use super::lock_file::{LockFile, lock_beside};
 use super::pinning::Pinning;
-use super::{Built, Choice, Pinner, conda, is_bare};
+use super::{Built, Choice, Pinner, conda, is_bare, lock_lines};
 use crate::model::{Event, Package, PinnedTools, Platform};
 
 /// How old a channel's list of packages may be, except for `engine lock`.
@@ -60,6 +60,12 @@ impl Pinner<'_> {
             file.write(&lock)?;
         }
         Ok(unused)
+    }
+
+    /// Whether the lock file beside `definition` has a toolchain of this name, for any platform.
+    pub fn is_pinned(&self, definition: &str, name: &str) -> Result<bool> {
+        let (path, head) = (lock_beside(definition), format!("[tools.{}.", lock_lines::key(name)));
+        Ok(memchr::memmem::find(&LockFile::new(&self.installer, &path).bytes()?, head.as_bytes()).is_some())
     }
 
     /// Makes the lock file fit the toolchain, and changes as few pins as that allows.

@@ -122,8 +122,13 @@ impl Recording<'_> {
                             account.ignores_sizes = false;
                             ledger.add_sizes()?;
                         }
-                        ledger.see(&path, Depth::Content)?;
+                        let fact = ledger.see(&path, Depth::Content)?;
                         ledger.note_age(&path, false);
+                        if let Some(lead) =
+                            self.lead.filter(|_| !is_known && !ledger.touched.contains_key(&path))
+                        {
+                            lead.note_read(&path, fact);
+                        }
                     }
                     Fact::Absent if flags & libc::O_CREAT == 0 => {}
                     Fact::File { .. } | Fact::Absent => {

@@ -22,6 +22,7 @@ use super::census::Family;
 use super::command::Command;
 use super::exceptions::{Exception, Kind};
 use super::fact::{Depth, Fact};
+use super::flight::Lead;
 use super::kernel::{Listener, Notice, Process};
 use super::stored::Recorded;
 use super::streams::Streams;
@@ -61,6 +62,9 @@ pub(super) struct Recording<'a> {
     inquiries: HashMap<Process, Inquiry>,
     lookups: Lookups,
     twins: Option<Sought>,
+    /// Whether its first program is a script.
+    is_script: bool,
+    lead: Option<&'a Lead>,
 }
 
 enum State<'a> {
@@ -89,12 +93,14 @@ impl<'a> Recording<'a> {
         mut held: Held,
         command: &Command,
         streams: Streams,
+        lead: Option<&'a Lead>,
     ) -> Result<Self, Uncached> {
         let (root, kind, mut ledger) = (*held.process(), command.kind, Ledger::new(world, command.kind));
         ledger.spare.clone_from(&streams.spare);
         ledger.outlets = streams.files().map(|file| file.identity).collect();
         paths::resolve(&mut ledger, root, &command.folder, true)?;
-        paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
+        let is_script =
+            paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
         let (captures, (reply, answer)) = (streams.capture()?, mpsc::channel());
         if let Err(error) = command.hide_variables(&root) {
             // Its stack may be half rewritten.
@@ -129,6 +135,8 @@ impl<'a> Recording<'a> {
             inquiries: HashMap::new(),
             lookups,
             twins: None,
+            is_script,
+            lead,
         })
     }
 
@@ -259,6 +267,7 @@ impl<'a> Recording<'a> {
                 (format!("{ANSWERS}/{question}").into_bytes(), Depth::Content, Fact::of_answer(answer))
             }));
         }
+        recorded.is_plain = !self.is_script && account.ledger.kind == self.kind;
         recorded.step.needs_empty_streams = account.needs_empty_streams;
         recorded.step.needs_quiet = account.sleepers.is_some();
         if account.sleepers.is_some() && account.sleepers != self.world.others(self.root)? {

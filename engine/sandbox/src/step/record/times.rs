@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use memchr::memmem;
 
 use super::ledger::Ledger;
+use crate::layout::TOOLS_HEADERS;
 use crate::sought::Sought;
 use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
@@ -81,6 +82,7 @@ pub(super) fn twin_headers(ledger: &Ledger) -> Result<Option<Sought>, Uncached> 
     }
     let is_tools = |path: &[u8]| {
         ledger.world.is_toolchain(path)
+            || below(path, TOOLS_HEADERS.as_ref()).is_some()
             || ledger.world.layout.pinned.iter().any(|it| below(path, it).is_some())
     };
     let mut alike = HashMap::<_, Vec<_>>::new();

@@ -21,7 +21,7 @@ pub use self::solve::names;
 pub(super) use self::solve::solve;
 use super::Installer;
 use super::lock::Entry;
-use crate::model::{Base, PinnedTools};
+use crate::model::{Base, Neighbour, PinnedTools};
 
 /// The toolchain's tree, and the utilities that come with it.
 pub(super) fn install(
@@ -39,4 +39,10 @@ pub(super) fn install(
     let named = solve::names(&tools.conda)?;
     let named: Vec<_> = own.iter().filter(|package| named.contains(&package.name)).collect();
     Ok((for_host::add_links(store, prefix, tree, &named)?, base::compose(store, platform, base)?))
+}
+
+/// Whether a toolchain, or one that it lies beside, asks for a C++ compiler.
+pub fn has_compiler(tools: &PinnedTools) -> bool {
+    names(&tools.conda).is_ok_and(|names| names.iter().any(|it| it.starts_with("gxx")))
+        || tools.neighbours.iter().any(|it| matches!(it, Neighbour::Pinned(other) if has_compiler(other)))
 }
