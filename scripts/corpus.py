@@ -24,6 +24,7 @@ class Sdist:
     smoke_test: str
     edited: str | None = None
     modules: list[str] | None = None
+    is_released: bool = False
 
     @property
     def name(self) -> str:
@@ -34,6 +35,7 @@ SDISTS = [Sdist(**it) for it in tomllib.loads(Path(__file__).with_suffix(".toml"
 
 COLUMNS = ["sdist", "builds with", "tag", "first build", "smoke test", "native modules", "auditwheel"]
 COLUMNS += ["abi3audit", "twine", "same bytes", "after an edit"]
+RELEASE_COLUMNS = ["sdist", "wheels", "tests", "first release", "twine", "same bytes"]
 
 
 def run(*command: str | Path, folder: Path, store: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -72,7 +74,7 @@ class Trial:
     def engine(self, *arguments: str) -> subprocess.CompletedProcess[str]:
         return run(os.environ["ENGINE"], *arguments, folder=self.project, store=self.store)
 
-    def all(self) -> None:
+    def unpack(self) -> None:
         shutil.rmtree(self.home, ignore_errors=True)
         self.home.mkdir(parents=True)
         fetch = f'fetch_pypi("sdist", "{self.sdist.file}", "{self.sdist.sha256}", unpack = True, strip = 1)'
@@ -80,6 +82,31 @@ class Trial:
         unpack = ["realize", "sdist.star", "--no-link", "--out=project"]
         run(os.environ["ENGINE"], *unpack, folder=self.home, store=self.store)
 
+    def release(self) -> None:
+        self.unpack()
+        started = time.perf_counter()
+        self.engine("init")
+        said = self.engine("realize", "release", "--out", "dist").stderr
+        files = sorted((self.project / "dist").iterdir())
+        wheels = [it for it in files if it.suffix == ".whl"]
+        verdicts = re.findall(r"(?m)^  cp\S+ +\S+ +[\d.]+ \w+ +(\w+)", said)
+        self.row[1:] = [" ".join(it.stem.split("-", 2)[2].split("-many")[0] for it in wheels)]
+        self.row += [" ".join(verdicts), f"{time.perf_counter() - started:.0f} s"]
+        module("twine", "check", "--strict", *files, folder=self.home)
+        self.row.append("clean")
+        other = self.home / "another földer"
+        shutil.copytree(self.project, other, symlinks=True, copy_function=shutil.copy)
+        done = run(
+            os.environ["ENGINE"], "realize", "release", "--locked", folder=other, store=self.other_store
+        )
+        for file in files:
+            assert Path(done.stdout.strip(), file.name).read_bytes() == file.read_bytes(), (
+                f"error: {file} differs"
+            )
+        self.row.append("yes")
+
+    def all(self) -> None:
+        self.unpack()
         started = time.perf_counter()
         self.engine("init")
         done = self.engine("realize")
@@ -113,7 +140,7 @@ class Trial:
         prefix = Path(self.engine("realize", "tools.star", "--no-link").stdout.strip())
         site = self.home / "site"
         install = ["install", "--no-compile", "--target", site, *self.project.glob("result/*.whl")]
-        module("pip", *install, folder=self.home)
+        module("pip", *map(str, install), folder=self.home)
         code = f"import sys; sys.path.append({str(site)!r}); {self.sdist.smoke_test}"
         run(prefix / "bin/python3", "-I", "-B", "-c", code, folder=self.home)
         return "passes"
@@ -182,18 +209,22 @@ def main() -> int:
     parser.add_argument(
         "--keep", type=Path, metavar="FOLDER", help="work there, and keep projects and stores"
     )
+    parser.add_argument("--release", action="store_true", help="release those that have [tool.cibuildwheel]")
     arguments = parser.parse_args()
+    columns = RELEASE_COLUMNS if arguments.release else COLUMNS
+    os.environ.setdefault("CIBW_BUILD", "cp312-* cp314-*")
+    usual = [it.name for it in SDISTS if it.is_released or not arguments.release]
     if unknown := set(arguments.names) - {sdist.name for sdist in SDISTS}:
         parser.error(f"no sdist {min(unknown)}; there are {', '.join(sdist.name for sdist in SDISTS)}")
     work = (arguments.keep or Path(tempfile.mkdtemp(prefix="engine-corpus-"))).resolve()
-    rows, has_failed = [COLUMNS, ["---"] * len(COLUMNS)], False
+    rows, has_failed = [columns, ["---"] * len(columns)], False
     try:
         for sdist in SDISTS:
-            if arguments.names and sdist.name not in arguments.names:
+            if sdist.name not in (arguments.names or usual):
                 continue
             trial = Trial(sdist, work)
             try:
-                trial.all()
+                (trial.release if arguments.release else trial.all)()
             except (subprocess.CalledProcessError, AssertionError, OSError) as error:
                 said = f"{error}\n{getattr(error, 'stderr', '')}"
                 print(said, file=sys.stderr)
@@ -201,7 +232,7 @@ def main() -> int:
                 trial.row.append(f"FAILED: {causes[-1][:100]}")
                 has_failed = True
             print(", ".join(trial.row), file=sys.stderr)
-            rows.append(trial.row + [""] * (len(COLUMNS) - len(trial.row)))
+            rows.append(trial.row + [""] * (len(columns) - len(trial.row)))
     finally:
         if not arguments.keep:
             # A store's folders are read-only.

@@ -108,3 +108,13 @@ class EngineOnProject(Engine, WheelPeer):
     def wheels(self, printed: str) -> Path:
         (folder,) = json.loads(printed)["outputs"].values()
         return Path(folder)
+
+
+class EngineOnRelease(EngineOnProject):
+    def define(self) -> None:
+        """Gets the tools, by a first release."""
+        self.run(os.environ["ENGINE"], "init")
+        self.run(*self.command())
+
+    def command(self) -> list[str]:
+        return [*super().command(), "release"]

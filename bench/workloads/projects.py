@@ -5,7 +5,8 @@ import shutil
 import zipfile
 
 from ..peers.base import Peer, WheelPeer, remove
-from ..peers.engine import EngineOnProject
+from ..peers.cibuildwheel import MINORS, Cibuildwheel
+from ..peers.engine import EngineOnProject, EngineOnRelease
 from ..peers.pip import Maturin, Pip, PipAndAuditwheel
 from .base import Scenario, Workload, WrongResult
 from .marker import marked
@@ -15,6 +16,7 @@ from .sdist import Sdist
 class Project(Workload[WheelPeer]):
     sdist: Sdist
     edited: str
+    wheels = 1
     is_interleaved = True
 
     def __init__(self) -> None:
@@ -33,11 +35,14 @@ class Project(Workload[WheelPeer]):
         peer.note_edit()
 
     def check(self, peer: WheelPeer, printed: str) -> None:
-        (file,) = peer.wheels(printed).glob("*.whl")
-        with zipfile.ZipFile(file) as wheel:
-            modules = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
-        if not any(self.markers[peer.name] in module for module in modules):
-            raise WrongResult(f"{file} lacks the last edit to {self.edited}")
+        files = list(peer.wheels(printed).glob("*.whl"))
+        if len(files) != self.wheels:
+            raise WrongResult(f"there are {len(files)} wheels, and not {self.wheels}")
+        for file in files:
+            with zipfile.ZipFile(file) as wheel:
+                modules = [wheel.read(name) for name in wheel.namelist() if name.endswith(".so")]
+            if not any(self.markers[peer.name] in module for module in modules):
+                raise WrongResult(f"{file} lacks the last edit to {self.edited}")
 
 
 class Cmarkgfm(Project):
@@ -72,6 +77,43 @@ class Cmarkgfm(Project):
     def start_over(self, peer: Peer) -> None:
         peer.forget()
         self.edit(peer)
+
+
+class Release(Project):
+    name = "release"
+    peers = (EngineOnRelease, Cibuildwheel)
+    sdist, edited, wheels = Cmarkgfm.sdist, Cmarkgfm.edited, len(MINORS)
+
+    def __init__(self) -> None:
+        super().__init__()
+        rows = [("first build", self.start_over, 3), ("one edit", self.edit, 12), ("no-op", self.rest, 100)]
+        self.scenarios = [
+            Scenario(
+                f"cmarkgfm for six Pythons, {label}",
+                3,
+                before,
+                faster_than={"cibuildwheel": times},
+                warms_up=False,
+                once_for=("cibuildwheel",),
+            )
+            for label, before, times in rows
+        ]
+
+    def prepare(self, peer: WheelPeer) -> None:
+        peer.variables["CIBW_BUILD"] = " ".join(f"cp3{minor}-manylinux_x86_64" for minor in MINORS)
+        peer.variables["CIBW_TEST_COMMAND"] = "python -c \"import cmarkgfm; cmarkgfm.markdown_to_html('a')\""
+        # It would install a library that the wheel does not use.
+        peer.variables["CIBW_BEFORE_ALL"], peer.variables["CIBW_ARCHS"] = "", "x86_64"
+        super().prepare(peer)
+
+    def start_over(self, peer: Peer) -> None:
+        """With a new flag, engine has the tools and can replay nothing. Both peers get the same flags."""
+        flags = f"-fno-strict-overflow -DNDEBUG -O3 -DROUND_{secrets.token_hex(4)}"
+        peer.variables["CIBW_ENVIRONMENT"] = f"CFLAGS='{flags}'"
+        self.edit(peer)
+
+    def rest(self, peer: Peer) -> None:
+        return
 
 
 class Rpds(Project):

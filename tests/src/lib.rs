@@ -27,6 +27,7 @@ mod pinned;
 mod probes;
 mod processor;
 mod python_project;
+mod python_release;
 mod rebuild;
 mod releases;
 mod remote;

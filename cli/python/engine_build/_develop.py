@@ -1,4 +1,4 @@
-"""What `engine develop` does in the user's Python. `ask` describes that Python, and `install` installs a wheel."""
+"""What `engine develop` does in the user's Python. `ask` describes it, and `install` installs a wheel."""
 
 from __future__ import annotations
 

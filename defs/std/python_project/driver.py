@@ -1,8 +1,8 @@
 """Calls a project's PEP 517 back end, in the project's folder. It runs on Python 3.6 and later.
 
 `requires` writes the build's dynamic requirements to `$out`, and `wheel` the wheel. `metadata` is a trial
-of whether the project asks git. A release also has `variant` for a wheel with a label, `sdist`, and `trial` for a
-wheel that is not kept. `job.json`, beside this file, names the back end and holds its settings.
+of whether the project asks git. A release also has `variant` for a wheel with a label, `sdist`, and `trial`
+for a wheel that is not kept. `job.json`, beside this file, names the back end and holds its settings.
 """
 
 import importlib

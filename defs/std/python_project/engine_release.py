@@ -44,20 +44,21 @@ def with_label(version: str, label: str) -> str:
 
 
 def label_wheel(wheel: str, label: str, installed: "list[list[str]]") -> str:
-    """Gives a wheel with this local version, which depends on the installed frameworks. Its RECORD is written later."""
+    """Gives a wheel with this local version that depends on the installed frameworks. Repair mends RECORD."""
     folder, file = os.path.split(wheel)
     name, version, *tag = file.split("-")
     new = with_label(version, label)
     versions = {re.sub(r"[_.]+", "-", package).lower(): number for package, number in reversed(installed)}
     series = {it: ".".join(re.findall(r"\d+", versions[it])[:2]) for it in FRAMEWORKS if it in versions}
-    lines = f"Version: {new}" + "".join(f"\nRequires-Dist: {it}=={number}.*" for it, number in series.items())
+    pins = [f"\nRequires-Dist: {it}=={number}.*".encode() for it, number in series.items()]
     os.mkdir(os.path.join(folder, "labelled"))
     path = os.path.join(folder, "labelled", "-".join([name, new, *tag]))
     with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(path, "w") as target:
         for entry in source.infolist():
             data = source.read(entry)
             if re.fullmatch(r"[^/]*\.dist-info/METADATA", entry.filename):
-                data = re.sub(rb"(?m)^Version: [^\r\n]*", lines.encode(), data, count=1)
+                lines = [f"Version: {new}".encode()] + [pin for pin in pins if pin + b"\n" not in data]
+                data = re.sub(rb"(?m)^Version: [^\r\n]*", b"".join(lines), data, count=1)
             entry.filename = re.sub(r"^([^/-]*)-[^/]*(\.dist-info|\.data)/", rf"\1-{new}\2/", entry.filename)
             target.writestr(entry, data, zipfile.ZIP_STORED)
     return path

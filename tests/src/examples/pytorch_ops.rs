@@ -29,3 +29,21 @@ fn the_cuda_wheel_uses_pytorchs_runtime_too() {
     let module = built_and_checked(&Project::example("pytorch-ops"), "cuda");
     assert!(module.contains("[libcudart.so.12]") && module.contains(".nv_fatbin"), "{module}");
 }
+
+#[test]
+#[ignore = "downloads 7 GB; scripts/examples runs it"]
+fn each_variant_names_its_device_and_depends_on_its_pytorch() {
+    let project = Project::example("pytorch-ops");
+    let names = project.realize(&["release"]).names();
+    let labels = Vec::from_iter(names.iter().map(|name| name.split(['+', '-']).nth(2).unwrap()));
+    assert_eq!(labels, ["cpu.torch2.10", "cpu.torch2.9", "cu129.torch2.10", "cu129.torch2.9"]);
+    for label in labels {
+        let unpack = format!("rm -rf ../site; python3 -m zipfile -e result/*+{label}-* ../site; cd ../site");
+        let inside = project.sh(&format!("{unpack}; cat *.dist-info/METADATA; readelf -SW pytorch_ops/*.so"));
+        assert!(
+            inside.contains(&format!("Requires-Dist: torch=={}.*", label.split_once("torch").unwrap().1)),
+            "{inside}"
+        );
+        assert_eq!(inside.contains(".nv_fatbin"), label.starts_with("cu129"), "{inside}");
+    }
+}

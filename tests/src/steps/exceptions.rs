@@ -259,3 +259,36 @@ fn kernel_files() {
         trial.never_kept(&format!("/proc/{path}"));
     }
 }
+
+#[test]
+fn unread_variables() {
+    let trial = Trial::new();
+    trial.write("s/a.c", "#include <it.h>\nconst char *a = __DATE__;\nint b = IT;\n");
+    trial.write("s/one/it.h", "#define IT 1\n");
+    trial.write("s/two/it.h", "#define IT 2\n");
+    let compile = |variables: &str| {
+        trial.script(&["cc"], &format!("CPATH=one {variables} cc -c a.c; cp a.o $out"));
+        let report = trial.build(&[]);
+        (report.steps("app").0, std::fs::read(report.path().join("a.o")).unwrap())
+    };
+    let (_, first) = compile("BUILD_NUMBER=1");
+    for variables in ["BUILD_NUMBER=2", "", "PIPELINE_TOKEN=a"] {
+        assert_eq!(compile(variables), (0, first.clone()), "{variables}");
+    }
+    // The driver names neither; only the compiler proper does.
+    for variables in ["CPATH=two", "SOURCE_DATE_EPOCH=999999999"] {
+        let (runs, object) = compile(variables);
+        assert!(runs == 1 && object != first, "{variables}");
+    }
+    assert_eq!(compile("LD_SOMETHING=1").0, 1);
+
+    // A script can read a variable without naming it.
+    trial.write_program(
+        "tool/bin/my-cc",
+        "#!/bin/sh\n# engine: compiler\nenv | grep ^BUILD_ > seen\nexec cc \"$@\"\n",
+    );
+    for number in 1..3 {
+        with_tools(&trial, "app", &format!("CPATH=one BUILD_NUMBER={number} my-cc -c a.c; cp seen $out"));
+        assert_eq!(trial.realize(&[]).text("seen"), format!("BUILD_NUMBER={number}"));
+    }
+}

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use engine_base::Host;
-use engine_core::source::survey::{Survey, is_aside};
+use engine_core::model::is_aside;
+use engine_core::source::survey::Survey;
 use regex_lite::Regex;
 
 const MOST_SCRIPTS: usize = 2000;

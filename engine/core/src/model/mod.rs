@@ -1,6 +1,7 @@
 //! Plain values: stages as a definition names them, requests as a sandbox gets them, keys, and events.
 //! Nothing here reads a file or starts a program.
 
+mod aside;
 mod download;
 mod event;
 mod filter;
@@ -14,6 +15,7 @@ mod tree;
 mod waiting;
 mod warning;
 
+pub use self::aside::*;
 pub use self::download::*;
 pub use self::event::*;
 pub use self::filter::*;

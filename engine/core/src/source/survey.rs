@@ -20,32 +20,6 @@ const ARCHIVES: [&str; 7] = [".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", "
 /// A folder with one of these is a virtual environment or a build folder.
 const MARKERS: [&str; 5] = ["pyvenv.cfg", "conda-meta", "CMakeCache.txt", "meson-private", "CACHEDIR.TAG"];
 
-/// Folders whose code a default build leaves alone.
-const ASIDE: [&str; 16] = [
-    "doc",
-    "docs",
-    "example",
-    "examples",
-    "samples",
-    "test",
-    "tests",
-    "testing",
-    "bench",
-    "benches",
-    "fuzz",
-    "fixtures",
-    "benchmarks",
-    "ci",
-    "dist",
-    "wheelhouse",
-];
-
-/// Whether a default build leaves a path alone. A hidden file counts by its folder.
-pub fn is_aside(path: &Path) -> bool {
-    let is_hidden = |name: &OsStr| name.as_bytes().starts_with(b".");
-    path.iter().any(|name| ASIDE.iter().any(|it| name == *it)) || path.iter().rev().skip(1).any(is_hidden)
-}
-
 /// What `source(".")` would hold. Paths are relative, and the shallowest come first.
 #[derive(Default)]
 pub struct Survey {

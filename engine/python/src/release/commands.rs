@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
 
-/// What may stand before a command.
-const START: &str = r"(^|[;&|({\n]|\b(?:then|else|do)\s)(\s*)";
+/// What may stand before a command, and its variables.
+const START: &str = r"(^|[;&|({\n]|\b(?:then|else|do)\s)(\s*(?:\w+=[\w./-]* +)*)";
 /// All up to the end of a simple command.
 const ARGUMENTS: &str = r#"((?:"[^"]*"|'[^']*'|\\\n|>&|[^;&|\n"')])*)"#;
 
@@ -49,8 +49,8 @@ mod tests {
     #[test]
     fn only_whole_commands_are_taken() {
         let (rest, taken) =
-            take_pip("python -m pip install 'a>1;b' c && make; echo pip install d\npip3 install e");
-        assert_eq!(rest, ": && make; echo pip install d\n: ");
+            take_pip("python -m pip install 'a>1;b' c && make; echo pip install d\nA= pip3 install e");
+        assert_eq!(rest, ": && make; echo pip install d\nA= : ");
         assert_eq!([&taken[0].1, &taken[1].1], [" 'a>1;b' c ", " e"]);
         let (rest, taken) =
             take_package_managers("if [ -x /bin/yum ]; then yum install -y a; fi || apk add b");

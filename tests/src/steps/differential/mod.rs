@@ -16,7 +16,7 @@ const PLAIN: &str = r#"
     rm -rf ../expected; mkdir ../expected
     bwrap --ro-bind /usr /usr --ro-bind /etc /etc --ro-bind /bin /bin --ro-bind /lib /lib --ro-bind-try /lib64 /lib64 \
         --dev /dev --tmpfs /tmp --bind . /build --bind ../expected /engine/app --chdir /build \
-        env -i PATH=/usr/bin:/bin bash -ec "$SCRIPT" > /dev/null"#;
+        env -i PATH=/usr/bin:/bin $(cat variables) bash -ec "$SCRIPT" > /dev/null"#;
 
 struct Builder {
     /// The function, and the tools beside the compilers.
@@ -38,7 +38,8 @@ impl Comparison {
     fn new(builder: Builder) -> Self {
         let (project, (function, tools)) = (Project::new().with_path("/usr/bin"), builder.definition);
         project.define(&format!(
-            "default = {function}('app', source('s'), steps = ['gen'], tools = host_tools('gcc', 'clang', {tools}))"
+            "env = dict([it.split('=') for it in read(source('s/variables')).split(' ')])\n\
+             default = {function}('app', source('s'), env = env, steps = ['gen'], tools = host_tools('gcc', 'clang', {tools}))"
         ));
         Self { site: Site::new(&project), project, builder, tally: BTreeMap::new() }
     }
@@ -101,7 +102,10 @@ fn compare_after_each_change(name: &str, builder: Builder) {
         }
         match dice.below(10) {
             0 => {
-                comparison.lay_out(before, "s").sh(comparison.builder.in_place);
+                comparison
+                    .lay_out(before, "s")
+                    .with_variable("C_INCLUDE_PATH", folder.path("left"))
+                    .sh(comparison.builder.in_place);
                 comparison.count("after a build in place", 1);
             }
             1 => drop(comparison.lay_out(before, "s")),

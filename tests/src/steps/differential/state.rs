@@ -22,6 +22,14 @@ const LINKS: [(&str, &[&str]); 2] = [
 ];
 const FLAGS: [&str; 6] = ["-O0", "-O1", "-g", "-DMORE=1", "-O1 -flto", "-O2 -flto -DMORE=2"];
 
+/// A compiler reads only the second of these.
+const VARIABLES: [&str; 4] = [
+    "BUILD_NUMBER=1 C_INCLUDE_PATH=/build/left",
+    "BUILD_NUMBER=2 C_INCLUDE_PATH=/build/left",
+    "BUILD_NUMBER=2 C_INCLUDE_PATH=/build/right",
+    "JOB_NAME=a C_INCLUDE_PATH=/build/right",
+];
+
 /// Often it has the size of the old text, and sometimes it is the old text.
 fn text_for(dice: &mut Dice, path: &str) -> String {
     let number = dice.below(30);
@@ -33,6 +41,7 @@ fn text_for(dice: &mut Dice, path: &str) -> String {
             let (include, name) = dice.pick(&[
                 ("#include \"value.h\"", "VALUE"),
                 ("#include <linked.h>", "LINKED"),
+                ("#include <it.h>", "LINKED"),
                 ("", "MADE"),
             ]);
             let given = |name| format!("#ifndef {name}\n#define {name} 0\n#endif\n");
@@ -55,6 +64,7 @@ impl State {
     pub fn first(dice: &mut Dice) -> Self {
         let paths = SOURCES.iter().map(|it| &it[0]).chain(&HEADERS).chain(&DATA[..2]);
         let mut files: BTreeMap<_, _> = paths.map(|path| (*path, text_for(dice, path))).collect();
+        files.insert("variables", VARIABLES[0].into());
         files.extend([("flags", FLAGS[0].into()), ("compiler", dice.pick(&["gcc", "clang"]).into())]);
         Self { files, links: LINKS.iter().map(|(path, targets)| (*path, targets[0])).collect() }
     }
@@ -62,12 +72,13 @@ impl State {
     /// Tries one change, which may come to nothing. Gives its kind and its object.
     pub fn change(&mut self, dice: &mut Dice, history: &[Self]) -> (&'static str, String) {
         let sources = dice.pick(&SOURCES);
-        let (kind, path) = match dice.below(14) {
+        let (kind, path) = match dice.below(16) {
             0 | 1 => ("write a source", dice.pick(&sources)),
             2 | 3 => ("write a header", dice.pick(&HEADERS)),
             4 => ("write data", dice.pick(&DATA)),
             5 | 6 => {
-                let present = self.files.keys().copied().filter(|it| !["flags", "compiler"].contains(it));
+                let present =
+                    self.files.keys().copied().filter(|it| !["flags", "compiler", "variables"].contains(it));
                 let path = dice.pick(&present.collect::<Vec<_>>());
                 self.files.insert(path, String::new());
                 return ("empty a file", path.into());
@@ -98,6 +109,7 @@ impl State {
             }
             11 => return ("change the flags", self.choose(dice, "flags", &FLAGS)),
             12 => return ("change the compiler", self.choose(dice, "compiler", &["gcc", "clang"])),
+            13 | 14 => return ("change the variables", self.choose(dice, "variables", &VARIABLES)),
             _ => {
                 let earlier = dice.below(history.len());
                 self.clone_from(&history[earlier]);

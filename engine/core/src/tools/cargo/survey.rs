@@ -8,7 +8,7 @@ use engine_base::text;
 use engine_store::{Digest, Node, Store};
 use toml::{Table, Value};
 
-use crate::source::survey::is_aside;
+use crate::model::is_aside;
 
 const DEPENDENCIES: [&str; 3] = ["dependencies", "dev-dependencies", "build-dependencies"];
 
