@@ -116,21 +116,33 @@ class Release(Project):
         return
 
 
-class Rpds(Project):
-    name = "rpds"
+RPDS = Sdist("rpds_py-2026.9.1.tar.gz", "4793ef7f78268b124b73fa933440f01d258bbae01de9fa53e9080c9ab0425a12")
+NH3 = Sdist("nh3-0.3.8.tar.gz", "5c5a315abc2e9d5d78ce1ba6b592a1ef8cbc7e535dfb1e641966768e87870fe3")
+
+
+class Rust(Project):
     peers = (EngineOnProject, Pip, Maturin)
-    sdist = Sdist(
-        "rpds_py-2026.9.1.tar.gz", "4793ef7f78268b124b73fa933440f01d258bbae01de9fa53e9080c9ab0425a12"
-    )
     edited = "src/lib.rs"
 
-    def __init__(self) -> None:
+    def __init__(self, name: str, sdist: Sdist) -> None:
         super().__init__()
+        self.name, self.sdist = name, sdist
         self.scenarios = [
             Scenario(
-                "rpds-py, one edit", 3, self.edit, faster_than={"pip": 5}, at_most_times={"maturin": 1.5}
+                f"{name}, one edit",
+                3,
+                self.edit,
+                faster_than={"pip": 5},
+                at_most_times={"maturin": 1.5},
+                warms_up=False,
+                once_for=("pip",),
             )
         ]
+
+    def prepare(self, peer: WheelPeer) -> None:
+        super().prepare(peer)
+        if peer.name != "pip":
+            peer.run(*peer.command())
 
     def mark(self, text: str) -> tuple[str, bytes]:
         marker = secrets.token_hex(16)

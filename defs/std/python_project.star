@@ -67,6 +67,12 @@ def _script(command, project, job, git, setup):
     start = "".join([_GIT, _START] if git else [_START]).format(home = _HOME, directory = shell_quote("/build/" + project))
     return script + start + setup + (command + (_CHECK_GIT if git else "")).format(home = _HOME)
 
+def _placed(script, project, directory):
+    """Fills in the paths of a release's commands, which stand between single quotes."""
+    for name, path in [("{project}", project), ("{package}", (project + "/" + directory).removesuffix("/."))]:
+        script = script.replace(name, shell_quote(path)[1:-1])
+    return script
+
 def _name(requirement):
     return match(r"^\s*([\w.-]*)", requirement)[0].lower().replace("_", "-").replace(".", "-")
 
@@ -111,12 +117,10 @@ def _project(name, trees, requires, config_settings, backend, directory, derivat
         place = git.prefix if git else place
         top = place + "/" if place else ""
         own = [steps] if type(steps) == "string" else list(steps) if type(steps) in ("list", "tuple") else []
-        project = ("/build/" + place).rstrip("/")
-        setup = setup.replace("{project}", project).replace("{package}", (project + "/" + directory).removesuffix("/."))
         return derivation(
             name = name,
             src = {top + folder: tree for folder, tree in trees.items()},
-            script = _script(command, top + directory, job, git, setup),
+            script = _script(command, top + directory, job, git, _placed(setup, ("/build/" + place).rstrip("/"), directory)),
             tools = python,
             steps = False if steps == False else own + scripts,
             **arguments

@@ -137,11 +137,10 @@ def _checked(name, wheel, build, python, trees, arguments):
         script += "(cd '{project}' && cp -RL --parents -- %s /tmp/test)\n" % shell_quote(test["sources"])
     script += "cd /tmp/test\n" + _exports(test["environment"])
     script += "sh -c %s\n" % shell_quote(command) if command else "python -c %s\n" % shell_quote(_IMPORT)
-    package = ("/build/project/" + arguments.get("directory", ".")).removesuffix("/.")
     stage = check_wheel(
         name,
         wheel,
-        script.replace("{project}", "/build/project").replace("{package}", package).replace("{wheel}", "/tmp/engine.wheel/*.whl"),
+        _placed(script, "/build/project", arguments.get("directory", ".")).replace("{wheel}", "/tmp/engine.wheel/*.whl"),
         requires = test["requires"] + _listed(arguments.get("test_requires")),
         python = python,
         src = {"project/" + folder: tree for folder, tree in trees.items()} if command else None,
@@ -272,6 +271,8 @@ def python_release(
 
 def python_builds(builds: list | tuple | str | None = None):
     """For each build of a release, its `identifier`, and the `tools` with its Python and the one compiler."""
+    if builds != None and not builds:
+        return []
     compilers = pinned_tools("builds-tools", conda = _compilers([], [], "2_28"))
     return [
         struct(identifier = it["identifier"], tools = [pinned_tools("builds-" + it["abi"], conda = it["conda"]), compilers])

@@ -75,7 +75,7 @@ fn a_failure_shows_its_log_its_line_and_a_hint() {
       --> engine.star:2
        | start
        | /inputs/.script: line 2: nvcc: command not found
-    hint: `nvcc` is not among this stage's tools; add host_tools("nvcc") to `tools`
+    hint: `nvcc` is not among this stage's tools; put cuda_tools() in `tools`
     hint: `engine log kernels` shows the whole log; `engine shell kernels` opens its sandbox
     exit 1
     "#);

@@ -51,12 +51,12 @@ fn an_old_store_cache_and_lock_file_open_whole() {
 #[test]
 fn a_newer_store_or_lock_file_is_refused_untouched() {
     let project = fixtures().remove(0);
-    project.sh("echo 'engine store 2' > ../store/format; sed -i 's/^version = 1/version = 2/' engine.lock");
+    project.sh("echo 'engine store 2' > ../store/format; sed -i 's/^version = 1/version = 3/' engine.lock");
     let state = || project.sh("find engine.lock ../store -printf '%p %s %C@\\n' | sort");
     let before = state();
     for command in [&["realize"][..], &["gc"], &["store", "check", "--repair"]] {
         project.engine(command).expect(2).saying(&["engine store 2", "upgrade engine"]);
     }
-    project.with_store("other").engine(&["lock"]).expect(2).saying(&["version 2", "newer engine"]);
+    project.with_store("other").engine(&["lock"]).expect(2).saying(&["version 3", "newer engine"]);
     assert_eq!(state(), before);
 }

@@ -131,10 +131,10 @@ fn a_missed_program_an_empty_output_and_a_download_are_named() {
     let download =
         "python3 -c \"import urllib.request as r; r.urlopen('http://engine.invalid')\" 2> /dev/null";
     define(&project, "'python3'", download, "");
-    project.refused(1, &["has no network", "`fetch`"]);
+    project.refused(1, &["http://engine.invalid", "`downloads"]);
     define(&project, "'python3'", &format!("{download} || true"), "steps = False");
     for _ in 0..2 {
-        project.engine(&["realize"]).expect(0).saying(&["warning", "has no network", "`fetch`"]);
+        project.engine(&["realize"]).expect(0).saying(&["warning", "has no network", "`downloads"]);
     }
     define(&project, "'python3'", &format!("{download} || true"), "without = ['network']");
     assert_silent(&project);

@@ -108,8 +108,9 @@ fn each_command_has_examples_a_page_and_completions() {
     Usage: engine [OPTIONS] <COMMAND>
 
     Commands:
-      init              Write an engine.star for the Python, CMake, make or autotools project in this folder
+      init              Write an engine.star for the Python, CMake, Meson, cargo, make or autotools project in this folder
       realize           Build what is missing, and print each output's path [alias: realise]
+      develop           Build the wheel, and install it into the active environment so that edits show
       explain           Say why each stage was last built, and what has changed since
       verify            Build again with no reuse, compare, and name the files that differ
       list              Show a definition's stages and options

@@ -109,7 +109,7 @@ fn a_lock_file_that_was_handled_works_or_says_why_not() {
         good.split_inclusive('\n').filter(|line| !line.contains("\"words\"")).collect();
     for (text, words) in [
         (good.replace("checksum", "<<<<<<< ours\nchecksum"), ["engine.lock:6", "merge conflict"]),
-        (good.replace("version = 1\n", "version = 2\nnew = 1\n"), ["version 2", "newer engine"]),
+        (good.replace("version = 1\n", "version = 3\nnew = 1\n"), ["version 3", "newer engine"]),
         (good[..good.len() - 30].to_owned(), ["engine.lock:", "damaged"]),
         (good.replace("sha256 = \"", "sha256 = \"0"), ["checksum", "engine lock kit"]),
         (without_words, ["checksum", "engine lock kit"]),

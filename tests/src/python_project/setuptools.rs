@@ -99,7 +99,8 @@ fn condas_python_3_6_builds_with_the_packages_that_it_has() {
         "#,
     );
     let metadata = member(&project.realize(&[]), "METADATA").unwrap();
-    assert!(metadata.contains("Summary: 3.6 wheel-python-dynamic old setup.py"), "{metadata}");
+    assert!(metadata.contains("Summary: 3.6 wheel-python old setup.py"), "{metadata}");
+    assert_eq!(project.read("engine.lock").matches("name = \"idna\"").count(), 1);
     assert_eq!(
         project.with_variable("PATH", "/nowhere").realize(&["--offline", "--locked"]).built(),
         NOTHING

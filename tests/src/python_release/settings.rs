@@ -87,6 +87,9 @@ print(adder.get(), os.environ['WHO'], open('/tmp/ready').read().strip(), os.path
 #[test]
 fn python_builds_gives_the_projects_matrix() {
     let project = adder("skip = '*t-* cp315-*'");
-    project.define("print([[it.identifier.split('-')[0] for it in python_builds(builds)] for builds in (None, 'cp314t-*')])");
-    project.engine(&["list"]).expect(0).saying(&[r#"[["cp311", "cp312", "cp313", "cp314"], ["cp314t"]]"#]);
+    project.define("print([[it.identifier.split('-')[0] for it in python_builds(builds)] for builds in (None, 'cp314t-*', [])])");
+    project
+        .engine(&["list"])
+        .expect(0)
+        .saying(&[r#"[["cp311", "cp312", "cp313", "cp314"], ["cp314t"], []]"#]);
 }

@@ -55,8 +55,9 @@ fn python<'a>(evidence: &'a Evidence) -> Plan<'a> {
     plan.has_cmake = says(&["scikit-build-core", "scikit_build_core", "scikit-build", "py-build-cmake"])
         || (says(&["cmake"]) && evidence.holds("CMakeLists.txt"));
     let configures = !plan.has_cmake && !plan.has_meson && evidence.holds("configure");
-    // A Makefile alone may only hold shortcuts for developers.
-    let makes = says(&["make"]) && MAKEFILES.iter().any(|name| evidence.holds(name));
+    // A Makefile alone may only hold shortcuts for developers. A `configure` may be in a download.
+    let has_rules = plan.scripts.contains("./configure") || MAKEFILES.iter().any(|name| evidence.holds(name));
+    let makes = says(&["make"]) && has_rules;
     if says(&["autoreconf", "autogen"]) && evidence.holds("configure.ac") {
         plan.want(&["autoreconf", "make"]);
     }

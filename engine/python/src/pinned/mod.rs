@@ -85,8 +85,14 @@ impl Index for PyPi {
         Ok(Arc::new(Python::among(pinner, neighbours)?))
     }
 
-    fn in_conda(&self, installer: &Installer, tree: Digest, base: &Base) -> Result<Arc<dyn Interpreter>> {
-        Ok(Arc::new(Python::of_conda(installer, tree, base)?))
+    fn in_conda(
+        &self,
+        installer: &Installer,
+        tree: Digest,
+        base: &Base,
+        packages: &[Package],
+    ) -> Result<Arc<dyn Interpreter>> {
+        Ok(Arc::new(Python::of_conda(installer, tree, base, || Ok(packages.to_vec()))?))
     }
 
     fn is_source(&self, package: &Package) -> bool {

@@ -38,7 +38,10 @@ impl Python {
                 found = Some(match &prefix.base {
                     Some(base) => {
                         let conda_folder = Some(prefix.at.clone());
-                        Self { conda_folder, ..Self::of_conda(installer, prefix.tree, base)? }
+                        Self {
+                            conda_folder,
+                            ..Self::of_conda(installer, prefix.tree, base, || pinner.packages(tools))?
+                        }
                     }
                     None => Self::among(pinner, &tools.neighbours)?,
                 });

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use bincode::{Decode, Encode};
 use engine_base::{Problem, problem};
-use engine_core::model::{Base, HostTools, Platform, Toolchain};
+use engine_core::model::{Base, HostTools, Package, Platform, Toolchain};
 use engine_core::tools::host;
 use engine_core::tools::pinned::{Installer, inventory};
 use engine_store::{Digest, Node, Store, Table};
@@ -31,28 +31,15 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    /// Those of a CPython among conda packages. To run it would fetch all of a toolchain that a cache has promised.
-    fn of_headers(store: &Store, tree: Digest) -> Result<Option<Self>> {
-        let Some(Node::Folder(include)) = store.find(tree, "include".as_ref(), None)? else {
-            return Ok(None);
-        };
-        let folders = store.tree(include)?;
-        for name in
-            folders.keys().filter_map(|name| name.to_str()).filter(|name| name.starts_with("python3."))
-        {
-            let header = Path::new(name).join("patchlevel.h");
-            let Some(Node::File { digest, .. }) = store.find(include, &header, None)? else { continue };
-            let text = String::from_utf8_lossy(&store.read(digest)?).into_owned();
-            let number = |part| {
-                text.split_once(&format!("#define PY_{part}_VERSION"))?
-                    .1
-                    .split_whitespace()
-                    .next()?
-                    .parse()
-                    .ok()
-            };
-            if let [Some(major), Some(minor), Some(micro)] = ["MAJOR", "MINOR", "MICRO"].map(number) {
-                let name = format!("python{major}.{minor}{}", if name.ends_with('t') { "t" } else { "" });
+    /// Those of a CPython among conda packages. They come from names alone, since a cache may have given only the
+    /// toolchain's listings.
+    fn of_names(store: &Store, tree: Digest, packages: &[Package]) -> Result<Option<Self>> {
+        let number = |part: &str| part.split(|it: char| !it.is_ascii_digit()).next()?.parse::<u64>().ok();
+        let python = packages.iter().find(|it| it.name == "python" && !it.file.contains("pypy"));
+        let numbers = python.and_then(|it| it.version.split('.').map(number).collect::<Option<Vec<_>>>());
+        let Some(&[major, minor, micro]) = numbers.as_deref() else { return Ok(None) };
+        for name in ["t", ""].map(|end| format!("python{major}.{minor}{end}")) {
+            if store.find(tree, format!("lib/{name}/os.py").as_ref(), None)?.is_some() {
                 return Ok(Some(Self { name, version: [major, minor, micro], ..Self::default() }));
             }
         }
@@ -87,13 +74,19 @@ impl Python {
     }
 
     /// The one in a tree of conda packages. Stages run it on the glibc of `base`.
-    pub fn of_conda(installer: &Installer, tree: Digest, base: &Base) -> Result<Self> {
-        let mut python = match Facts::of_headers(installer.store, tree)? {
-            Some(facts) => {
-                Self { home: Home::Conda(tree), facts, conda_folder: None, provided: BTreeMap::new() }
-            }
-            None => Self::at(installer, Home::Conda(tree))?,
-        };
+    pub fn of_conda(
+        installer: &Installer,
+        tree: Digest,
+        base: &Base,
+        packages: impl FnOnce() -> Result<Vec<Package>>,
+    ) -> Result<Self> {
+        let (store, key) = (installer.store, facts_key(tree));
+        if store.get(&FACTS, key).is_none()
+            && let Some(facts) = Facts::of_names(store, tree, &packages()?)?
+        {
+            store.set(&FACTS, key, &facts)?;
+        }
+        let mut python = Self::at(installer, Home::Conda(tree))?;
         python.facts.glibc = base.glibc.get(1).copied();
         Ok(python)
     }
@@ -101,7 +94,7 @@ impl Python {
     fn at(installer: &Installer, home: Home) -> Result<Self> {
         let mut python =
             Self { home, facts: Facts::default(), conda_folder: None, provided: BTreeMap::new() };
-        let key = Digest::of_fields("facts", [python.identity().as_ref(), QUESTION.as_bytes()]);
+        let key = facts_key(python.identity());
         if let Some(facts) = installer.store.get(&FACTS, key) {
             return Ok(Self { facts, ..python });
         }
@@ -194,6 +187,10 @@ impl Python {
         problem.excerpt.reverse();
         Err(problem.into())
     }
+}
+
+fn facts_key(identity: Digest) -> Digest {
+    Digest::of_fields("facts", [identity.as_ref(), QUESTION.as_bytes()])
 }
 
 fn program(toolchain: &Toolchain) -> &str {

@@ -92,7 +92,7 @@ impl Pinner<'_> {
         Ok(self.installer.store.get(&INSTALLED, key).map(|toolchain| (key, toolchain)))
     }
 
-    pub(crate) fn packages(&self, tools: &PinnedTools) -> Result<Vec<Package>> {
+    pub fn packages(&self, tools: &PinnedTools) -> Result<Vec<Package>> {
         let lock = LockFile::new(&self.installer, &tools.lock).read()?;
         Ok(lock.get(&self.pinning(tools)?)?.into_iter().flat_map(Entry::packages).cloned().collect())
     }
@@ -141,7 +141,8 @@ impl Pinner<'_> {
             return Ok((Prefix { at, tree, base: None }, tools.interpreter.clone()));
         }
         let (tree, base) = conda::install(&self.installer, tools, &at, entry)?;
-        let interpreter = (!tools.pypi.is_empty()).then(|| self.index.in_conda(&self.installer, tree, &base));
+        let interpreter =
+            (!tools.pypi.is_empty()).then(|| self.index.in_conda(&self.installer, tree, &base, &entry.conda));
         Ok((Prefix { at, tree, base: Some(base) }, interpreter.transpose()?))
     }
 }

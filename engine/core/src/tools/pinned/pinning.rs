@@ -16,7 +16,13 @@ pub trait Index: Send + Sync {
     /// The first that these tools have, or else the host's.
     fn among(&self, pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Arc<dyn Interpreter>>;
     /// The one among a toolchain's own conda packages.
-    fn in_conda(&self, installer: &Installer, tree: Digest, base: &Base) -> Result<Arc<dyn Interpreter>>;
+    fn in_conda(
+        &self,
+        installer: &Installer,
+        tree: Digest,
+        base: &Base,
+        packages: &[Package],
+    ) -> Result<Arc<dyn Interpreter>>;
     fn is_source(&self, package: &Package) -> bool;
     /// Refuses a stage with these programs, if it could not use the packages of one of its toolchains.
     fn check_together(
