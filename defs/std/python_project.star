@@ -139,7 +139,8 @@ def _project(name, trees, requires, config_settings, backend, directory, derivat
         if not more:
             packages = python
         elif system.backend.startswith("setuptools.") and not _is_pinned(name + "-python-dynamic"):
-            packages = pinned_tools(name + "-python-more", pypi = requirements + more, python = python)
+            # Only the first toolchain with a Python is asked for conda's packages.
+            packages = pinned_tools(name + "-python-more", pypi = requirements + more, python = tools + python[:1])[:1] + python
         else:
             # Other back ends look for packages beside themselves, so all must be in one toolchain.
             packages = pinned_tools(name + "-python-dynamic", pypi = requirements + more, python = tools)

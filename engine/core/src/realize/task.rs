@@ -258,7 +258,7 @@ impl<'a> Task<'a> {
     }
 
     fn fail(&self, run: &Run, error: &anyhow::Error) -> Status {
-        let (Session { inputs, runner, settings, .. }, log) = (self.session, run.log.bytes());
+        let (Session { inputs, runner, .. }, log) = (self.session, run.log.bytes());
         let is_cancelled = inputs.cancel.is_set();
         if !is_cancelled || !log.is_empty() {
             results::note_failure(self.store, self.place, &log);
@@ -270,7 +270,7 @@ impl<'a> Task<'a> {
         let has_log = error.is::<ScriptFailed>() && !log.trim_ascii().is_empty();
         problem.hints.extend(has_log.then(|| diagnose::where_to_look(self.stage, &self.request, None)));
         // Before the slot goes back, so that no other stage starts with it.
-        if !settings.keep_going && !problem.is_damage() && !self.is_spare {
+        if !self.session.keeps_going() && !problem.is_damage() && !self.is_spare {
             inputs.cancel.set();
         }
         Status::Failed(problem.into())
