@@ -92,8 +92,10 @@ class Trial:
         verdicts = re.findall(r"(?m)^  cp\S+ +\S+ +[\d.]+ \w+ +(\w+)", said)
         self.row[1:] = [" ".join(it.stem.split("-", 2)[2].split("-many")[0] for it in wheels)]
         self.row += [" ".join(verdicts), f"{time.perf_counter() - started:.0f} s"]
-        module("twine", "check", "--strict", *files, folder=self.home)
-        self.row.append("clean")
+        (verdict,) = {self.twine(wheel) for wheel in wheels}
+        found = twine_findings(next(it for it in files if it not in wheels))
+        assert found <= twine_findings(wheels[0]), f"error: twine finds in the sdist alone: {found}"
+        self.row.append(verdict)
         other = self.home / "another földer"
         shutil.copytree(self.project, other, symlinks=True, copy_function=shutil.copy)
         done = run(
@@ -187,8 +189,9 @@ class Trial:
         found = twine_findings(wheel)
         if not found:
             return "clean"
-        shutil.copytree(self.project, self.home / "for-pip", ignore=shutil.ignore_patterns("result"))
-        module("pip", "wheel", "--no-deps", "--wheel-dir=pips", "./for-pip", folder=self.home)
+        if not (self.home / "pips").exists():
+            shutil.copytree(self.project, self.home / "for-pip", ignore=shutil.ignore_patterns("result"))
+            module("pip", "wheel", "--no-deps", "--wheel-dir=pips", "./for-pip", folder=self.home)
         (pips,) = (self.home / "pips").glob("*.whl")
         assert found <= twine_findings(pips), f"twine finds in engine's wheel alone: {found}"
         return "as pip's"

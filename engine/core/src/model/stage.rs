@@ -63,6 +63,7 @@ impl PartialEq for Stage {
 impl Eq for Stage {}
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "most stages are scripts, and each is behind an `Arc`")]
 pub enum Action {
     Script(Script),
     Builtin { recipe: Arc<dyn Recipe>, contents: Vec<Tree>, tools: Vec<Tool> },

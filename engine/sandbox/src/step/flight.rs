@@ -16,10 +16,13 @@ const TICK: Duration = Duration::from_millis(10);
 
 static FLIGHTS: LazyLock<Mutex<HashMap<Digest, Arc<Flight>>>> = LazyLock::new(Mutex::default);
 
+/// A path, and what was there.
+type Read = (Vec<u8>, Fact);
+
 struct Flight {
     stage: Process,
     /// The files that it has read so far, until it ends.
-    read: Mutex<Option<Vec<(Vec<u8>, Fact)>>>,
+    read: Mutex<Option<Vec<Read>>>,
     ended: Condvar,
 }
 
@@ -33,9 +36,8 @@ pub(super) fn lead_or_wait(world: &World, cancel: &Cancel, key: Digest) -> Optio
     if Arc::ptr_eq(&first, &own) {
         return Some(Lead(key, own));
     }
-    let is_alike = |(path, fact): &(Vec<u8>, Fact)| {
-        world.look(path, Depth::Content).or_miss().is_some_and(|it| it.fact == *fact)
-    };
+    let is_alike =
+        |(path, fact): &Read| world.look(path, Depth::Content).or_miss().is_some_and(|it| it.fact == *fact);
     let mut compared = 0;
     // Within one stage, the first may be waiting for this one's parent.
     while first.stage != world.init && !cancel.is_set() && world.is_standing() {

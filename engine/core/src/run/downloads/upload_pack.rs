@@ -3,6 +3,8 @@
 //! It always sends one stored pack, whatever the client wants or has. So it needs no git, and gives the same answer
 //! on every machine. A shallow clone gets the whole history too, which the protocol allows.
 
+use engine_store::Costless;
+
 use crate::model::GitRef;
 
 /// Over HTTP, git insists on the first.
@@ -35,7 +37,7 @@ pub(super) fn advertise(refs: &[GitRef]) -> String {
 pub(super) fn negotiate(mut request: &[u8]) -> Option<(String, bool)> {
     let (mut deepens, mut has_any, mut is_done) = (false, false, false);
     while let Some((length, _)) = request.split_first_chunk::<4>() {
-        let length = usize::from_str_radix(str::from_utf8(length).ok()?, 16).ok()?.max(4);
+        let length = usize::from_str_radix(&String::from_utf8_lossy(length), 16).or_miss()?.max(4);
         let (packet, rest) = request.split_at_checked(length)?;
         deepens |= packet[4..].starts_with(b"deepen");
         has_any |= packet[4..].starts_with(b"have ");
