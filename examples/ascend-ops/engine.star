@@ -8,11 +8,12 @@ op_dirs = option("ops", ALL_OPS, env = "OP_DIRS", choices = ALL_OPS, help = "The
 chips = option("chips", ["ascend910b", "ascend910_93"], help = "The chips to build the vendor's ops for")
 gcc = option("gcc", "", env = "GCC_TOOLCHAIN", help = "A folder with another bin/g++")
 local = option("prebuilt", "", env = "MS_CUSTOM_INTERNAL_KERNEL_HOME", help = "A folder in place of the download")
+builds = python_builds(option("builds", [], help = "The Pythons to release it for, such as cp312-*"))
 
 ascend = sdk("ascend", env = "ASCEND_HOME_PATH", setup = "set_env.sh", required = False, search = [
     "~/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest",
 ])
-cxx = host_tools(commands = {"CXX": gcc + "/bin/g++" if gcc else "g++"})
+cxx = builds[0].tools[1] if builds else host_tools(commands = {"CXX": gcc + "/bin/g++" if gcc else "g++"})
 python = pinned_tools("python", pypi = ["pyyaml"])
 
 prebuilt = source(local) if local else fetch_pypi(
@@ -64,9 +65,20 @@ else:
 
 packed = wheel("wheel", contents, version = read(source("version.txt")), requires = requirements("requirements.txt"))
 
-default = check_wheel(
-    "check", packed, src = source("check_ascend_ops.py"), requires = requirements("requirements/check.txt"),
-    inputs = {"MINDSPORE": pick(mindspore, exclude = ["mindspore/lib/plugin/{ascend,*gpu*}"])},
-    tools = host_tools(libraries = [":libgomp.so.1", ":libbz2.so.1"]),  # MindSpore loads these.
-    script = "PYTHONPATH=$MINDSPORE python check_ascend_ops.py",
-) if ascend else check_wheel("check-pure", packed, script = "python -c 'import ascend_ops'")
+def checked(name, wheel, requires = [], script = "python check_ascend_ops.py", **arguments):
+    return check_wheel(
+        name, wheel, script, src = source("check_ascend_ops.py"), requires = requirements("requirements/check.txt") + requires,
+        tools = host_tools(libraries = [":libgomp.so.1", ":libbz2.so.1"]),  # MindSpore loads these.
+        **arguments
+    )
+
+if not ascend:
+    default = check_wheel("check-pure", packed, script = "python -c 'import ascend_ops'")
+elif not builds:
+    inputs = {"MINDSPORE": pick(mindspore, exclude = ["mindspore/lib/plugin/{ascend,*gpu*}"])}
+    default = checked("check", packed, inputs = inputs, script = "PYTHONPATH=$MINDSPORE python check_ascend_ops.py")
+else:
+    # The one wheel serves every Python, so it passes from check to check.
+    default = packed
+    for build in builds:
+        default = checked("check-" + build.identifier, default, ["mindspore==2.10.0"], python = build.tools[0])

@@ -7,6 +7,7 @@ with_rocm = option("rocm", False, env = "WITH_ROCM")
 with_gpu = option("gpu", False, env = "WITH_GPU")
 cuda_release = option("cuda", "12.9", choices = ["12.9", "13.2"], help = "the nvcc to pin, with `gpu`")
 cudnn_root = option("cudnn", "", env = "CUDNN_ROOT", help = "the cuDNN whose version is recorded, with `gpu`")
+builds = python_builds(option("builds", [], help = "release it for these Pythons, such as cp312-*"))
 
 # By nvcc's major version: NVIDIA's wheels, and the folder that each installs into.
 NVIDIA = {
@@ -14,7 +15,7 @@ NVIDIA = {
     "13": {"nvidia-cuda-runtime": "cu13", "nvidia-cuda-nvrtc": "cu13"},
 }
 
-cc = host_tools("cc")
+cc = builds[0].tools[1] if builds else host_tools("cc")
 backends, lib, include, requires = [], [], [source("include", include = ["*.h"])], []
 
 def backend(name, tools = cc, **arguments):
@@ -87,4 +88,8 @@ built = wheel(
     },
 )
 
-default = check_wheel(check, built, src = source("check_runtime.py"), script = "python check_runtime.py")
+# The one wheel serves every Python, so it passes from check to check. oneDNN needs a glibc after 2.28.
+default = built
+pythons = {"-" + it.identifier: [it.tools[0], pinned_tools("glibc", conda = ["sysroot_linux-64=2.34"])] for it in builds}
+for end, python in (pythons or {"": None}).items():
+    default = check_wheel(check + end, default, python = python, src = source("check_runtime.py"), script = "python check_runtime.py")

@@ -1,6 +1,9 @@
 """TensorFlow ops, built with the flags, compiler and C++ ABI that fit the framework."""
 
-tensorflow = pinned_tools("tensorflow", pypi = ["tensorflow-cpu==2.22.0"])
+builds = python_builds(option("builds", [], help = "release it for these Pythons, such as cp312-*"))
+beside = partial(pinned_tools, pypi = ["tensorflow-cpu==2.22.0"])
+pythons = {"-" + it.identifier: beside("tensorflow-" + it.identifier, python = it.tools[0]) for it in builds} or {"": beside("tensorflow")}
+tensorflow = pythons.values()[0]
 tf_flags, tf_link_flags, tf_folder, tf_compiler = ask_python(
     name = "tensorflow-facts",
     imports = "tensorflow as tf",
@@ -22,8 +25,8 @@ def fitting_compilers():
 
 cc = option("cc", "", env = "CC", help = "the C compiler, instead of one that fits TensorFlow's")
 cxx = option("cxx", "", env = "CXX", help = "the C++ compiler, likewise")
-cc, cxx = (cc or "cc", cxx or "c++") if cc or cxx else fitting_compilers()
-compilers = host_tools(commands = {"CC": cc, "CXX": cxx})
+cc, cxx = (cc or "cc", cxx or "c++") if cc or cxx or builds else fitting_compilers()
+compilers = builds[0].tools[1] if builds else host_tools(commands = {"CC": cc, "CXX": cxx})
 
 cuda = find_cuda(home = "TIMERS_CUDA_HOME", include = "TIMERS_CUDA_INCLUDE", lib = "TIMERS_CUDA_LIB") or []
 if not cuda:
@@ -66,6 +69,13 @@ ops = shared_library(
     memory_per_job = "1G",
 )
 
-packed = wheel("wheel", {"tf_timers": [source("python/tf_timers"), ops]}, external = ["libtensorflow_framework.so*"])
+default = wheel(
+    name = "wheel",
+    contents = {"tf_timers": [source("python/tf_timers"), ops]},
+    external = ["libtensorflow_framework.so*"],
+    manylinux = "2_28" if builds else None,
+)
 
-default = check_wheel("check", packed, python = tensorflow, src = source("tests"), script = "python check_timers.py")
+# The one wheel serves every Python, so it passes from check to check.
+for end, python in pythons.items():
+    default = check_wheel("check" + end, default, python = python, src = source("tests"), script = "python check_timers.py")

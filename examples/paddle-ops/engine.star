@@ -5,14 +5,17 @@ only_cuda = option("only_cuda", False, env = "FORCE_ONLY_CUDA", help = "build th
 only_cpu = option("only_cpu", False, env = "FORCE_ONLY_CPU", help = "build the cpu extensions alone; wins over both")
 architectures = option("architectures", "", env = "PADDLE_CUDA_ARCH_LIST", help = "default: by the CUDA version")
 nvcc_flags = option("nvcc_flags", "", env = "NVCC_FLAGS", help = "more flags for nvcc, with spaces between them")
+builds = python_builds(option("builds", [], help = "release it for these Pythons, such as cp312-*"))
 
 # Paddle imports setuptools and loads the system's libgomp, and declares neither.
-paddle = pinned_tools("paddle", pypi = ["paddlepaddle==3.3.1", "setuptools"])
+beside = partial(pinned_tools, pypi = ["paddlepaddle==3.3.1", "setuptools"])
+pythons = {"-" + it.identifier: beside("paddle-" + it.identifier, python = it.tools[0]) for it in builds} or {"": beside("paddle")}
+paddle = pythons.values()[0]
 gomp = host_tools(libraries = [":libgomp.so.1"])
 paddle_home = ask_python("paddle-home", "paddle.__path__[0]", imports = "paddle", tools = [paddle, gomp])
 
 # The compilers for each device. CUDA is the machine's, or a pinned one if it is forced and the machine has none.
-cxx = host_tools("cc", "c++")
+cxx = builds[0].tools[1] if builds else host_tools("cc", "c++")
 compilers = {} if only_cuda and not only_cpu else {"cpu": [cxx]}
 if not only_cpu:
     cuda = find_cuda(architectures = architectures)
@@ -53,13 +56,17 @@ built = wheel(
     version = match(r'^__version__ = "(.+)"', read(package, "__init__.py"))[0],
     contents = {"paddle_ops": [package] + [extension(op, device) for op in ops for device in compilers]},
     external = ["libpaddle.so"],
+    manylinux = "2_28" if builds else None,
 )
 
-default = check_wheel(
-    name = "check",
-    wheel = built,
-    src = source("check_paddle_ops.py"),
-    python = paddle,
-    tools = gomp,
-    script = "python check_paddle_ops.py",
-)
+# The one wheel serves every Python, so it passes from check to check.
+default = built
+for end, python in pythons.items():
+    default = check_wheel(
+        name = "check" + end,
+        wheel = default,
+        src = source("check_paddle_ops.py"),
+        python = python,
+        tools = gomp,
+        script = "python check_paddle_ops.py",
+    )

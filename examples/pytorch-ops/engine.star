@@ -36,12 +36,12 @@ release = python_release(
     name = "release",
     src = source(".", exclude = ["README.md"]),
     builds = option("builds", ["cp313-*"], help = "the Pythons of a release"),
-    test = "python {project}/check_pytorch_ops.py",
+    test = "python -P {project}/check_pytorch_ops.py",
     conda = ["ninja"],
     strip = True,
     sdist = False,
     variants = {
-        "%s.torch%s" % (label, torch): {"conda": ["pytorch=%s=%s*" % (torch, DEVICES[label][0])], "tools": DEVICES[label][1]}
+        "%s.torch%s" % (label, torch): {"conda": ["pytorch=%s.*=%s*" % (torch, DEVICES[label][0])], "tools": DEVICES[label][1]}
         for torch in option("torch", ["2.9", "2.10"], help = "the versions of PyTorch in a release")
         for label in option("devices", list(DEVICES), choices = list(DEVICES), help = "the devices of a release")
     },

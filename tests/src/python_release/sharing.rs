@@ -24,6 +24,7 @@ fn after_each_random_change_each_python_has_its_own_answer() {
          environment-pass = ['GIVEN', 'BUILD_NUMBER']\nenvironment = 'CPPFLAGS=-DGIVEN=$GIVEN'",
     );
     project.define("default = python_release('all', source('.'), sdist = False)");
+    project.write("twice.h", "extern int twice;\n");
     let (mut dice, mut seen) = (Dice(setting("ENGINE_TEST_SEED", 1)), std::collections::HashSet::new());
     for round in 0..setting("ENGINE_TEST_CHANGES", 7) as usize {
         let (code, answer, differs) = TERMS.get(round).copied().unwrap_or_else(|| dice.pick(&TERMS));
@@ -32,7 +33,7 @@ fn after_each_random_change_each_python_has_its_own_answer() {
         // It takes long enough for the other Python's build to reach it too.
         let slow =
             "#define A(x) x x x x x x x x\nint slow(volatile int n) { A(A(A(A(n = n * n + 1;)))) return n; }";
-        project.write("kernel.c", &format!("{code}\n{slow}\nlong kernel(void) {{ return TERM; }}\n"));
+        project.write("kernel.c", &format!("#include \"twice.h\"\n#include \"./twice.h\"\n{code}\n{slow}\nlong kernel(void) {{ return TERM; }}\n"));
         project.write(
             "check.py",
             &format!("import adder, os, sys\nOWN = {own}\nassert adder.get() == {answer}, {round}\n"),

@@ -122,12 +122,13 @@ impl Recording<'_> {
                             account.ignores_sizes = false;
                             ledger.add_sizes()?;
                         }
-                        let fact = ledger.see(&path, Depth::Content)?;
+                        ledger.see(&path, Depth::Content)?;
                         ledger.note_age(&path, false);
                         if let Some(lead) =
                             self.lead.filter(|_| !is_known && !ledger.touched.contains_key(&path))
+                            && let Some((_, found)) = ledger.seen.get(&path)
                         {
-                            lead.note_read(&path, fact);
+                            lead.note_read(&path, found.fact.clone());
                         }
                     }
                     Fact::Absent if flags & libc::O_CREAT == 0 => {}
