@@ -42,7 +42,7 @@ release = python_release(
     sdist = False,
     variants = {
         "%s.torch%s" % (label, torch): {"conda": ["pytorch=%s.*=%s*" % (torch, DEVICES[label][0])], "tools": DEVICES[label][1]}
-        for torch in option("torch", ["2.9", "2.10"], help = "the versions of PyTorch in a release")
+        for torch in option("torch", ["2.8", "2.10"], help = "the versions of PyTorch in a release")
         for label in option("devices", list(DEVICES), choices = list(DEVICES), help = "the devices of a release")
     },
 )

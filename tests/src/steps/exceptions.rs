@@ -282,6 +282,12 @@ fn unread_variables() {
     }
     assert_eq!(compile("LD_SOMETHING=1").0, 1);
 
+    // This compile reads /dev/urandom, which has no end.
+    for (number, counts) in [(1, (1, 0)), (2, (0, 1))] {
+        trial.script(&["cc"], &format!("CPATH=one BUILD_NUMBER={number} cc -flto -c a.c; touch $out/done"));
+        assert_eq!(trial.build(&[]).steps("app"), counts);
+    }
+
     // A script can read a variable without naming it.
     trial.write_program(
         "tool/bin/my-cc",

@@ -25,8 +25,8 @@ pub(super) struct Loose(BTreeMap<Vec<u8>, Digest>);
 #[derive(Encode, Decode)]
 pub(super) struct Unread {
     variables: Loose,
-    /// The programs, libraries and settings that it read.
-    readers: Vec<(Vec<u8>, Digest)>,
+    /// The programs, libraries and settings that it read, with their sizes.
+    readers: Vec<(Vec<u8>, Digest, u64)>,
 }
 
 pub(super) fn is_firm(variable: &[u8]) -> bool {
@@ -48,14 +48,17 @@ impl Unread {
     pub fn of(world: &World, variables: Loose, step: &Recorded) -> Option<Self> {
         let mut readers = Vec::new();
         for (path, _, fact) in step.inputs.iter().chain(&step.toolchain) {
-            let Fact::File { content: Some(digest), mode, .. } = fact else { continue };
+            // A device such as /dev/urandom counts as an empty file.
+            let Fact::File { content: Some(digest), size: Some(size @ 1..), mode, .. } = fact else {
+                continue;
+            };
             if READ_ANY_VARIABLE.iter().any(|name| memmem::find(base_name(path), name).is_some()) {
                 return None;
             }
             let is_header = memmem::find(path, b"/include/").is_some() && mode & 0o100 == 0;
             let is_library = memmem::find(base_name(path), b".so").is_some();
             readers.extend(
-                (is_library || (world.is_fixed(path) && !is_header)).then(|| (path.clone(), *digest)),
+                (is_library || (world.is_fixed(path) && !is_header)).then(|| (path.clone(), *digest, *size)),
             );
         }
         Some(Self { variables, readers })
@@ -66,14 +69,14 @@ impl Unread {
         let (then, now) = (&self.variables.0, &now.0);
         let differing =
             Vec::from_iter(then.keys().chain(now.keys()).filter(|name| then.get(*name) != now.get(*name)));
-        self.readers.iter().all(|(path, digest)| {
+        self.readers.iter().all(|(path, digest, size)| {
             let mut bytes = None;
             differing.iter().all(|name| {
                 let key = (*digest, (*name).clone());
                 if let Some(is_there) = MENTIONS.lock().unwrap().get(&key) {
                     return !is_there;
                 }
-                let Some(bytes) = bytes.get_or_insert_with(|| world.read(path, u64::MAX).or_miss()) else {
+                let Some(bytes) = bytes.get_or_insert_with(|| world.read(path, *size).or_miss()) else {
                     return false;
                 };
                 let is_there = memmem::find(bytes, name).is_some();
