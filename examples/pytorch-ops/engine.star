@@ -30,7 +30,11 @@ if option("device", "cpu", choices = ["cpu", "cuda"], help = "what to build for"
 else:
     default = checked("cpu", [pinned_tools("torch", conda = PYTHON + ["pytorch=2.10=*cpu*", "gxx=13"])])
 
-DEVICES = {"cpu": ("cpu", []), "cu129": ("cuda129", cuda_tools("nvcc", "12.9", architectures))}
+VARIANTS = {
+    "cpu.torch2.9": {"conda": ["pytorch=2.9.*=cpu*"]},
+    "cpu.torch2.10": {"conda": ["pytorch=2.10.*=cpu*"]},
+    "cu129.torch2.10": {"conda": ["pytorch=2.10.*=cuda129*"], "tools": cuda_tools("nvcc", "12.9", architectures)},
+}
 
 release = python_release(
     name = "release",
@@ -40,9 +44,5 @@ release = python_release(
     conda = ["ninja"],
     strip = True,
     sdist = False,
-    variants = {
-        "%s.torch%s" % (label, torch): {"conda": ["pytorch=%s.*=%s*" % (torch, DEVICES[label][0])], "tools": DEVICES[label][1]}
-        for torch in option("torch", ["2.8", "2.10"], help = "the versions of PyTorch in a release")
-        for label in option("devices", list(DEVICES), choices = list(DEVICES), help = "the devices of a release")
-    },
+    variants = {it: VARIANTS[it] for it in option("variants", list(VARIANTS), choices = list(VARIANTS), help = "those of a release")},
 )

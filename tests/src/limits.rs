@@ -29,7 +29,8 @@ fn a_definition_is_held_to_its_time_memory_and_depth() {
         (nested("-", ""), "nested"),
         (format!("x = 1{}", " + 1".repeat(1_000_000)), "nested"),
         (format!("# {}", "x".repeat(17 << 20)), "16 MiB"),
-        ("[derivation('s', script = '') for _ in range(100001)]".to_owned(), "100000 stages"),
+        // Of all stages, a stand-in is the quickest to define, so the limit on time does not come first.
+        ("[_wait('s') for _ in range(100001)]".to_owned(), "100000 stages"),
     ];
     for (definition, word) in cases {
         let project = Project::new();

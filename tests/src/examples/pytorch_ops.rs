@@ -31,12 +31,12 @@ fn the_cuda_wheel_uses_pytorchs_runtime_too() {
 }
 
 #[test]
-#[ignore = "downloads 7 GB; scripts/examples runs it"]
+#[ignore = "downloads 5 GB; scripts/examples runs it"]
 fn each_variant_names_its_device_and_depends_on_its_pytorch() {
     let project = Project::example("pytorch-ops");
     let names = project.realize(&["release"]).names();
     let labels = Vec::from_iter(names.iter().map(|name| name.split(['+', '-']).nth(2).unwrap()));
-    assert_eq!(labels, ["cpu.torch2.10", "cpu.torch2.8", "cu129.torch2.10", "cu129.torch2.8"]);
+    assert_eq!(labels, ["cpu.torch2.10", "cpu.torch2.9", "cu129.torch2.10"]);
     for label in labels {
         let unpack = format!("rm -rf ../site; python3 -m zipfile -e result/*+{label}-* ../site; cd ../site");
         let inside = project.sh(&format!("{unpack}; cat *.dist-info/METADATA; readelf -SW pytorch_ops/*.so"));
