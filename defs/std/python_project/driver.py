@@ -152,6 +152,9 @@ def write_wheel(job: "dict[str, Any]", has_label: bool) -> None:
 def write_sdist(job: "dict[str, Any]") -> None:
     import engine_release
 
+    # In an unpacked sdist, other back ends read the version from this file. maturin refuses to replace it.
+    if job["backend"] == "maturin" and os.path.exists("PKG-INFO"):
+        os.remove("PKG-INFO")
     engine_release.repack(build(job, "build_sdist"), os.environ["out"])  # noqa: SIM112
 
 
