@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allocative::Allocative;
 use anyhow::Result;
 use engine_base::{Problem, problem};
-use engine_core::model::{Tool, ToolchainKind, ToolchainSpec, Tree};
+use engine_core::model::{Stage, Tool, ToolchainKind, ToolchainSpec, Tree};
 use starlark::starlark_simple_value;
 use starlark::values::dict::DictRef;
 use starlark::values::list::ListRef;
@@ -75,6 +75,14 @@ pub(crate) fn tree(place: &str, value: Value) -> Result<Tree> {
             Err(wrong_type(place, "a tree", value).hint(format!("write source({path:?})")).into())
         }
         _ => Err(wrong_type(place, "a tree (a source, a stage, or a `pick` of one)", value).into()),
+    }
+}
+
+/// A stage's output, and no part of it. `wanted` is what the error asks for.
+pub(crate) fn whole_stage(place: &str, wanted: &str, value: Value) -> Result<Arc<Stage>> {
+    match tree(place, value) {
+        Ok(Tree::Output(stage)) => Ok(stage),
+        _ => Err(wrong_type(place, wanted, value).into()),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use anyhow::bail;
 use engine_core::model::{Stage, Tree};
 use engine_python::packaging::{CHECKED_WHEEL, WheelPython, wheel_python, wheel_requirements, wheel_to_read};
 use starlark::environment::GlobalsBuilder;
@@ -13,13 +12,10 @@ use starlark::values::none::NoneOr;
 use starlark::values::structs::AllocStruct;
 
 use crate::context::Context;
-use crate::values::{TreeValue, list, string, tree, wrong_type};
+use crate::values::{TreeValue, list, string, whole_stage};
 
 fn stage_of(wheel: Value) -> anyhow::Result<Arc<Stage>> {
-    match tree("`wheel`", wheel) {
-        Ok(Tree::Output(stage)) => Ok(stage),
-        _ => bail!(wrong_type("`wheel`", "a whole stage that gives a wheel", wheel)),
-    }
+    whole_stage("`wheel`", "a whole stage that gives a wheel", wheel)
 }
 
 #[starlark_module]

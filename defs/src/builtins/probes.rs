@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use allocative::Allocative;
-use anyhow::{Result, bail};
+use anyhow::Result;
 use engine_core::model::{Filter, Stage, Tree};
 use starlark::environment::{GlobalsBuilder, Methods, MethodsBuilder};
 use starlark::eval::Evaluator;
@@ -12,7 +12,7 @@ use starlark::values::{NoSerialize, ProvidesStaticType, StarlarkValue, Value, st
 use starlark::{starlark_module, starlark_simple_value};
 
 use crate::context::Context;
-use crate::values::{tree, wrong_type};
+use crate::values::whole_stage;
 
 #[derive(Debug, ProvidesStaticType, NoSerialize, Allocative)]
 struct Probe(#[allocative(skip)] Arc<Stage>);
@@ -80,9 +80,7 @@ fn attributes(methods: &mut MethodsBuilder) {
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
     fn probe_result<'v>(stage: Value<'v>, eval: &mut Evaluator<'v, '_, '_>) -> anyhow::Result<Probe> {
-        let Ok(Tree::Output(found)) = tree("`stage`", stage) else {
-            bail!(wrong_type("`stage`", "a whole stage", stage));
-        };
+        let found = whole_stage("`stage`", "a whole stage", stage)?;
         Context::of(eval).probes.borrow_mut().push(found.clone());
         Ok(Probe(found))
     }

@@ -93,7 +93,7 @@ pub fn wheel_requirements(reader: Reader, stage: &Arc<Stage>, extras: &[String])
 fn foreseen(reader: Reader, stage: &Arc<Stage>, extras: &[String]) -> Option<Vec<String>> {
     let declared = || lineage(stage).into_iter().take(2).find_map(|it| declared_requirements(reader, it));
     let planned = stage.recipe().and_then(Wheel::metadata).map(|metadata| requirements(metadata, extras));
-    planned.or_else(|| declared().filter(|_| extras.is_empty()))
+    planned.or_else(|| extras.is_empty().then(declared)?)
 }
 
 /// Those of the `[project]` table, if this is the build of a `python_project` and they are not dynamic.

@@ -57,19 +57,12 @@ impl Steps<'_> {
         let loose = command.loose_key(world.layout.arch, &streams);
         let shared = loose.as_ref().filter(|_| spec.mode == Mode::On);
         let lead = shared.and_then(|(key, _)| flight::lead_or_wait(world, spec.cancel, *key));
-        let keys = [loose.as_ref().map(|(key, loose)| (*key, Some(loose))), Some((key, None))];
+        let keys = Vec::from_iter(loose.iter().map(|(key, loose)| (*key, Some(loose))).chain([(key, None)]));
         let earlier = match spec.mode {
-            Mode::Afresh => keys
-                .iter()
-                .flatten()
-                .copied()
-                .try_for_each(|(key, _)| stored::forget(world, key))
-                .map(|()| None)?,
-            _ => keys
-                .iter()
-                .flatten()
-                .copied()
-                .find_map(|(key, loose)| replay::find(world, key, loose, process, &streams)),
+            Mode::Afresh => {
+                keys.iter().try_for_each(|&(key, _)| stored::forget(world, key)).map(|()| None)?
+            }
+            _ => keys.iter().find_map(|&(key, loose)| replay::find(world, key, loose, process, &streams)),
         };
         if let Some(replay) = earlier.as_ref().filter(|_| spec.mode == Mode::On) {
             drop(lead);
