@@ -124,10 +124,6 @@ def _toolset(name, label, build, arguments, shared):
     for prefix in ([python_name] if own else []) + ([tools_name] if _has_compiler(tools) else []):
         for variable, folder in [("C_INCLUDE_PATH", "include"), ("CPLUS_INCLUDE_PATH", "include"), ("LIBRARY_PATH", "lib")]:
             setup += _SHOW.format(name = variable, folder = "/engine/%s/%s" % (prefix, folder))
-
-    # Under a build script, cargo has rustc load a copy of LLVM that does not find conda's zlib by itself.
-    if "rust" in [_name(spec) for spec in packages]:
-        setup += _SHOW.format(name = "LD_LIBRARY_PATH", folder = "/engine/%s/lib" % tools_name)
     return [shared.launchers[launcher_name], python] + compilers, python, setup
 
 def _checked(name, wheel, build, python, trees, arguments):

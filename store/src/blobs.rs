@@ -14,7 +14,7 @@ use crate::hashing::{hash, hash_whole, holds, pour};
 use crate::{Costless, Digest, Error, Node, Result, Stamp, Store, Tree, tree};
 
 /// Smaller files are handled in memory, and are never shared by hard links.
-pub(crate) const LARGE: u64 = 128 << 10;
+pub(crate) const LARGE: u64 = 32 << 10;
 
 /// What becomes of a file's content once it is hashed.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +23,11 @@ pub(crate) enum Intake {
     /// The file is the caller's to give away, and nothing writes to it any more.
     Move,
     HashOnly,
+}
+
+/// A large blob gets a checked-out file's mode and time, so that views can link to it.
+fn make_linkable(file: &File, executable: bool) -> io::Result<()> {
+    fix_time(file).and(file.set_permissions(Permissions::from_mode(mode(executable))))
 }
 
 impl Store {
@@ -40,7 +45,17 @@ impl Store {
 
     /// Stores `bytes` as a file's content.
     pub fn put_file(&self, bytes: &[u8], executable: bool) -> Result<Node> {
-        Ok(Node::File { digest: self.put_bytes(bytes)?, size: bytes.len() as u64, executable })
+        let (digest, size) = (Digest::of(bytes), bytes.len() as u64);
+        if size < LARGE {
+            self.keep_bytes(digest, bytes)?;
+        } else if !self.has(digest, size) {
+            let (path, mut file) = self.temporary_file()?;
+            file.write_all(bytes).and_then(|()| make_linkable(&file, executable)).during("store", &path)?;
+            crate::wait_until_runnable(file, &path).during("store", &path)?;
+            self.grow(size);
+            self.publish(&path, &self.blob_path(digest))?;
+        }
+        Ok(Node::File { digest, size, executable })
     }
 
     /// Stores a copy of the regular file at `path`.
@@ -196,12 +211,8 @@ impl Store {
                 return done(digest);
             }
             self.grow(size);
-            // A large blob gets a checked-out file's mode and time, so that views can link to it.
-            let finish = |file: &File| {
-                fix_time(file).and(file.set_permissions(Permissions::from_mode(mode(executable))))
-            };
             if intake == Intake::Move && before.nlink() == 1 {
-                finish(&file).during("store", path)?;
+                make_linkable(&file, executable).during("store", path)?;
                 if self.publish(path, &self.blob_path(digest)).is_ok() {
                     return stored();
                 }
@@ -212,7 +223,7 @@ impl Store {
             // The kernel shares the blocks where the file system can.
             io::copy(&mut file, &mut copy).during("store", path)?;
             if unchanged(&file) {
-                finish(&copy).during("store", path)?;
+                make_linkable(&copy, executable).during("store", path)?;
                 crate::wait_until_runnable(copy, &copy_path).during("store", path)?;
                 self.publish(&copy_path, &self.blob_path(digest))?;
                 return stored();

@@ -29,3 +29,26 @@ fn assert_reproducible(project: &Project, first: &Report, arguments: &[&str]) {
     let published = again.path().join(wheel(&again).0);
     project.engine(&[&["verify", "--against", published.to_str().unwrap()], arguments].concat()).expect(0);
 }
+
+#[test]
+#[ignore = "installs three frameworks for two Pythons each; scripts/examples runs it"]
+fn each_example_is_released_for_two_pythons() {
+    for (example, pythons) in [
+        ("ascend-ops", ["cp311", "cp312"]),
+        ("bundled-runtime", ["cp312", "cp313"]),
+        ("cython-modules", ["cp312", "cp313"]),
+        ("framework-plugin", ["cp310", "cp311"]),
+        ("paddle-ops", ["cp312", "cp313"]),
+    ] {
+        let builds = format!("builds={{{}}}-*", pythons.join(","));
+        let project = Project::example(example);
+        let project =
+            project.with_variable("ASCEND_HOME_PATH", project.path("stand-in/ascend-toolkit/latest"));
+        let names = project.realize(&["--set", &builds]).names();
+        assert_eq!(
+            Vec::from_iter(names.iter().map(|name| name.split('-').nth(2).unwrap())),
+            pythons,
+            "{example}"
+        );
+    }
+}

@@ -17,7 +17,7 @@ const MODULE: &str = r#"
 "#;
 
 /// `table` is the text of `[tool.cibuildwheel]`.
-fn adder(table: &str) -> Project {
+pub fn adder(table: &str) -> Project {
     let project = Project::new();
     project.write("module.c", MODULE);
     project.write("kernel.c", "long kernel(void) { return 42; }\n");
@@ -28,6 +28,38 @@ fn adder(table: &str) -> Project {
     );
     set(&project, table);
     project.engine(&["init"]).expect(0);
+    project
+}
+
+/// Its build script compiles and runs a program, as those of many crates do.
+pub fn in_rust() -> Project {
+    let project = Project::new();
+    project.write(
+        "Cargo.toml",
+        "[package]\nname = 'adder'\nversion = '1.0.0'\nedition = '2021'\n[lib]\ncrate-type = ['cdylib']
+         [dependencies]\npyo3 = { version = '0.27', features = ['extension-module'] }\n[workspace]\n",
+    );
+    project.write(
+        "build.rs",
+        r#"fn main() { assert!(std::process::Command::new("rustc").arg("-V").status().unwrap().success()) }"#,
+    );
+    project.write(
+        "src/lib.rs",
+        "#[pyo3::pymodule]\nmod adder {\n#[pyo3::pyfunction]\nfn get() -> &'static str { std::env::consts::ARCH }\n}\n",
+    );
+    project.write(
+        "pyproject.toml",
+        r#"
+        [build-system]
+        requires = ["maturin"]
+        build-backend = "maturin"
+        [project]
+        name = "adder"
+        version = "1.0.0"
+        [tool.cibuildwheel]
+        test-command = 'python -c "import adder, platform; assert adder.get() == platform.machine()"'
+        "#,
+    );
     project
 }
 

@@ -56,3 +56,38 @@ print(sum(it['name'].endswith('kernel.o') and it['args']['status'] == 'run' for 
         );
     }
 }
+
+#[test]
+#[ignore = "installs CUDA; scripts/examples runs it"]
+fn a_cuda_file_is_compiled_once_for_all_pythons() {
+    let project = adder("build = 'cp31[23]-*'");
+    project.write(
+        "kernel.cu",
+        "__global__ void add(int *n) { *n += 1; }\nextern \"C\" long kernel() { return 42; }\n",
+    );
+    project.write(
+        "setup.py",
+        "
+        import os, subprocess
+        from setuptools import Extension, setup
+        from setuptools.command.build_ext import build_ext
+        class Build(build_ext):
+            def run(self):
+                subprocess.check_call('nvcc -Xcompiler -fPIC -c kernel.cu -o kernel.o'.split())
+                super().run()
+        libraries = dict(libraries=['cudart_static', 'stdc++'], library_dirs=[os.environ['CUDA_HOME'] + '/lib64'])
+        module = Extension('adder', ['module.c'], extra_objects=['kernel.o'], **libraries)
+        setup(ext_modules=[module], cmdclass={'build_ext': Build})
+        ",
+    );
+    project.define(
+        "default = python_release('all', source('.'), sdist = False, tools = cuda_tools(architectures = ['80']),
+            test = 'python -c \"import adder; assert adder.get() == 42\"')",
+    );
+    assert_eq!(project.realize(&["--trace", "../trace.json"]).names().len(), 2);
+    let statuses = project.python(
+        "import json
+print(*sorted(it['args']['status'] for it in json.load(open('../trace.json'))['traceEvents'] if it['name'] == 'nvcc -o kernel.o'))",
+    );
+    assert_eq!(statuses, "reused run");
+}

@@ -88,3 +88,12 @@ setup(ext_modules=[Extension('adder', ['module.c', 'kernel.c'], py_limited_api=T
     assert_eq!(report.built().iter().filter(|it| it.ends_with("-build")).count(), 1);
     assert!(project.engine(&["log", "all-cp313-manylinux_x86_64"]).expect(0).stdout.starts_with("3.13."));
 }
+
+#[test]
+#[ignore = "installs Rust; scripts/examples runs it"]
+fn a_maturin_project_is_released_with_its_sdist() {
+    let project = super::in_rust();
+    project.engine(&["init"]).expect(0);
+    let report = project.with_variable("CIBW_BUILD", "cp31[23]-*").realize(&["release"]);
+    assert_eq!(files(&report), ["adder-1.0.0-cp312-cp312", "adder-1.0.0-cp313-cp313", "adder-1.0.0.tar.gz"]);
+}

@@ -107,7 +107,7 @@ impl Pinning<'_> {
         let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
         let interpreter = self.interpreter.iter().flat_map(|it| it.ingredients());
         Digest::of_fields(
-            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 3" },
+            if self.conda.is_empty() { "pinned tools" } else { "pinned tools 4" },
             [names, lists[0], lists[1], pins].into_iter().chain(interpreter),
         )
     }

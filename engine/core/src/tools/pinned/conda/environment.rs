@@ -43,6 +43,7 @@ pub(super) fn compose(target: Target, pins: &[Package], packages: &[Unpacked]) -
     }
     leaves.push(inventory::file(target.store, &listed)?);
     leaves.extend(plain_names(target.platform, &leaves));
+    leaves.extend(zlib_for_llvm(&leaves));
     make_archives_reproducible(target.store, target.prefix, &mut leaves)?;
     assemble(target.store, leaves)
 }
@@ -55,12 +56,13 @@ pub(super) fn files(target: Target, package: &Unpacked, admit: impl Fn(&Path) ->
     let mut leaves = store.leaves(package.files)?;
     leaves.retain(|(path, _)| admit(path));
     for (path, node) in &mut leaves {
-        let (Some(Placeholder { text, is_binary, .. }), Node::File { digest, executable, .. }) =
+        let (Some(Placeholder { text, is_binary, is_packed, .. }), Node::File { digest, executable, .. }) =
             (placeholders.get(&**path), &*node)
         else {
             continue;
         };
         let bytes = store.read(*digest)?;
+        let bytes = if *is_packed { zstd::decode_all(&bytes[..])? } else { bytes };
         let bytes = match is_binary {
             false => relocate::in_text(&bytes, text, prefix),
             true => relocate::in_binary(bytes, text, prefix).ok_or_else(|| {
@@ -104,6 +106,14 @@ fn plain_names(platform: Platform, leaves: &[(PathBuf, Node)]) -> Leaves {
     let link =
         |name: &&str| Some((Path::new("bin").join(name.strip_prefix(&target)?), Node::Link(name.into())));
     names.iter().filter_map(link).collect()
+}
+
+/// Under a build script, cargo has rustc load a second copy of LLVM, whose run path does not lead to conda's zlib.
+fn zlib_for_llvm(leaves: &[(PathBuf, Node)]) -> Option<(PathBuf, Node)> {
+    let is_llvm =
+        |path: &Path| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"libLLVM"));
+    let (copy, _) = leaves.iter().find(|(path, _)| path.starts_with("lib/rustlib") && is_llvm(path))?;
+    Some((copy.with_file_name("libz.so.1"), Node::Link("../../../libz.so.1".into())))
 }
 
 /// conda's binutils write the current time into an archive's index unless they are given `-D`.

@@ -25,12 +25,16 @@ use crate::net::retry::Fault;
 use crate::tools::pinned::Installer;
 
 /// By the archive's sha256.
-const UNPACKED: Table<Unpacked> = Table::new("conda-package-1");
+const UNPACKED: Table<Unpacked> = Table::new("conda-package-2");
 
 /// By the same key. A store of an earlier release has none.
 const LICENCES: Table<Option<String>> = Table::new("conda-licence-1");
 
 const DOWNLOADS_AT_ONCE: usize = 8;
+/// A file with a placeholder serves only to be relocated. From this size on, it is kept compressed.
+const WORTH_PACKING: u64 = 1 << 20;
+/// A sysroot's 200 MB from which a system's installer makes its locales. No program of a build reads it.
+const UNUSED: &str = "locale-archive.tmpl";
 
 /// A package's files as its archive has them, and what it says of installing them.
 #[derive(Clone, Encode, Decode)]
@@ -53,6 +57,8 @@ pub(super) struct Placeholder {
     pub file: PathBuf,
     pub text: String,
     pub is_binary: bool,
+    /// Whether the file's bytes are compressed with zstd.
+    pub is_packed: bool,
 }
 
 /// The packages, in their order. `label` is the toolchain's name.
@@ -179,7 +185,7 @@ fn unpack(installer: &Installer, package: &Package, archive: &Path, work: &Path)
     };
 
     let index = IndexJson::from_package_directory(&files).context("cannot read info/index.json")?;
-    let placeholders = placeholders(&files).context("cannot read its list of files")?;
+    let mut placeholders = placeholders(&files).context("cannot read its list of files")?;
     let mut entry_points = Vec::new();
     if index.noarch.is_python()
         && files.join(LinkJson::package_path()).exists()
@@ -194,7 +200,8 @@ fn unpack(installer: &Installer, package: &Package, archive: &Path, work: &Path)
         }
     }
     engine_store::remove_all(&files.join("info"))?;
-    redate_bytecode(&files)?;
+    tidy(&files)?;
+    placeholders.iter_mut().try_for_each(|it| it.pack(&files))?;
     installer.store.set(&LICENCES, key(package), &index.license)?;
     Ok(Unpacked {
         name: index.name.as_normalized().to_owned(),
@@ -224,17 +231,35 @@ fn placeholders(files: &Path) -> Result<Vec<Placeholder>> {
     let placeholder = |entry: PathsEntry| {
         let found = entry.prefix_placeholder?;
         let is_binary = found.file_mode == FileMode::Binary;
-        Some(Placeholder { file: entry.relative_path, text: found.placeholder, is_binary })
+        Some(Placeholder { file: entry.relative_path, text: found.placeholder, is_binary, is_packed: false })
     };
     Ok(paths.paths.into_iter().filter_map(placeholder).collect())
 }
 
-/// Python ignores bytecode that names another time than its source has, and a stage sees one time on
-/// all files. Without this, each start of Python would compile the standard library again.
-fn redate_bytecode(folder: &Path) -> Result<()> {
+impl Placeholder {
+    fn pack(&mut self, files: &Path) -> Result<()> {
+        let path = files.canonicalize()?.join(&self.file);
+        let is_inside = path.canonicalize().is_ok_and(|real| real == path);
+        let is_large = |it: &fs::Metadata| is_inside && !self.text.is_empty() && it.len() >= WORTH_PACKING;
+        if let Some(found) = path.metadata().ok().filter(is_large) {
+            let packed = zstd::encode_all(File::open(&path)?, 1)?;
+            // It may be a hard link.
+            fs::remove_file(&path)?;
+            fs::write(&path, packed).and_then(|()| fs::set_permissions(&path, found.permissions()))?;
+            self.is_packed = true;
+        }
+        Ok(())
+    }
+}
+
+/// Drops what is [`UNUSED`], and gives bytecode the time that a stage sees on all files. Python ignores bytecode
+/// that names another time than its source has, and would compile the standard library again at each start.
+fn tidy(folder: &Path) -> Result<()> {
     for entry in walkdir::WalkDir::new(folder) {
         let entry = entry?;
-        if entry.file_type().is_file() && entry.path().extension().is_some_and(|end| end == "pyc") {
+        if entry.file_type().is_file() && entry.file_name() == UNUSED {
+            fs::remove_file(entry.path())?;
+        } else if entry.file_type().is_file() && entry.path().extension().is_some_and(|end| end == "pyc") {
             let file = File::options().read(true).write(true).open(entry.path())?;
             let mut head = [0; 12];
             // From Python 3.7 on: a magic number, flags that are zero if a time follows, and the time.
