@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,7 @@ class Sdist:
     edited: str | None = None
     modules: list[str] | None = None
     is_released: bool = False
+    also_for: list[str] | None = None
 
     @property
     def name(self) -> str:
@@ -35,7 +37,13 @@ SDISTS = [Sdist(**it) for it in tomllib.loads(Path(__file__).with_suffix(".toml"
 
 COLUMNS = ["sdist", "builds with", "tag", "first build", "smoke test", "native modules", "auditwheel"]
 COLUMNS += ["abi3audit", "twine", "same bytes", "after an edit"]
+OTHER_COLUMNS = ["sdist", "builds with", "tag", "first build", "smoke test", "auditwheel"]
 RELEASE_COLUMNS = ["sdist", "wheels", "tests", "first release", "twine", "same bytes"]
+PROJECTS_OWN = [
+    "SKIP",
+    "BEFORE_TEST",
+    *(f"TEST_{it}" for it in ["SKIP", "REQUIRES", "EXTRAS", "GROUPS", "SOURCES"]),
+]
 
 
 def run(*command: str | Path, folder: Path, store: Path | None = None) -> subprocess.CompletedProcess[str]:
@@ -106,6 +114,19 @@ class Trial:
                 f"error: {file} differs"
             )
         self.row.append("yes")
+
+    def for_other(self, build: str) -> None:
+        """engine runs the smoke test, in the place of the project's own tests."""
+        self.unpack()
+        started = time.perf_counter()
+        self.engine("init")
+        os.environ.update({f"CIBW_{it}": "" for it in PROJECTS_OWN}, CIBW_BUILD=build)
+        os.environ["CIBW_TEST_COMMAND"] = shlex.join(["python", "-c", self.sdist.smoke_test])
+        os.environ["CIBW_ARCHS"] = build.split("linux_")[1]
+        self.engine("realize", f"release-{build}", "--out", "dist")
+        (wheel,) = (self.project / "dist").glob("*.whl")
+        self.row += [wheel.stem.split("-", 2)[2], f"{time.perf_counter() - started:.0f} s", "passes"]
+        self.row.append(self.auditwheel(wheel))
 
     def all(self) -> None:
         self.unpack()
@@ -213,10 +234,15 @@ def main() -> int:
         "--keep", type=Path, metavar="FOLDER", help="work there, and keep projects and stores"
     )
     parser.add_argument("--release", action="store_true", help="release those that have [tool.cibuildwheel]")
+    parser.add_argument(
+        "--build", metavar="IDENTIFIER", help="make this build, such as cp311-manylinux_aarch64"
+    )
     arguments = parser.parse_args()
-    columns = RELEASE_COLUMNS if arguments.release else COLUMNS
+    columns = OTHER_COLUMNS if arguments.build else RELEASE_COLUMNS if arguments.release else COLUMNS
     os.environ.setdefault("CIBW_BUILD", "cp312-* cp314-*")
     usual = [it.name for it in SDISTS if it.is_released or not arguments.release]
+    if arguments.build:
+        usual = [it.name for it in SDISTS if any(kind in arguments.build for kind in it.also_for or [])]
     if unknown := set(arguments.names) - {sdist.name for sdist in SDISTS}:
         parser.error(f"no sdist {min(unknown)}; there are {', '.join(sdist.name for sdist in SDISTS)}")
     work = (arguments.keep or Path(tempfile.mkdtemp(prefix="engine-corpus-"))).resolve()
@@ -227,7 +253,10 @@ def main() -> int:
                 continue
             trial = Trial(sdist, work)
             try:
-                (trial.release if arguments.release else trial.all)()
+                if arguments.build:
+                    trial.for_other(arguments.build)
+                else:
+                    (trial.release if arguments.release else trial.all)()
             except (subprocess.CalledProcessError, AssertionError, OSError) as error:
                 said = f"{error}\n{getattr(error, 'stderr', '')}"
                 print(said, file=sys.stderr)

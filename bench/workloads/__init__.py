@@ -8,6 +8,7 @@ from typing import Any
 from .base import Workload
 from .graphs import Chain, Many, Tree
 from .libraries import C_ARES, C_BLOSC, LibraryWorkload
+from .machines import Arm, Image
 from .projects import NH3, RPDS, Cmarkgfm, Release, Rust
 from .scale import Files, Huge, Outputs, Sources, Stages, Steps
 from .sharing import Cache
@@ -22,5 +23,5 @@ def workloads(stages: int, files: int, cached: int) -> list[Workload[Any]]:
     for kind, tenth in tenths:
         scale += [kind(tenth, is_tenth=True), kind(10 * tenth, is_tenth=False)]
     graphs: list[Workload[Any]] = [Chain(), Cuda(), Many(stages), Tree(files)]
-    projects = [Cmarkgfm(), Release(), Rust("rpds", RPDS), Rust("nh3", NH3)]
-    return [*graphs, Sdk(files), *libraries, *projects, Cache(cached), *scale]
+    projects = [Cmarkgfm(), Release(), Arm(), Rust("rpds", RPDS), Rust("nh3", NH3)]
+    return [*graphs, Sdk(files), Image(), *libraries, *projects, Cache(cached), *scale]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use engine_base::{Origin, problem};
-use engine_core::model::{Neighbour, Package, PinnedTools, Stage};
+use engine_core::model::{ImageTools, Neighbour, Package, PinnedTools, Stage};
 use engine_core::realize::Reader;
 use engine_core::tools::pinned::{builder_prefix, conda};
 use serde_json::{Value, json};
@@ -17,6 +17,9 @@ const DEEPEST: usize = 4;
 fn describe(neighbour: &Neighbour) -> Value {
     match neighbour {
         Neighbour::Host(program) => program.as_str().into(),
+        Neighbour::Image(ImageTools { name, reference, python, .. }) => {
+            json!({"name": name, "reference": reference, "abi": python})
+        }
         Neighbour::Pinned(PinnedTools { name, conda, pypi, neighbours, .. }) => {
             json!({"name": name, "conda": conda, "pypi": pypi, "python": Vec::from_iter(neighbours.iter().map(describe))})
         }
@@ -40,6 +43,7 @@ pub fn define_sdist(
     let python = installed.iter().find(|it| it.name == "python").map(|it| format!("python=={}", it.version));
     let job = json!({
         "name": name,
+        "arch": tools.platform.arch(),
         "file": sdist.file,
         "sha256": sdist.sha256,
         "conda": Vec::from_iter(tools.conda.iter().cloned().chain(python)),

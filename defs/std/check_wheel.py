@@ -8,6 +8,7 @@ import csv
 import os
 import re
 import shutil
+import site
 import sys
 import zipfile
 from pathlib import Path
@@ -49,11 +50,15 @@ def make_venv() -> None:
 
 
 def sites() -> "list[Path]":
-    """Those of the stage's toolchains for this Python, and conda's own, in the order of importing."""
+    """Those of the stage's toolchains for this Python, and conda's or the image's own, in the order of importing."""
     inner = THEIR_SITE.relative_to(PACKAGES)
     conda = [Path(sys.base_prefix) / inner] if sys.base_prefix.startswith("/engine/") else []
     found = [it for it in dict.fromkeys([THEIR_SITE, *OTHER_SITES, *conda]) if it.is_dir()]
-    return [it for it in found if it.parts[-len(inner.parts) :] == inner.parts]
+    is_of_image = not conda and os.path.exists("/.engine-image")
+    own = map(Path, site.getsitepackages([sys.base_prefix]) if is_of_image else [])
+    return [it for it in found if it.parts[-len(inner.parts) :] == inner.parts] + list(
+        filter(Path.is_dir, own)
+    )
 
 
 def link(theirs: Path, ours: Path) -> None:

@@ -20,7 +20,7 @@ def check_wheel(name, wheel, script: str, requires: list[str] = [], python = Non
         return stand_in
     needs = _wheel_needs(wheel, extras)
     if python == None:
-        python = pinned_tools(name + "-python", conda = needs.conda) if needs.conda else host_tools(needs.program)
+        python = pinned_tools(name + "-python", conda = needs.conda, arch = needs.arch) if needs.conda else needs.image or host_tools(needs.program)
     packages = name + "-packages"
     tools = pinned_tools(packages, pypi = needs.requires + requires, python = python)
     own = derivation_args.pop("tools", None) or []

@@ -101,30 +101,36 @@ def cuda_tools(
         version = "12.9",
         architectures = None,
         conda: list[str] | str = [],
-        pypi: list[str] | str = []):
+        pypi: list[str] | str = [],
+        arch: str | None = None):
     """The `tools` for CUDA code: nvcc, the runtime, a host compiler that fits, CMake and ninja."""
     chosen = cuda_architectures(architectures, version)
     major, minor = [int(part) for part in version.split(".")[:2]]
     if major < 12:
         fail("CUDA %s cannot be pinned; use version 12 or later, or take an installed toolkit with `find_cuda`" % version)
-    if platform.machine not in _PLATFORMS:
-        fail("there is no CUDA for %s" % platform.machine)
-    subdir, target = _PLATFORMS[platform.machine]
+    arch = arch or platform.machine
+    if arch not in _PLATFORMS:
+        fail("there is no CUDA for %s; `arch` is \"x86_64\" or \"aarch64\"" % arch)
+    subdir, target = _PLATFORMS[arch]
+    is_cross = arch != platform.machine
     conda = _listed(conda)
     usual = [
         "cuda-nvcc-tools=" + version,
-        "cuda-nvcc-dev_" + subdir,
+        "cuda-nvcc-dev_" + subdir + ("=" + version if is_cross else ""),
         "cuda-cudart-dev",
-        "gxx=13" if (major, minor) >= (12, 6) else "gxx=12",
+        "gxx=14" if is_cross and (major, minor) >= (12, 8) else "gxx=13" if (major, minor) >= (12, 6) else "gxx=12",
         "sysroot_%s=2.28" % subdir,
         "cmake",
         "ninja",
     ]
     named = [_package(spec) for spec in conda]
-    pinned = pinned_tools(name, conda = [spec for spec in usual if _package(spec) not in named] + conda, pypi = pypi)
+    pinned = pinned_tools(name, conda = [spec for spec in usual if _package(spec) not in named] + conda, pypi = pypi, arch = arch)
     target = "/engine/%s/targets/%s" % (name, target)
-    nvcc = "/engine/%s/bin/nvcc" % name
-    return [_home(name, nvcc, target + "/include", target + "/lib", version, chosen, [pinned]), pinned]
+    nvcc = "/engine/%s/%sbin/nvcc" % (name, "native/" if is_cross else "")
+
+    # nvcc looks beside itself, where the other processor's files are not.
+    flags = ["-I%s/include" % target, "-L%s/lib" % target, "-L%s/lib/stubs" % target] if is_cross else []
+    return [_home(name, nvcc, target + "/include", target + "/lib", version, chosen, [pinned], flags), pinned]
 
 def _version(said):
     return (match(r"release [0-9.]+, V([0-9.]+)", said) or fail("`nvcc --version` names no release:\n" + said))[0]

@@ -76,6 +76,12 @@ _PACK = "python3 {home}/driver.py sdist\n"
 _VARIANT = "python3 {home}/driver.py variant\n"
 _CHECK_SDIST = 'python3 {home}/driver.py trial\ncp "$ENGINE_SDIST"/* "$out"\n'
 
+# Its list of PyPA's images gives their addresses and digests.
+_CIBUILDWHEEL = {
+    "file": "cibuildwheel-4.4.0-py3-none-any.whl",
+    "sha256": "e774aea3d2b063cf3fc3d2be2234af73418796752e3faa5a43e6103ec32fb9ab",
+}
+
 # The conda packages that are made for one Python.
 _FOR_PYTHON = r"^(py|torch|numpy|scipy|cython|cupy|jax|tensorflow|triton|paddle|nanobind|mpi4py|libboost-python)"
 
@@ -88,31 +94,58 @@ def _exports(assignments):
 def _in_project(script):
     return "(cd '{project}' && sh -c %s)\n" % shell_quote(script) if script else ""
 
-def _compilers(conda, tools, manylinux):
+def _compilers(conda, tools, manylinux, arch):
     """The conda packages of the toolchain that all Pythons share."""
     named = [_name(spec) for spec in conda]
-    subdir = {"x86_64": "linux-64"}.get(platform.machine, "linux-" + platform.machine)
+    subdir = {"x86_64": "linux-64"}.get(arch, "linux-" + arch)
     minor = int((match(r"^2_(\d+)$", manylinux) or ["28"])[0])
     glibc = max([it for it in (17, 28, 34, 39) if it <= max(minor, 17)])
     usual = ["make", "pkg-config"] + ([] if _has_compiler(tools) else ["gxx=14", "sysroot_%s=2.%d" % (subdir, glibc)])
     return conda + [spec for spec in usual if _name(spec) not in named]
 
+def _for(build):
+    """What the names of a build's toolchains say of its processor."""
+    return "" if build["arch"] == platform.machine else "." + build["arch"]
+
+def _image(name, build, shared):
+    """The image of a build, if it has one."""
+    if build["platform"] in shared.images:
+        return shared.images[build["platform"]]
+    reference, usual = build["image"], build["usual_image"]
+    if usual:
+        wheel = fetch_pypi(name + "-images", unpack = True, **_CIBUILDWHEEL)
+        listed = read(wheel, "cibuildwheel/resources/pinned_docker_images.cfg")
+        found = match(r"(?m)^\[%s\]$[^\[]*?^%s = (\S+)" % (build["arch"], usual), listed)
+        reference = found[0] if found else fail("PyPA has no image %s for %s; name one in `images`" % (usual, build["arch"]))
+    if reference and (reference, build["arch"]) not in shared.images:
+        title = "%s-%s-%x" % (name, build["platform"], hash(reference) & 0xffff)
+        shared.images[(reference, build["arch"])] = image(title, reference, build["arch"])
+    return reference and shared.images[(reference, build["arch"])]
+
 def _toolset(name, label, build, arguments, shared):
     """The tools for a build and for its test, and a script that shows the compiler their libraries."""
     conda, tools = _listed(arguments.get("conda")), _listed(arguments.get("tools"))
+    root, arch = _image(name, build, shared), build["arch"]
+    if root:
+        python = _image_for(root, build["abi"], arch)
+
+        # conda's packages are for glibc.
+        conda = [] if build["platform"].startswith("musl") else [it for it in conda if not match(_FOR_PYTHON, it)]
+        more = [pinned_tools(name + "-more" + _for(build) + ("-" + label if label else ""), conda = conda, arch = arch)] if conda else []
+        return [python] + tools + more, python, ""
     is_all = "python" in conda
     own = [spec for spec in conda if (is_all or match(_FOR_PYTHON, spec)) and spec != "python"]
-    python_name = "%s-%s%s" % (name, build["abi"], "-" + label if own and label else "")
-    python = pinned_tools(python_name, conda = build["conda"] + own)
+    python_name = "%s-%s%s%s" % (name, build["abi"], _for(build), "-" + label if own and label else "")
+    python = pinned_tools(python_name, conda = build["conda"] + own, arch = arch)
 
     # Builds that need the same packages have one toolchain, named after the first.
-    packages = _compilers([spec for spec in conda if spec not in own + ["python"]], tools, build["manylinux"])
-    key = tuple(sorted(packages))
+    packages = _compilers([spec for spec in conda if spec not in own + ["python"]], tools, build["manylinux"], arch)
+    key = tuple([arch] + sorted(packages))
     if key not in shared.names:
         endings = ["", "-" + label if label else "", "-%s%s" % (label + "." if label else "", build["manylinux"])]
-        shared.names[key] = [it for it in [name + "-tools" + end for end in endings] if it not in shared.names.values()][0]
+        shared.names[key] = [it for it in [name + "-tools" + _for(build) + end for end in endings] if it not in shared.names.values()][0]
     tools_name = shared.names[key]
-    compilers = tools + [pinned_tools(tools_name, conda = packages)]
+    compilers = tools + [pinned_tools(tools_name, conda = packages, arch = arch)]
     launcher_name = name + "-cc" + ("-" + label if label and tools else "") + tools_name.removeprefix(name + "-tools").replace("-", ".", 1)
     if launcher_name not in shared.launchers:
         launcher = _LAUNCHER.format(pythons = "/engine/%s-cp3" % name, own = "/engine/" + launcher_name, prefix = "/engine/" + tools_name)
@@ -180,11 +213,12 @@ _OWN_ARGUMENTS = "builds test test_requires conda requires config_settings exter
 def _variant(name, label, trees, arguments, shared):
     """Adds the parts of one variant to `shared`."""
     given = [key for key, value in arguments.items() if value != None]
-    plan = json.decode(_release_plan(trees, arguments.get("directory", "."), arguments.get("builds"), arguments.get("manylinux"), given))
+    plan = json.decode(_release_plan(trees, arguments.get("directory", "."), arguments.get("builds"), arguments.get("manylinux"), shared.imaged, given))
     shared.left_out.extend([it for it in plan["left_out"] if it not in shared.left_out])
     shared.replaced.extend([it for it in plan["replaced"] if it not in shared.replaced])
-    wheels = []
+    by_platform = {}
     for build in plan["builds"]:
+        wheels = by_platform.setdefault(build["platform"], [])
         title = build["identifier"] + ("-" + label if label else "")
         stem = name + "-" + title
         earlier = wheels if plan["may_share"] else []
@@ -232,6 +266,12 @@ def _without_old_releases(tree):
     ]]
     return pick(tree, exclude = old)
 
+def _left_out(kinds):
+    musl = [it for it in kinds if match(r"\Amusllinux_(x86_64|aarch64)\z", it)]
+    others = [it for it in kinds if it not in musl]
+    parts = ["%s, which engine cannot make" % ", ".join(others)] if others else []
+    return "the builds for " + "; and ".join(parts + (["%s, which only a pattern with `musllinux` chooses" % ", ".join(musl)] if musl else []))
+
 def _joined(key, first, second):
     if key in ("tools", "conda", "requires", "test_requires", "external") and first != None:
         return _listed(first) + _listed(second)
@@ -246,6 +286,7 @@ def python_release(
         variants: dict = {},
         sdist: bool = True,
         conda: list | tuple | str | None = None,
+        images: dict = {},
         **python_project_args):
     """A stage with every wheel of the project, each tested, and its sdist."""
     trees = src if type(src) == "dict" else {".": src}
@@ -254,7 +295,10 @@ def python_release(
         return stand_in
     trees = {folder: _without_old_releases(tree) for folder, tree in trees.items()}
     common = python_project_args | {"builds": builds, "test": test, "test_requires": test_requires, "conda": conda}
-    shared = struct(names = {}, launchers = {}, parts = [], projects = [], left_out = [], replaced = [])
+    for key in images:
+        if not match(r"\A(many|musl)linux_(x86_64|aarch64)\z", str(key)):
+            fail("%r in `images` is no platform; write one such as \"musllinux_x86_64\" or \"manylinux_aarch64\"" % key)
+    shared = struct(images = dict(images), imaged = list(images), names = {}, launchers = {}, parts = [], projects = [], left_out = [], replaced = [])
     for label, more in (variants or {None: {}}).items():
         if variants and (type(label) != "string" or not match(r"\A[a-z0-9]+(?:\.[a-z0-9]+)*\z", label)):
             fail("the variant %r cannot be a local version; use small letters, digits and dots, as in \"cu129.torch2.10\"" % label)
@@ -262,7 +306,7 @@ def python_release(
             fail("the variant `%s` must be a dict of arguments, such as {\"env\": {\"CFLAGS\": \"-O3\"}}" % label)
         _variant(name, label, trees, common | {key: _joined(key, common.get(key), value) for key, value in more.items()}, shared)
     if shared.left_out:
-        _release_leaves_out(name, "the builds for %s, which engine cannot make" % ", ".join(shared.left_out))
+        _release_leaves_out(name, _left_out(shared.left_out))
     for command in shared.replaced:
         _release_leaves_out(name, "`%s`, since `conda` is given" % command)
     if sdist:
@@ -273,8 +317,10 @@ def python_builds(builds: list | tuple | str | None = None):
     """For each build of a release, its `identifier`, and the `tools` with its Python and the one compiler."""
     if builds != None and not builds:
         return []
-    compilers = pinned_tools("builds-tools", conda = _compilers([], [], "2_28"))
     return [
-        struct(identifier = it["identifier"], tools = [pinned_tools("builds-" + it["abi"], conda = it["conda"]), compilers])
+        struct(identifier = it["identifier"], tools = [
+            pinned_tools("builds-" + it["abi"] + _for(it), conda = it["conda"], arch = it["arch"]),
+            pinned_tools("builds-tools" + _for(it), conda = _compilers([], [], "2_28", it["arch"]), arch = it["arch"]),
+        ])
         for it in json.decode(_release_targets(builds))
     ]

@@ -9,17 +9,25 @@ chips = option("chips", ["ascend910b", "ascend910_93"], help = "The chips to bui
 gcc = option("gcc", "", env = "GCC_TOOLCHAIN", help = "A folder with another bin/g++")
 local = option("prebuilt", "", env = "MS_CUSTOM_INTERNAL_KERNEL_HOME", help = "A folder in place of the download")
 builds = python_builds(option("builds", [], help = "The Pythons to release it for, such as cp312-*"))
+reference = option("image", "", help = "An image with the toolkit, in place of this machine's")
+arch = option("arch", platform.machine, choices = ["x86_64", "aarch64"], help = "The processor of that image")
 
-ascend = sdk("ascend", env = "ASCEND_HOME_PATH", setup = "set_env.sh", required = False, search = [
+ascend = image("cann", reference, arch) if reference else sdk("ascend", env = "ASCEND_HOME_PATH", setup = "set_env.sh", required = False, search = [
     "~/Ascend/ascend-toolkit/latest", "/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest",
 ])
-cxx = builds[0].tools[1] if builds else host_tools(commands = {"CXX": gcc + "/bin/g++" if gcc else "g++"})
+if reference:
+    cxx = pinned_tools("beside-image", conda = ["gxx=14", "sysroot_linux-64=2.28" if arch == "x86_64" else "sysroot_linux-aarch64=2.28", "cmake", "ninja"], arch = arch)
+else:
+    cxx = builds[0].tools[1] if builds else host_tools(commands = {"CXX": gcc + "/bin/g++" if gcc else "g++"})
 python = pinned_tools("python", pypi = ["pyyaml"])
 
 prebuilt = source(local) if local else fetch_pypi(
     "prebuilt", unpack = True, strip = 1,
-    file = "scipy_openblas32-0.3.34.481.6-py3-none-manylinux_2_27_x86_64.manylinux_2_28_x86_64.whl",
-    sha256 = "39441e1d14e4606bfef29e4ba2460ac81da1f31de08b47e39944167867fb7511",
+    file = "scipy_openblas32-0.3.34.481.6-py3-none-manylinux_2_27_{0}.manylinux_2_28_{0}.whl".format(arch),
+    sha256 = {
+        "x86_64": "39441e1d14e4606bfef29e4ba2460ac81da1f31de08b47e39944167867fb7511",
+        "aarch64": "4692c659e2c4bd1546c10f481aebb256beb600d3db3e76a25393fd50e71926ff",
+    }[arch],
 )
 mindspore = fetch_pypi(
     "mindspore", unpack = True,
@@ -31,14 +39,15 @@ def of_each_op(pattern):
     return [source("ops/" + op, include = pattern) for op in op_dirs]
 
 def native_parts():
+    tools = [cxx, ascend] if reference else [ascend, cxx]
     vendor = derivation(
-        "vendor", src = source("third_party/recipes"), tools = [ascend, cxx], steps = ["ccec"],
+        "vendor", src = source("third_party/recipes"), tools = tools, steps = ["ccec"],
         script = "./build.sh -c %s; output/custom_ops.run --install-path=$out" % shell_quote(";".join(chips)),
     )
     kernels = cmake(
         "kernels", src = source("ops", exclude = ["*/*.md", "*/*.yaml"]),
         inputs = {"PREBUILT": prebuilt, "HEADERS": pick(mindspore, "mindspore/include/mindspore/core/include")},
-        tools = [ascend, cxx, host_tools("cmake", "ninja")], steps = ["ccec"], memory_per_job = "2G",
+        tools = tools + ([] if reference else [host_tools("cmake", "ninja")]), steps = ["ccec"], memory_per_job = "2G",
         build_type = "Debug" if debug else "Release",
         defines = {"SOC_VERSION": soc, "OP_DIRS": op_dirs, "PREBUILT": "$PREBUILT", "MINDSPORE_HEADERS": "$HEADERS"},
     )
@@ -74,6 +83,11 @@ def checked(name, wheel, requires = [], script = "python check_ascend_ops.py", *
 
 if not ascend:
     default = check_wheel("check-pure", packed, script = "python -c 'import ascend_ops'")
+elif reference:
+    # MindSpore is not run here, so this only loads the kernels.
+    load = "import ctypes, glob, sys; ctypes.CDLL(glob.glob(sys.prefix + '/lib/*/*/ascend_ops/lib/libkernels.so')[0])"
+    base = pinned_tools("check-python", conda = ["python=3.11"], arch = arch)
+    default = check_wheel("check", packed, script = "python -c " + shell_quote(load), python = base)
 elif not builds:
     inputs = {"MINDSPORE": pick(mindspore, exclude = ["mindspore/lib/plugin/{ascend,*gpu*}"])}
     default = checked("check", packed, inputs = inputs, script = "PYTHONPATH=$MINDSPORE python check_ascend_ops.py")

@@ -10,14 +10,38 @@ use crate::{Costless, Digest, Error, Node, Result, Store, Tree};
 /// As in Linux.
 const MAX_LINKS: usize = 40;
 
+/// Resolves a path as under `chroot`: no link and no `..` leads out. `link_at` gives the target of a link, and is asked
+/// only about paths with none on the way. The result is relative.
+pub fn follow_links(path: &Path, link_at: impl Fn(&Path) -> Result<Option<PathBuf>>) -> Result<PathBuf> {
+    let (mut here, mut pending, mut links) = (PathBuf::new(), Vec::from_iter(names(path)), 0);
+    while let Some(name) = pending.pop() {
+        if name == ".." {
+            here.pop();
+            continue;
+        }
+        here.push(name);
+        if let Some(target) = link_at(&here)? {
+            links += 1;
+            if links > MAX_LINKS {
+                return Err(Error::TooDeep(path.to_owned()));
+            }
+            here = here.parent().filter(|_| target.is_relative()).map_or(PathBuf::new(), Path::to_owned);
+            pending.extend(names(&target));
+        }
+    }
+    Ok(here)
+}
+
+/// The last comes first.
+fn names(path: &Path) -> impl Iterator<Item = OsString> {
+    let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
+    path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
+}
+
 impl Store {
     /// The node at `path`. Links are followed while they stay in the tree; an absolute target
     /// stays in it if it starts with `mounted_at`.
     pub fn find(&self, root: Digest, path: &Path, mounted_at: Option<&Path>) -> Result<Option<Node>> {
-        fn names(path: &Path) -> impl Iterator<Item = OsString> {
-            let named = |part: &Component| matches!(part, Component::Normal(_) | Component::ParentDir);
-            path.components().rev().filter(named).map(|part| part.as_os_str().to_owned())
-        }
         let mut pending: Vec<_> = names(path).collect();
         let (mut folders, mut links) = (vec![root], 0);
         while let (Some(name), Some(&folder)) = (pending.pop(), folders.last()) {
@@ -43,6 +67,19 @@ impl Store {
             }
         }
         Ok(folders.last().copied().map(Node::Folder))
+    }
+
+    /// Where `path` leads in a tree that is a root, from its top. What is absent is taken to be folders.
+    pub fn real_path(&self, root: Digest, path: &Path) -> Result<PathBuf> {
+        follow_links(path, |path| {
+            let Some(Node::Folder(folder)) = self.find(root, path.parent().unwrap_or(path), None)? else {
+                return Ok(None);
+            };
+            Ok(match self.tree(folder)?.get(path.file_name().unwrap_or_default()) {
+                Some(Node::Link(target)) => Some(target.clone()),
+                _ => None,
+            })
+        })
     }
 
     /// A tree that holds nothing but `node`, at `path`.

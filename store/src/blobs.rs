@@ -58,6 +58,25 @@ impl Store {
         Ok(Node::File { digest, size, executable })
     }
 
+    /// Stores what `content` gives, which is about `size` bytes.
+    pub fn put_stream(&self, content: &mut dyn Read, size: u64, executable: bool) -> Result<Node> {
+        if size < 1 << 20 {
+            let mut bytes = Vec::with_capacity(size as usize);
+            content.read_to_end(&mut bytes).during("unpack into", &self.root)?;
+            return self.put_file(&bytes, executable);
+        }
+        let (path, mut file) = self.temporary_file()?;
+        let mut writer = io::BufWriter::with_capacity(1 << 20, &mut file);
+        io::copy(content, &mut writer).and_then(|_| writer.flush()).during("unpack into", &self.root)?;
+        drop(writer);
+        make_linkable(&file, executable)
+            .and(crate::wait_until_runnable(file, &path))
+            .during("store", &path)?;
+        let node = self.take_file(&path, Intake::Move)?.0;
+        fs::remove_file(&path).or_do_without();
+        Ok(node)
+    }
+
     /// Stores a copy of the regular file at `path`.
     pub fn import_file(&self, path: &Path) -> Result<Node> {
         Ok(self.take_file(path, Intake::Copy)?.0)

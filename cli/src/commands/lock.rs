@@ -33,8 +33,8 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
                 it == name || releases.iter().any(|release| release.name == *it && release.is_stem_of(name))
             })
     };
-    let defined = || definition.pinned.iter().filter_map(|spec| Some((&spec.pinned()?.name, &**spec)));
-    let names: Vec<_> = defined().map(|(name, _)| name.as_str()).collect();
+    let defined = || definition.pinned.iter().filter_map(|spec| Some((spec.locked_as()?.0, &**spec)));
+    let names: Vec<_> = defined().map(|(name, _)| name).collect();
     let others = pinner.unpin(&definition.file, |_, _| false)?;
     let known: Vec<_> = names
         .iter()
@@ -65,8 +65,7 @@ pub fn run(session: &Session, mut project: Project, flags: &Lock) -> Result<()> 
         definition = project.open_with(flags.def.as_deref(), Effort::All, wanted)?.0;
         session.lock(&definition.pinned.iter().map(|spec| &**spec).collect::<Vec<_>>(), false)?;
     }
-    let names: Vec<_> =
-        definition.pinned.iter().filter_map(|spec| Some(spec.pinned()?.name.as_str())).collect();
+    let names: Vec<_> = definition.pinned.iter().filter_map(|spec| Some(spec.locked_as()?.0)).collect();
     // Another option, SDK or definition in this folder may need them, and a lost pin cannot be had again.
     let unused = pinner.unused(&definition.file, &names, false)?;
     if flags.names.is_empty() && !unused.is_empty() {

@@ -40,13 +40,20 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         let (context, heap) = (Context::of(eval), eval.heap());
         let python = context.off_the_clock(|| wheel_python(context.reader, &stage))?;
         let requires = context.off_the_clock(|| wheel_requirements(context.reader, &stage, &extras))?;
-        let (program, conda) = match python {
-            WheelPython::Host(program) => (program, Vec::new()),
-            WheelPython::Conda(packages) => (String::new(), packages),
+        let (none, mut arch) = (Value::new_none(), Value::new_none());
+        let (program, conda, image) = match python {
+            WheelPython::Host(program) => (program, Vec::new(), none),
+            WheelPython::Conda(packages, platform) => {
+                arch = heap.alloc(platform.arch());
+                (String::new(), packages, none)
+            }
+            WheelPython::Image(tool) => (String::new(), Vec::new(), crate::values::tool_value(heap, tool)),
         };
         Ok(heap.alloc(AllocStruct([
             ("program", heap.alloc(program)),
             ("conda", heap.alloc(conda)),
+            ("arch", arch),
+            ("image", image),
             ("requires", heap.alloc(requires)),
             ("folder", heap.alloc(CHECKED_WHEEL)),
             ("refusals", heap.alloc(include_str!("../../std/check_wheel_refusals.py"))),

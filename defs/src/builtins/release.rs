@@ -34,13 +34,15 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         directory: &str,
         builds: Value<'v>,
         manylinux: NoneOr<String>,
+        imaged: UnpackList<String>,
         given: UnpackList<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<String> {
         let [has_conda, has_external, has_test] =
             ["conda", "external", "test"].map(|it| given.items.contains(&it));
         let (builds, manylinux) = (patterns(builds)?, manylinux.into_option());
-        let arguments = Arguments { builds, manylinux, has_conda, has_external, has_test };
+        let arguments =
+            Arguments { builds, manylinux, imaged: imaged.items, has_conda, has_external, has_test };
         Ok(serde_json::to_string(&with_project(eval, src, directory, |it| release::plan(&it, &arguments))?)?)
     }
 
@@ -90,7 +92,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             Tool::Toolchain(spec) => match &spec.kind {
                 ToolchainKind::Pinned(tools) => conda::has_compiler(tools),
                 ToolchainKind::Host(tools) => tools.has_compiler(),
-                ToolchainKind::Sdk(_) => false,
+                ToolchainKind::Sdk(_) | ToolchainKind::Image(_) => false,
             },
             Tool::Tree(_) => false,
         }))

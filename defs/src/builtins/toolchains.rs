@@ -1,22 +1,49 @@
-//! `host_tools`, `sdk`, `pinned_tools` and `find_program`.
+//! `host_tools`, `sdk`, `pinned_tools`, `image` and `find_program`.
 
 use std::sync::Arc;
 
-use anyhow::bail;
+use anyhow::{Context as _, bail};
 use engine_base::problem;
-use engine_core::model::{HostTools, Tool, ToolchainKind, ToolchainSpec};
+use engine_core::model::{
+    EMULATOR, HostTools, ImageTools, PinnedTools, Platform, Tool, ToolchainKind, ToolchainSpec, check_name,
+};
 use engine_core::tools::host::{add_command, add_program};
+use engine_core::tools::pinned::image::check_reference;
+use engine_core::tools::pinned::lock_beside;
 use engine_core::tools::sdk::SdkSearch;
 use starlark::environment::GlobalsBuilder;
 use starlark::eval::Evaluator;
 use starlark::starlark_module;
-use starlark::values::Value;
 use starlark::values::none::NoneOr;
 use starlark::values::tuple::UnpackTuple;
+use starlark::values::{Value, ValueLike};
 
 use super::stages::toolset;
 use crate::context::{Context, folder_of};
 use crate::values::{ToolchainValue, dict, given, list, string, tool_value};
+
+/// Enters a toolchain that the lock file is to hold.
+fn name_once(context: &Context, spec: ToolchainSpec) -> anyhow::Result<Arc<ToolchainSpec>> {
+    let (mut all, spec) = (context.pinned.borrow_mut(), Arc::new(spec));
+    let (name, lock) = spec.locked_as().context("it has no place in the lock file")?;
+    let find = |all: &[Arc<ToolchainSpec>], name| {
+        all.iter().find(|it| it.locked_as().is_some_and(|it| it.0 == name)).cloned()
+    };
+    match find(&all, name) {
+        _ if name == EMULATOR => bail!(problem!("the name `{name}` is engine's own").hint("choose another")),
+        Some(first) if first.pinned() != spec.pinned() || first.image() != spec.image() => bail!(
+            problem!("the toolchain `{name}` was defined with other packages at {}", first.origin)
+                .hint("engine.lock goes by name; give each variant its own, as in `\"python-\" + version`")
+        ),
+        Some(_) => {}
+        None => all.push(spec.clone()),
+    }
+    if spec.platform().is_foreign() && find(&all, EMULATOR).is_none() {
+        let kind = ToolchainKind::Pinned(PinnedTools::emulator(spec.platform(), lock));
+        all.push(Arc::new(ToolchainSpec { kind, origin: spec.origin.clone() }));
+    }
+    Ok(spec)
+}
 
 #[starlark_module]
 pub(super) fn register(globals: &mut GlobalsBuilder) {
@@ -68,30 +95,50 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         Ok(ToolchainValue(Arc::new(ToolchainSpec { kind: ToolchainKind::Host(tools), origin })))
     }
 
+    fn image<'v>(
+        name: String,
+        reference: String,
+        #[starlark(default = NoneOr::None)] arch: NoneOr<&str>,
+        eval: &mut Evaluator<'v, '_, '_>,
+    ) -> anyhow::Result<ToolchainValue> {
+        check_name(&name).and(check_reference(&reference))?;
+        let (context, platform) = (Context::of(eval), Platform::parse(arch.into_option())?);
+        let origin = context.origin(eval);
+        let (folder, lock) = (folder_of(&origin).to_owned(), lock_beside(&origin.root));
+        let kind = ToolchainKind::Image(ImageTools { name, reference, platform, folder, lock, python: None });
+        Ok(ToolchainValue(name_once(context, ToolchainSpec { kind, origin })?))
+    }
+
+    /// The image, with the Python that has this ABI tag as its `python3`.
+    fn _image_for<'v>(image: Value<'v>, abi: String, arch: &str) -> anyhow::Result<ToolchainValue> {
+        let spec = image.downcast_ref::<ToolchainValue>().map(|it| &it.0);
+        let Some((spec, image)) =
+            spec.and_then(|it| Some((it, it.image().filter(|it| it.platform.arch() == arch)?)))
+        else {
+            bail!(
+                problem!("`images` has something other than an image for {arch}")
+                    .hint(format!("give it image(NAME, REFERENCE, arch = {arch:?})"))
+            );
+        };
+        let kind = ToolchainKind::Image(ImageTools { python: Some(abi), ..image.clone() });
+        Ok(ToolchainValue(Arc::new(ToolchainSpec { kind, origin: spec.origin.clone() })))
+    }
+
     fn pinned_tools<'v>(
         name: &str,
         conda: Option<Value<'v>>,
         pypi: Option<Value<'v>>,
         #[starlark(require = named)] python: Option<Value<'v>>,
+        #[starlark(require = named, default = NoneOr::None)] arch: NoneOr<&str>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Value<'v>> {
         let context = Context::of(eval);
         let origin = context.origin(eval);
         let python = given(python).map(|tools| toolset("python", Some(tools))).transpose()?;
         let (conda, pypi) = (list("conda", conda, string)?, list("pypi", pypi, string)?);
-        let tools = engine_python::pinned::tools(name, conda, pypi, python.as_deref(), &origin)?;
-        let mut all = context.pinned.borrow_mut();
-        let first = all.iter().find(|spec| spec.pinned().is_some_and(|first| first.name == name));
-        if let Some(first) = first.filter(|first| first.pinned() != Some(&tools)) {
-            bail!(
-                problem!("the toolchain `{name}` was defined with other packages at {}", first.origin).hint(
-                    "engine.lock goes by name; give each variant its own, as in `\"python-\" + version`"
-                )
-            );
-        }
-        let is_new = first.is_none();
-        let spec = Arc::new(ToolchainSpec { kind: ToolchainKind::Pinned(tools), origin });
-        all.extend(is_new.then(|| spec.clone()));
+        let tools =
+            engine_python::pinned::tools(name, conda, pypi, python.as_deref(), arch.into_option(), &origin)?;
+        let spec = name_once(context, ToolchainSpec { kind: ToolchainKind::Pinned(tools), origin })?;
         let heap = eval.heap();
         let value = |tool| tool_value(heap, tool);
         let own = value(Tool::Toolchain(spec));

@@ -10,6 +10,7 @@ pub const TARGETS: &[Named] = &[
     ("compared-files", crate::inspect::verify::inside::fuzz),
     ("folders", folders),
     ("git-addresses", crate::fetch::remote::fuzz),
+    ("image-layers", crate::tools::pinned::image::fuzz),
     ("lock-files", crate::tools::pinned::lock::fuzz),
     ("netrc", crate::net::netrc::fuzz),
 ];

@@ -25,6 +25,10 @@ pub const PROXY_PORT: u16 = 3128;
 pub(crate) const ANSWERS: &str = "/inputs/.answers";
 /// Where a release's compilers have copies of the headers of its toolchains.
 pub(crate) const TOOLS_HEADERS: &str = "/tmp/engine.include";
+/// The pinned toolchain that runs another processor's programs. It lies under [`STAGES`], like any other.
+pub const EMULATOR: &str = "engine.emulator";
+/// An empty file that every image's tree has.
+pub const IMAGE_MARK: &str = "/.engine-image";
 pub const HOME: &str = "/home/engine-build";
 pub const USER: &str = "builder";
 /// The user's and the group's number. As root, `tar` would try to keep foreign owners.

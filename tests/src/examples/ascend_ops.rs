@@ -194,3 +194,17 @@ fn the_vendor_recipe_is_never_stale(project: &Project) {
     toolkit.sh("rm set_env.sh");
     assert!(op(&rebuilds(project, &NATIVE), "ascend910b").contains("ccec 9.0"));
 }
+
+#[test]
+#[ignore = "takes minutes; scripts/examples runs it"]
+fn the_toolkit_can_come_from_an_image_for_aarch64() {
+    let project = crate::images::with_tools(&repository());
+    let (root, home) =
+        (crate::images::debian(&project, "arm64", "arm64"), "/usr/local/Ascend/ascend-toolkit/latest");
+    project.sh(&format!(
+        "mkdir -p ../sdk/usr/local; cp -a stand-in ../sdk/usr/local/Ascend
+         pack.py ../image arm64 PATH={home}/compiler/ccec_compiler/bin:/usr/bin ASCEND_TOOLKIT_HOME={home} ASCEND_HOME_PATH={home} '{root}' ../sdk"
+    ));
+    let (name, _) = wheel(&project.realize(&["--set", "image=oci:../image:1", "--set", "arch=aarch64"]));
+    assert!(name.contains("-manylinux_2_") && name.ends_with("_aarch64.whl"), "{name}");
+}

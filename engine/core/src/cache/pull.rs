@@ -85,7 +85,7 @@ impl Shared for Caches {
     fn toolchain(&self, store: &Store, name: &str, key: Digest) -> Result<Option<Toolchain>> {
         let found = self.find(&Shelf::Tools.path(key), &format!("the toolchain `{name}`"));
         let Some((cache, signed, ToolsEntry { toolchain, parcel })) = found else { return Ok(None) };
-        let Some(id) = toolchain.prefix.as_ref().map(|it| it.tree).filter(|id| !self.is_broken(*id)) else {
+        let Some(id) = Some(toolchain.main_tree()).filter(|id| !self.is_broken(*id)) else {
             return Ok(None);
         };
         let (label, trees, cache) = (name.to_owned(), toolchain.trees(), cache.name.clone());

@@ -11,18 +11,20 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use engine_base::{Cancel, problem};
 
-pub(super) const MOST_BYTES: u64 = 64 << 30;
-pub(super) const MOST_ENTRIES: usize = 1_000_000;
+pub(crate) const MOST_BYTES: u64 = 64 << 30;
+pub(crate) const MOST_ENTRIES: usize = 1_000_000;
 const MOST_LEVELS: usize = 200;
 const LONGEST_LINK: u64 = 4095;
 
 /// One thing to put in the folder.
-pub(super) enum Entry<'a> {
+pub(crate) enum Entry<'a> {
     Folder,
     File {
         content: &'a mut dyn Read,
         size: u64,
         executable: bool,
+        /// In seconds, if it is known.
+        modified: Option<u64>,
     },
     /// Reading it gives the target, which may be anything: no link is followed here.
     Symlink(&'a mut dyn Read),
@@ -60,7 +62,7 @@ impl<'a> Folder<'a> {
         self.make_folders(path.parent().unwrap_or(&path))?;
         match entry {
             Entry::Folder => self.make_folders(&path)?,
-            Entry::File { content, size, executable } => self.write(&path, content, size, executable)?,
+            Entry::File { content, size, executable, .. } => self.write(&path, content, size, executable)?,
             Entry::Symlink(content) => {
                 let mut target = Vec::new();
                 content.take(LONGEST_LINK + 1).read_to_end(&mut target)?;

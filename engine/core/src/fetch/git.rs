@@ -93,7 +93,7 @@ impl Export<'_> {
             let content = &mut objects.by_ref().take(size);
             let entry = match file.mode & libc::S_IFMT {
                 libc::S_IFLNK => Entry::Symlink(content),
-                _ => Entry::File { content, size, executable: file.mode & 0o100 != 0 },
+                _ => Entry::File { content, size, executable: file.mode & 0o100 != 0, modified: None },
             };
             ensure!(self.out.add(&name, entry)?, "the commit holds a file with no name");
             objects.read_exact(&mut [0])?;

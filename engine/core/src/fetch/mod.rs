@@ -1,7 +1,7 @@
 //! The stages behind `fetch`, `fetch_pypi` and `fetch_git`: content from elsewhere, pinned by a hash.
 
 mod download;
-mod folder;
+pub(crate) mod folder;
 mod git;
 mod git_process;
 pub(crate) mod remote;

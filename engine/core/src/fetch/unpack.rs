@@ -68,23 +68,29 @@ pub fn names(archive: &Path, most: usize) -> Vec<PathBuf> {
 
 fn each_entry(archive: &Path, add: &mut Add) -> Result<()> {
     let mut file = BufReader::with_capacity(128 << 10, File::open(archive)?);
-    let start = file.fill_buf()?;
-    match start {
-        _ if is_tar(start) => untar(file, add),
-        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => unzip(file, add),
-        [0x1f, 0x8b, ..] => untar(flate2::bufread::MultiGzDecoder::new(file), add),
+    match file.fill_buf()? {
+        start @ ([b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]) if !is_tar(start) => unzip(file, add),
+        _ => untar(decompressed(file)?, add),
+    }
+}
+
+/// A tar archive's plain bytes.
+pub(crate) fn decompressed<'a>(mut stream: impl BufRead + 'a) -> Result<Box<dyn Read + 'a>> {
+    Ok(match stream.fill_buf()? {
+        start if is_tar(start) => Box::new(stream),
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(stream)),
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-            untar(liblzma::bufread::XzDecoder::new_multi_decoder(file), add)
+            Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(stream))
         }
-        [b'B', b'Z', b'h', ..] => untar(bzip2::bufread::MultiBzDecoder::new(file), add),
+        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(stream)),
         // The second is a skippable frame, with which pzstd starts.
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-            let mut decoder = zstd::Decoder::with_buffer(file)?;
+            let mut decoder = zstd::Decoder::with_buffer(stream)?;
             decoder.window_log_max(31)?;
-            untar(decoder, add)
+            Box::new(decoder)
         }
-        _ => untar(file, add),
-    }
+        _ => Box::new(stream),
+    })
 }
 
 /// Old tar has no magic number, so this checks the first header's sum.
@@ -110,7 +116,7 @@ impl<R: Read> Read for Metered<'_, R> {
     }
 }
 
-fn untar(mut stream: impl Read, add: &mut Add) -> Result<()> {
+pub(crate) fn untar(mut stream: impl Read, add: &mut Add) -> Result<()> {
     let mut start = Vec::new();
     stream.by_ref().take(BLOCK as u64).read_to_end(&mut start)?;
     if !is_tar(&start) && start != [0; BLOCK] {
@@ -133,16 +139,17 @@ fn untar(mut stream: impl Read, add: &mut Add) -> Result<()> {
             EntryType::Link => add(&name, Entry::HardLink(&link))?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
                 let (size, executable) = (entry.size(), entry.header().mode()? & 0o100 != 0);
-                let about = || format!("entry `{}`", printable(&name));
+                let (about, modified) =
+                    (|| format!("entry `{}`", printable(&name)), entry.header().mtime().ok());
                 match entry.pax_extensions()?.map(Sparse::of).transpose().with_context(about)?.flatten() {
                     Some(sparse) => {
                         let content = &mut sparse.filled(&mut entry).with_context(about)?;
                         add(
                             sparse.name.as_ref().unwrap_or(&name),
-                            Entry::File { content, size: sparse.size, executable },
+                            Entry::File { content, size: sparse.size, executable, modified },
                         )?;
                     }
-                    None => add(&name, Entry::File { content: &mut entry, size, executable })?,
+                    None => add(&name, Entry::File { content: &mut entry, size, executable, modified })?,
                 }
                 // What `strip` left out is still unread.
                 io::copy(&mut entry, &mut io::sink())?;
@@ -171,7 +178,10 @@ fn unzip(file: BufReader<File>, add: &mut Add) -> Result<()> {
             libc::S_IFLNK => add(name, Entry::Symlink(&mut entry))?,
             libc::S_IFCHR | libc::S_IFBLK => add(name, Entry::Special)?,
             // zip labels as a pipe what it read from one, and stores the content all the same.
-            _ => add(name, Entry::File { content: &mut entry, size, executable: mode & 0o100 != 0 })?,
+            _ => add(
+                name,
+                Entry::File { content: &mut entry, size, executable: mode & 0o100 != 0, modified: None },
+            )?,
         }
     }
     Ok(())

@@ -5,6 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
 use engine_base::{Origin, Problem, problem};
+use engine_sandbox::layout;
+use engine_sandbox::namespaces::Sandbox;
 use engine_sandbox::weak::landlock;
 use engine_store::{Digest, Store};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
@@ -12,7 +14,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 
 use super::Inspector;
 use crate::keying::Resolver;
-use crate::model::{Action, Command, Event, Events, Request, Script, Stage};
+use crate::model::{Action, Command, Event, Events, Platform, Request, Script, Stage};
 use crate::realize::failure;
 use crate::run::remote::Executor;
 use crate::run::{Manner, Run, Terms};
@@ -41,6 +43,7 @@ impl Inspector<'_> {
             Ok(tracing) => {
                 report("sandbox", Health::Good("a script ran in its own namespaces".into()));
                 report("tracing", tracing);
+                report("emulation", emulation(self.store));
             }
             Err(error) if self.session.settings.is_weak || executor.is_some() => {
                 report("sandbox", Health::Poor(Problem::of(&error)))
@@ -98,6 +101,14 @@ impl Inspector<'_> {
             "allow ptrace and pidfd_getfd: in Docker, add `--cap-add SYS_PTRACE`; in Kubernetes, `capabilities: {add: [SYS_PTRACE]}`; \
              on a host, keep `kernel.yama.ptrace_scope` at 0 or 1, and run engine under no debugger",
         )))
+    }
+}
+
+fn emulation(store: &Store) -> Health {
+    let others = Platform::ALL.into_iter().filter(|it| it.is_foreign()).map(Platform::arch);
+    match layout::skeleton(store).and_then(|root| Sandbox::try_emulation(store.mountable(root)?)) {
+        Ok(()) => Health::Good(format!("stages for {} can run here", Vec::from_iter(others).join(", "))),
+        Err(error) => Health::Poor(Problem::of(&error)),
     }
 }
 

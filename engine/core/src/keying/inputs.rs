@@ -173,13 +173,13 @@ impl Inputs {
             let sources = stage.trees().map(Tree::whole).filter(|tree| tree.stage().is_none());
             let mut all: Vec<_> = sources.map(|tree| (Identity::of(tree), Need::Source(tree))).collect();
             // Installing keeps rayon's threads busy, so none of them may wait for it.
-            for spec in stage.toolchains().filter(|spec| spec.pinned().is_some()) {
+            for spec in stage.toolchains().filter(|spec| spec.locked_as().is_some()) {
                 self.toolchain(Some(spec))?;
             }
             let base = stage.needs_host().then_some(None);
             let toolchains = stage
                 .toolchains()
-                .filter(|spec| spec.pinned().is_none())
+                .filter(|spec| spec.locked_as().is_none())
                 .map(|spec| Some(&**spec))
                 .chain(base);
             all.extend(toolchains.map(|spec| (Identity::of(spec), Need::Toolchain(spec))));
@@ -201,7 +201,7 @@ impl Inputs {
 
     /// Whether the stage's pinned toolchains can be had. If not, its request gives the error, with no second try.
     pub(crate) fn try_pinned(&self, stage: &Stage) -> bool {
-        stage.toolchains().filter(|spec| spec.pinned().is_some()).all(|spec| {
+        stage.toolchains().filter(|spec| spec.locked_as().is_some()).all(|spec| {
             let refuse = |error| self.refusals.lock().insert(Identity::of(spec), Problem::of(&error));
             self.toolchain(Some(spec)).map_err(refuse).is_ok()
         })
@@ -257,11 +257,12 @@ impl Resolver for Inputs {
             let resolved = match &spec.kind {
                 ToolchainKind::Host(tools) => host::resolve(&self.store, &self.host, tools),
                 ToolchainKind::Pinned(tools) => self.pinner().resolve(tools),
+                ToolchainKind::Image(image) => self.pinner().image(image),
                 ToolchainKind::Sdk(place) => self.sdk(place).map(|sdk| sdk.toolchain.clone()),
             };
             let placed = resolved.map(Arc::new).map_err(|error| Problem::of(&error).at(&spec.origin));
             // The faults of a pinned one include the network's, which are no misuse.
-            Ok(placed.map_err(|it| if spec.pinned().is_some() { it } else { it.misuse() })?)
+            Ok(placed.map_err(|it| if spec.locked_as().is_some() { it } else { it.misuse() })?)
         })
     }
 

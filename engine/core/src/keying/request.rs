@@ -14,7 +14,7 @@ use crate::model::{
     Action, Base, Builtin, Content, Identity, Request, Sdk, SdkPlace, Stage, Tool, Toolchain, ToolchainKind,
     ToolchainSpec, Tree, is_variable_name,
 };
-use crate::tools::pinned::conda::FOR_HOST_COMPILERS;
+use crate::tools::pinned::conda::{self, FOR_HOST_COMPILERS};
 
 /// The file in which a tree that is a tool lists variables for the stages that use it.
 const TOOL_VARIABLES: &str = "etc/engine/variables";
@@ -110,23 +110,19 @@ impl<R: Resolver> Builder<'_, R> {
         self.resolver
             .check_together(&own.collect::<Result<Vec<_>>>()?, &self.request)
             .with_context(|| format!("stage `{}`", stage.name))?;
-        let base = self.base.take();
-        self.request.roots.extend(base.as_ref().map(|base| base.utilities));
-        // There is one place for the loader. Pinned programs run with the host's, but not the other way round.
-        match base.filter(|_| !self.request.uses_host) {
-            Some(base) => self.request.roots.push(base.libraries),
-            None => self.add_toolchain(&*self.resolver.toolchain(None)?, true),
-        }
+        self.add_system(stage)?;
         self.show_pinned_libraries(stage)?;
-
+        let keeps_order = stage.image().is_some();
         self.paths
             .entry("PATH".to_owned())
             .or_default()
-            .retain(|folder| !SYSTEM_PATH.contains(&folder.as_str()));
+            .retain(|folder| keeps_order || !SYSTEM_PATH.contains(&folder.as_str()));
+
         for (name, mut folders) in std::mem::take(&mut self.paths) {
             if name == "PATH" {
                 folders.insert(0, OVERRIDES.to_owned());
-                folders.extend(SYSTEM_PATH.map(str::to_owned));
+                let missing = SYSTEM_PATH.map(str::to_owned).into_iter().filter(|it| !folders.contains(it));
+                folders.extend(Vec::from_iter(missing));
             }
             self.request.variables.insert(name, folders.join(":"));
         }
@@ -152,6 +148,33 @@ impl<R: Resolver> Builder<'_, R> {
         }
         for (path, parts) in std::mem::take(&mut self.parts) {
             self.request.mounts.insert(path, self.resolver.store().overlay(&parts)?);
+        }
+        Ok(())
+    }
+
+    /// The shell, the utilities and the C library.
+    fn add_system(&mut self, stage: &Stage) -> Result<()> {
+        let resolve = |spec: &Arc<ToolchainSpec>| self.resolver.toolchain(Some(spec));
+        let (image, emulator) =
+            (stage.image().map(resolve).transpose()?, stage.emulator.as_ref().map(resolve).transpose()?);
+        let (base, emulator) = (self.base.take(), emulator.as_ref().and_then(|it| it.prefix.as_ref()));
+        if let Some(emulator) = emulator {
+            self.request.mounts.insert(emulator.at.clone().into(), emulator.tree);
+            self.request.pinned.push(emulator.at.clone().into());
+            for (name, value) in conda::emulator_variables(stage.platform) {
+                self.request.variables.entry(name.to_owned()).or_insert(value);
+            }
+        }
+        if let Some(image) = image {
+            let native = emulator.map(|it| conda::under_image(self.resolver.store(), it, image.root));
+            self.request.roots.extend(native.transpose()?);
+            return Ok(());
+        }
+        self.request.roots.extend(base.as_ref().map(|base| base.utilities));
+        // There is one place for the loader. Pinned programs run with the host's, but not the other way round.
+        match base.filter(|_| !self.request.uses_host) {
+            Some(base) => self.request.roots.push(base.libraries),
+            None => self.add_toolchain(&*self.resolver.toolchain(None)?, true),
         }
         Ok(())
     }
@@ -185,6 +208,16 @@ impl<R: Resolver> Builder<'_, R> {
             if prefix.base.as_ref().map(|it| &it.glibc) > self.base.as_ref().map(|it| &it.glibc) {
                 self.base.clone_from(&prefix.base);
             }
+        }
+        // Only an image sets this variable. Its folders keep their order, those with no program too.
+        for folder in toolchain
+            .variables
+            .get("PATH")
+            .iter()
+            .filter(|_| toolchain.prefix.is_none())
+            .flat_map(|it| it.split(':'))
+        {
+            self.add_to_path("PATH", folder);
         }
         for (name, path) in toolchain.programs.iter().filter(|_| is_on_path) {
             self.add_program(name, path);

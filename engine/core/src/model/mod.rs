@@ -6,6 +6,7 @@ mod download;
 mod event;
 mod filter;
 mod key;
+mod machine;
 mod platform;
 mod recipe;
 mod request;

@@ -2,7 +2,9 @@
 //!
 //! The facts are those of auditwheel 6.8's policy. A *level* is the N of glibc 2.N and of `manylinux_2_N`.
 
+use anyhow::{Result, bail};
 use bincode::{Decode, Encode};
+use engine_base::problem;
 
 /// Linux on one kind of processor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Encode, Decode)]
@@ -45,6 +47,47 @@ const NAMED: [(u32, &str); 3] = [(17, "CXXABI_TM_1"), (24, "CXXABI_FLOAT128"), (
 impl Platform {
     /// The one that engine itself runs on.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Aarch64 } else { Self::X86_64 };
+
+    pub const ALL: [Self; 2] = [Self::X86_64, Self::Aarch64];
+
+    /// The value of an `arch` argument.
+    pub fn parse(arch: Option<&str>) -> Result<Self> {
+        let Some(arch) = arch else { return Ok(Self::HOST) };
+        match Self::ALL.into_iter().find(|it| it.arch() == arch) {
+            Some(platform) => Ok(platform),
+            None => bail!(
+                problem!("`arch` is {arch:?}").hint("write \"x86_64\" or \"aarch64\", as `uname -m` does")
+            ),
+        }
+    }
+
+    /// Whether its programs need an emulator here.
+    pub fn is_foreign(self) -> bool {
+        self != Self::HOST
+    }
+
+    /// As an image names it.
+    pub fn in_images(self) -> &'static str {
+        match self {
+            Self::X86_64 => "amd64",
+            Self::Aarch64 => "arm64",
+        }
+    }
+
+    pub fn elf_machine(self) -> u16 {
+        match self {
+            Self::X86_64 => object::elf::EM_X86_64,
+            Self::Aarch64 => object::elf::EM_AARCH64,
+        }
+    }
+
+    /// Where its programs ask for glibc's loader.
+    pub fn loader(self) -> &'static str {
+        match self {
+            Self::X86_64 => "/lib64/ld-linux-x86-64.so.2",
+            Self::Aarch64 => "/lib/ld-linux-aarch64.so.1",
+        }
+    }
 
     /// As `uname -m` names it.
     pub fn arch(self) -> &'static str {

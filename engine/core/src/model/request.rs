@@ -150,6 +150,9 @@ impl Request {
                 .zip(contents)
                 .for_each(|(rank, tree)| all.add(Kind::Tree, format!("contents {rank}"), tree));
             libraries.add_to(&mut all);
+            if self.platform.is_foreign() {
+                all.add(Kind::Setting, "for", self.platform.arch());
+            }
         } else {
             all.add(Kind::Setting, "script", &self.command.script);
             all.add(Kind::Setting, "network", self.command.network);

@@ -44,6 +44,8 @@ pub struct Stage {
     pub name: String,
     pub origin: Origin,
     pub platform: Platform,
+    /// It comes with tools for another processor.
+    pub emulator: Option<Arc<ToolchainSpec>>,
     pub action: Action,
     pub identity: Identity,
 }
@@ -105,9 +107,17 @@ impl Stage {
                 Identity::of((name, 1, recipe.kind(), recipe.ingredients(), contents, tools))
             }
         };
-        let stage = Self { name: name.to_owned(), origin, platform: Platform::HOST, action, identity };
+        let mut stage = Self {
+            name: name.to_owned(),
+            origin,
+            platform: Platform::HOST,
+            emulator: None,
+            action,
+            identity,
+        };
         // A stand-in has no sandbox.
         if stage.wait().is_none() {
+            (stage.platform, stage.emulator) = super::machine::of(&stage)?;
             stage.check_meetings()?;
         }
         Ok(Arc::new(stage))
@@ -213,17 +223,24 @@ impl Stage {
     }
 
     pub fn toolchains(&self) -> impl Iterator<Item = &Arc<ToolchainSpec>> {
-        self.tools().iter().chain(self.runtime()).filter_map(|tool| match tool {
-            Tool::Toolchain(toolchain) => Some(toolchain),
-            Tool::Tree(_) => None,
-        })
+        self.tools().iter().chain(self.runtime()).filter_map(Tool::toolchain).chain(&self.emulator)
+    }
+
+    pub fn image(&self) -> Option<&Arc<ToolchainSpec>> {
+        self.toolchains().find(|spec| spec.image().is_some())
+    }
+
+    pub fn has_sandbox(&self) -> bool {
+        self.script().is_some() || !self.tools().is_empty()
     }
 
     /// Whether the stage has a sandbox that needs the host's shell or C library.
     pub fn needs_host(&self) -> bool {
-        let pinned: Option<Vec<_>> = self.toolchains().map(|spec| spec.pinned()).collect();
-        let has_sandbox = self.script().is_some() || !self.tools().is_empty();
-        has_sandbox && pinned.is_none_or(|all| all.iter().all(|tools| tools.conda.is_empty()))
+        let all: Vec<_> = self.toolchains().collect();
+        let pinned: Option<Vec<_>> = all.iter().map(|spec| spec.pinned()).collect();
+        self.has_sandbox()
+            && all.iter().all(|spec| spec.image().is_none())
+            && pinned.is_none_or(|all| all.iter().all(|tools| tools.conda.is_empty()))
     }
 
     /// The stages that must be realised before this one, each once.
@@ -304,6 +321,13 @@ impl Tool {
         match self {
             Self::Tree(tree) => tree.describe(),
             Self::Toolchain(toolchain) => toolchain.kind.to_string(),
+        }
+    }
+
+    pub fn toolchain(&self) -> Option<&Arc<ToolchainSpec>> {
+        match self {
+            Self::Toolchain(toolchain) => Some(toolchain),
+            Self::Tree(_) => None,
         }
     }
 

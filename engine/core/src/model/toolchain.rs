@@ -1,10 +1,12 @@
 //! Toolchains: the programs that a stage may run, as a definition names them and as a sandbox gets them.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bincode::{Decode, Encode};
 use engine_base::Origin;
+use engine_sandbox::layout::STAGES;
+use engine_sandbox::namespaces::Emulator;
 use engine_sandbox::step;
 use engine_store::Digest;
 use serde::{Deserialize, Serialize};
@@ -23,6 +25,7 @@ pub enum ToolchainKind {
     Host(HostTools),
     Pinned(PinnedTools),
     Sdk(SdkPlace),
+    Image(ImageTools),
 }
 
 impl std::fmt::Display for ToolchainKind {
@@ -31,11 +34,32 @@ impl std::fmt::Display for ToolchainKind {
             Self::Host(tools) => write!(f, "host_tools({})", tools.programs.join(", ")),
             Self::Sdk(place) => write!(f, "sdk({} at {})", place.name, place.path),
             Self::Pinned(tools) => write!(f, "pinned_tools({})", tools.name),
+            Self::Image(image) => write!(f, "image({})", image.name),
         }
     }
 }
 
 impl ToolchainSpec {
+    pub fn image(&self) -> Option<&ImageTools> {
+        match &self.kind {
+            ToolchainKind::Image(image) => Some(image),
+            _ => None,
+        }
+    }
+
+    /// Its name in the lock file, and that file. With none, it belongs to this machine.
+    pub fn locked_as(&self) -> Option<(&str, &Path)> {
+        match &self.kind {
+            ToolchainKind::Pinned(PinnedTools { name, lock, .. })
+            | ToolchainKind::Image(ImageTools { name, lock, .. }) => Some((name, lock)),
+            ToolchainKind::Host(_) | ToolchainKind::Sdk(_) => None,
+        }
+    }
+
+    pub fn platform(&self) -> Platform {
+        self.pinned().map(|it| it.platform).or(self.image().map(|it| it.platform)).unwrap_or(Platform::HOST)
+    }
+
     pub fn pinned(&self) -> Option<&PinnedTools> {
         match &self.kind {
             ToolchainKind::Pinned(tools) => Some(tools),
@@ -70,6 +94,11 @@ impl Toolchain {
     pub fn of(root: Digest) -> Self {
         let (programs, variables, search_paths) = Default::default();
         Self { root, programs, variables, search_paths, prefix: None }
+    }
+
+    /// The tree that stands for all of it in a cache's promise.
+    pub fn main_tree(&self) -> Digest {
+        self.prefix.as_ref().map_or(self.root, |prefix| prefix.tree)
     }
 
     pub fn trees(&self) -> Vec<Digest> {
@@ -120,12 +149,49 @@ pub struct PinnedTools {
     pub neighbours: Vec<Neighbour>,
 }
 
+pub use engine_sandbox::layout::EMULATOR;
+
+/// In a toolchain for another processor: the folder of the packages that run on this one.
+pub const NATIVE: &str = "native";
+
+impl PinnedTools {
+    /// The toolchain that runs the programs of a foreign platform.
+    pub fn emulator(platform: Platform, lock: &Path) -> Self {
+        let (conda, (pypi, neighbours)) =
+            (vec![format!("qemu-execve-{}", platform.arch())], Default::default());
+        Self { name: EMULATOR.to_owned(), platform, conda, pypi, lock: lock.to_owned(), neighbours }
+    }
+}
+
+/// The one among a sandbox's mounts, if it has one.
+pub fn emulator_in(mounts: &BTreeMap<PathBuf, Digest>, platform: Platform) -> Option<Emulator> {
+    mounts.contains_key(&Path::new(STAGES).join(EMULATOR)).then(|| Emulator {
+        path: format!("{STAGES}/{EMULATOR}/{NATIVE}/bin/qemu-execve-{}", platform.arch()),
+        machine: platform.elf_machine(),
+    })
+}
+
+/// What `image` asks for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ImageTools {
+    pub name: String,
+    /// As the definition has it.
+    pub reference: String,
+    pub platform: Platform,
+    /// Where a relative path in the reference starts.
+    pub folder: PathBuf,
+    pub lock: PathBuf,
+    /// Which of its Pythons is to be `python3`, as an ABI tag such as `cp313t`.
+    pub python: Option<String>,
+}
+
 /// A tool that may bring an interpreter, or packages for one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Neighbour {
     /// The name or path of one of the host's programs.
     Host(String),
     Pinned(PinnedTools),
+    Image(ImageTools),
 }
 
 /// One that `engine.lock` names.

@@ -56,7 +56,7 @@ impl Client<'_> {
         // The end of a large body waits in buffers, where its progress cannot be seen.
         let patience = self.stall_timeout() * (1 + (body.len() >> 18).min(3) as u32);
         let watch = Watch { client: self, began: Instant::now(), pulse: Pulse::new(), patience };
-        if method == Method::PUT {
+        if method == Method::PUT || method == Method::POST {
             request = request.header(CONTENT_LENGTH, body.len()).body(watched(body, watch.pulse.clone()));
         }
         let response = watch.over(async { request.send().await })?;

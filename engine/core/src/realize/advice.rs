@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use engine_base::text;
+use engine_sandbox::layout::EMULATOR;
 use engine_sandbox::sought::{Sought, Wants};
 use engine_store::empty_folder;
 
@@ -173,7 +174,7 @@ pub(super) fn lacking(stage: &Stage, sought: &Sought) -> Option<Advice> {
 }
 
 pub(super) fn conda_of(stage: &Stage) -> Option<&PinnedTools> {
-    stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty())
+    stage.toolchains().filter_map(|spec| spec.pinned()).find(|it| !it.conda.is_empty() && it.name != EMULATOR)
 }
 
 /// What to do, and whether that is a change to `host_tools`. `None` if the definition already says so.
@@ -186,6 +187,13 @@ fn remedy(stage: &Stage, remedy: &Remedy) -> Option<(String, bool)> {
     let with_compiler = hosts.iter().find(|(tools, _)| tools.has_compiler());
     let place = with_compiler.or(hosts.first());
     let (argument, item, mut items) = match (remedy, conda_of(stage)) {
+        (_, tools) if stage.image().is_some() || stage.emulator.is_some() => {
+            let hint = remedies::conda(remedy.name(), tools.map(|it| &*it.name));
+            return Some((
+                hint + if stage.image().is_some() { ", or take an image that has it" } else { "" },
+                false,
+            ));
+        }
         (Remedy::Program(name), _) => return Some((format!("add host_tools({name:?}) to `tools`"), true)),
         // A pinned compiler does not search the host's folders.
         (_, Some(tools)) if with_compiler.is_none() => {

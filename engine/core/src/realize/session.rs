@@ -17,7 +17,9 @@ use super::settle::Waits;
 use super::sources::{DefineBuild, Sources};
 use crate::cache::{Caches, Sharing};
 use crate::keying::{Inputs, Policy, Resolver};
-use crate::model::{Events, Outcome, Request, Script, Stage, ToolchainSpec, UrlPrefix, Warning};
+use crate::model::{
+    Events, Outcome, Request, Script, Stage, ToolchainKind, ToolchainSpec, UrlPrefix, Warning,
+};
 use crate::run::remote::{Cluster, Executor};
 use crate::run::{Pinning, Runner, Terms};
 use crate::tools::pinned::Index;
@@ -169,9 +171,13 @@ impl Session {
     /// Pins what the lock file lacks for these toolchains. With `is_afresh`, they get the newest packages that fit.
     pub fn lock(&self, toolchains: &[&ToolchainSpec], is_afresh: bool) -> Result<()> {
         let (pinner, since, mut base) = (self.inputs.pinner(), SystemTime::now(), Vec::new());
-        for (spec, tools) in toolchains.iter().filter_map(|spec| Some((spec, spec.pinned()?))) {
-            let pin =
-                || if is_afresh { pinner.renew(tools, &mut base, since) } else { pinner.fill_in(tools) };
+        for spec in toolchains {
+            let pin = || match &spec.kind {
+                ToolchainKind::Pinned(tools) if is_afresh => pinner.renew(tools, &mut base, since),
+                ToolchainKind::Pinned(tools) => pinner.fill_in(tools),
+                ToolchainKind::Image(image) => pinner.pin_image(image, is_afresh).map(drop),
+                ToolchainKind::Host(_) | ToolchainKind::Sdk(_) => Ok(()),
+            };
             self.healing(pin).map_err(|error| Problem::of(&error).at(&spec.origin))?;
         }
         Ok(())

@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::Result;
-use engine_base::Problem;
+use anyhow::{Result, bail};
+use engine_base::{Problem, problem};
 use engine_sandbox::budget::Slot;
 use engine_sandbox::step::Mode;
 use engine_store::{Claim, Costless, Digest, Store};
@@ -189,6 +189,13 @@ impl<'a> Task<'a> {
 
     /// In the weak sandbox the stage has another key, which no other run looks for and no cache has.
     fn weaken(&mut self) -> Result<()> {
+        if self.stage.emulator.is_some() || self.stage.image().is_some() {
+            let name = &self.stage.name;
+            let problem = problem!(
+                "stage `{name}` needs an image or another processor, which the weak sandbox cannot give"
+            );
+            bail!(problem.hint("`engine doctor` says how to allow the full sandbox; a cache or `--executor` serves too").misuse());
+        }
         let base = self.session.inputs.toolchain(None)?.root;
         self.change(|request| request.weak = Some(base));
         self.near_miss.get_or_init(|| None);
@@ -282,9 +289,9 @@ impl<'a> Task<'a> {
 
     /// Sends a stage that is done to the shared caches. The error is the store's, which another pass may mend.
     pub fn push(&self) -> Result<()> {
-        let (pinner, pinned) =
-            (self.session.inputs.pinner(), || self.stage.toolchains().filter_map(|it| it.pinned()));
-        let toolchains = || pinned().filter_map(|tools| pinner.for_sharing(tools).transpose()).collect();
+        let pinner = self.session.inputs.pinner();
+        let toolchains =
+            || self.stage.toolchains().filter_map(|it| pinner.for_sharing(it).transpose()).collect();
         self.session.caches.push(self.store, &self.request, self.key, &toolchains)
     }
 

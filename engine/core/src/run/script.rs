@@ -91,6 +91,7 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
                     mounts,
                     pinned,
                     arch,
+                    emulator: sandbox.emulator.clone(),
                     pending,
                     writable,
                     unkeyed,

@@ -13,7 +13,8 @@ use engine_store::{Costless, Digest, Node, Store};
 use super::jobs::{self, Jobs};
 use super::sdks::Sdks;
 use super::{Run, downloads, root};
-use crate::model::Request;
+use crate::model::{Request, emulator_in};
+use crate::tools::guest::mountable_root;
 
 /// In a failed stage's folder: the key that it ran under.
 pub(super) const KEY: &str = "key";
@@ -50,14 +51,16 @@ impl<'a> Workplace<'a> {
             mounts.push(Mount { from, at: at.to_owned(), writable: true });
         }
         let root = root::compose(store, request, request.command.network.then_some(&runner.host))?;
-        let root_folder = match request.build.filter(|_| is_new) {
-            None => store.mountable(root)?,
+        let (root_folder, parts) = match request.build.filter(|_| is_new) {
+            None => mountable_root(store, root)?,
             Some(tree) => std::thread::scope(|scope| {
                 let copy = scope.spawn(|| store.checkout(tree, &work.join("build")));
-                let folder = store.mountable(root);
-                copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(folder)
+                let folder = mountable_root(store, root);
+                copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                folder
             })?,
         };
+        mounts.splice(..0, parts);
         let mut show = |from, at| mounts.push(Mount { from, at, writable: false });
         for (at, tree) in &request.mounts {
             let role = Digest::of_fields("mount", [run.place().as_ref(), at.as_os_str().as_encoded_bytes()]);
@@ -89,6 +92,7 @@ impl<'a> Workplace<'a> {
 
         let sandbox = Sandbox {
             root: root_folder,
+            emulator: emulator_in(&request.mounts, request.platform),
             mounts,
             covers,
             files,

@@ -39,11 +39,11 @@ impl<'a> Pip<'a> {
         Ok(pip)
     }
 
-    /// Where the user has set no index, takes the default of this pip, since the host may have none.
-    pub(crate) fn defaulting_to(mut self, pip: Command) -> Self {
+    /// Where the user has set no index, takes the default from the help of a toolchain's pip, since the host may have none.
+    pub(crate) fn defaulting_to(mut self, help: impl FnOnce() -> Result<String>) -> Result<Self> {
         let is_set = self.is_without_index() || self.main_index().is_some() || self.uv.has_default;
-        self.default = if is_set { None } else { default_of(pip) };
-        self
+        self.default = if is_set { None } else { default_in_help(&help()?) };
+        Ok(self)
     }
 
     /// Variables that make any pip look and connect as the user's does. The settings that choose
@@ -219,14 +219,13 @@ fn default_index(host: &Host) -> Option<Url> {
     pips.iter().find_map(|pip| {
         let mut command = host.command(pip[0]);
         command.args(&pip[1..]);
-        default_of(command)
+        default_in_help(&String::from_utf8_lossy(&ask_for_help(&mut command).output().ok()?.stdout))
     })
 }
 
-fn default_of(mut pip: Command) -> Option<Url> {
+pub(crate) fn ask_for_help(pip: &mut Command) -> &mut Command {
     // `python3 -m` would run a `pip.py` of the current folder.
-    pip.args(["download", "--help"]).current_dir("/").env("COLUMNS", "1000").env("NO_COLOR", "1");
-    default_in_help(&String::from_utf8_lossy(&pip.output().ok()?.stdout))
+    pip.args(["download", "--help"]).current_dir("/").env("COLUMNS", "1000").env("NO_COLOR", "1")
 }
 
 fn default_in_help(help: &str) -> Option<Url> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use engine_base::paths::inner_path;
 use engine_base::text;
 use engine_core::keying::Resolver;
-use engine_core::model::{Filter, Stage, Tool, ToolchainKind, ToolchainSpec, Tree};
+use engine_core::model::{Filter, Platform, Stage, Tool, ToolchainKind, ToolchainSpec, Tree};
 use engine_core::realize::Reader;
 use regex_lite::Regex;
 
@@ -20,7 +20,8 @@ pub enum WheelPython {
     /// A program's name or path.
     Host(String),
     /// The conda packages to ask for.
-    Conda(Vec<String>),
+    Conda(Vec<String>, Platform),
+    Image(Tool),
 }
 
 /// The first Python among the tools of this stage, or of the nearest one that it depends on.
@@ -32,8 +33,16 @@ pub fn wheel_python(reader: Reader, stage: &Arc<Stage>) -> Result<WheelPython> {
                 ToolchainKind::Host(tools) => python_of(tools).map(|it| WheelPython::Host(it.to_owned())),
                 ToolchainKind::Pinned(tools) => {
                     conda_python(reader, spec, &tools.conda, stage.script().is_none())?.map(|python| {
-                        WheelPython::Conda(python.into_iter().chain(later_sysroot(&tools.conda)).collect())
+                        WheelPython::Conda(
+                            python.into_iter().chain(later_sysroot(&tools.conda)).collect(),
+                            tools.platform,
+                        )
                     })
+                }
+                ToolchainKind::Image(_) => {
+                    let has_python =
+                        reader.inputs.toolchain(Some(spec))?.programs.iter().any(|it| it.0 == "python3");
+                    has_python.then(|| WheelPython::Image(tool.clone()))
                 }
                 ToolchainKind::Sdk(_) => None,
             };

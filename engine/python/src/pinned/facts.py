@@ -2,6 +2,7 @@
 
 import json
 import os
+import site
 import sys
 
 
@@ -20,6 +21,7 @@ def main() -> None:
         "version": sys.version_info[:3],
         "executable": os.fsencode(executable).decode(errors="replace"),
         "glibc": int(glibc) if glibc.isdigit() else None,
+        "sites": [os.fsencode(it).decode(errors="replace") for it in site.getsitepackages()],
     }
     print("\n" + json.dumps(facts))
 

@@ -16,10 +16,15 @@ use super::{SITES, wheels};
 pub(super) fn toolchain(store: &Store, python: &Python, prefix: Prefix) -> Result<Toolchain> {
     let at = prefix.at.clone();
     let mut toolchain = prefix::toolchain(store, prefix)?;
+    // PyO3 takes a native rustc beside another processor's Python for a cross build, and must then be told the version.
+    if python.platform().is_foreign() && matches!(python.home, Home::Conda(_)) {
+        let version = python.facts.name.trim_start_matches("python");
+        toolchain.variables.insert("PYO3_CROSS_PYTHON_VERSION".to_owned(), version.to_owned());
+    }
     toolchain.search_paths.insert(SITES.to_owned(), vec![format!("{at}/{}", python.site())]);
     let links =
         ["python3", "python", &python.facts.name].map(|name| (name.to_owned(), format!("{at}/bin/{name}")));
-    if python.conda_folder.is_some() {
+    if python.conda_folder.is_some() || matches!(python.home, Home::Image(_)) {
         toolchain.programs.extend(links);
     } else if let Home::Host(host) = &python.home {
         toolchain.root = host.root;
@@ -74,8 +79,8 @@ pub(super) fn compose(
 fn venv(store: &Store, python: &Python) -> Result<Digest> {
     let executable = &python.executable();
     let home = executable.parent().unwrap_or(executable).display();
-    let is_conda = python.conda_folder.is_some();
-    let settings = format!("home = {home}\ninclude-system-site-packages = {is_conda}\n");
+    let has_own = !matches!(python.home, Home::Host(_));
+    let settings = format!("home = {home}\ninclude-system-site-packages = {has_own}\n");
     let link =
         |name: &str, target: &Path| store.nest(&Path::new("bin").join(name), Node::Link(target.into()));
     Ok(store.overlay(&[

@@ -5,6 +5,7 @@
 mod complaint;
 mod install;
 mod layout;
+mod native;
 mod neighbours;
 mod python;
 mod resolve;
@@ -17,8 +18,9 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use engine_base::{Origin, problem};
 use engine_core::model::{
-    Base, Event, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
+    Event, Neighbour, Package, PinnedTools, Platform, Prefix, Tool, Toolchain, check_name,
 };
+use engine_core::tools::guest::Guest;
 use engine_core::tools::pinned::{Built, Choice, Index, Installer, Interpreter, Pinner, conda, lock_beside};
 use engine_store::Digest;
 
@@ -40,6 +42,7 @@ pub fn tools(
     conda: Vec<String>,
     pypi: Vec<String>,
     python: Option<&[Tool]>,
+    arch: Option<&str>,
     origin: &Origin,
 ) -> Result<PinnedTools> {
     check_name(name)?;
@@ -64,13 +67,20 @@ pub fn tools(
         );
     }
     pypi.iter().try_for_each(|text| check(text, "`pypi`"))?;
+    let beside = python.unwrap_or_default().iter().find_map(Tool::toolchain).map(|it| it.platform());
+    let platform = beside.filter(|_| arch.is_none()).map_or_else(|| Platform::parse(arch), Ok)?;
+    if python.is_some() && beside.unwrap_or(Platform::HOST) != platform {
+        bail!(
+            problem!("the toolchain `{name}` has another `arch` than its `python`").hint("leave `arch` out")
+        );
+    }
     let has_python = conda::names(&conda)?.iter().any(|name| name == "python");
-    if !pypi.is_empty() && !conda.is_empty() && !has_python {
+    if !pypi.is_empty() && !has_python && (!conda.is_empty() || (platform.is_foreign() && python.is_none())) {
         conda = tidy([conda, vec!["python".to_owned()]].concat());
     }
     let neighbours = python.unwrap_or_default().iter().filter_map(neighbours::of).collect();
     let lock = lock_beside(&origin.root);
-    Ok(PinnedTools { name: name.to_owned(), platform: Platform::HOST, conda, pypi, lock, neighbours })
+    Ok(PinnedTools { name: name.to_owned(), platform, conda, pypi, lock, neighbours })
 }
 
 /// The version of the first Python among these tools, or else of the host's.
@@ -88,11 +98,11 @@ impl Index for PyPi {
     fn in_conda(
         &self,
         installer: &Installer,
-        tree: Digest,
-        base: &Base,
+        prefix: &Prefix,
+        guest: Option<Guest>,
         packages: &[Package],
     ) -> Result<Arc<dyn Interpreter>> {
-        Ok(Arc::new(Python::of_conda(installer, tree, base, || Ok(packages.to_vec()))?))
+        Ok(Arc::new(Python::of_conda(installer, prefix, guest, || Ok(packages.to_vec()))?))
     }
 
     fn is_source(&self, package: &Package) -> bool {
@@ -152,7 +162,10 @@ impl Interpreter for Python {
             Some(rest) => rest.split('_').next()?.parse().ok(),
             None => OLD_TAGS.iter().find(|(_, old)| tag.starts_with(old)).map(|(minor, _)| *minor),
         };
-        tags.split('.').any(|tag| needs(tag) <= self.facts.glibc)
+        let suits = |tag: &str| {
+            needs(tag) <= self.facts.glibc && !(tag.starts_with("musl") && self.facts.glibc.is_some())
+        };
+        tags.split('.').any(suits)
     }
 
     fn choose(
@@ -162,7 +175,11 @@ impl Interpreter for Python {
         keep: &[Package],
         built: &Built,
     ) -> Result<Choice> {
-        resolve::resolve(installer, self, wanted, keep, built)
+        let mut choice = resolve::resolve(installer, self, wanted, keep, built)?;
+        if let Choice::Packages(packages) = &mut choice {
+            native::prefer(installer, self, packages, keep)?;
+        }
+        Ok(choice)
     }
 
     fn install(

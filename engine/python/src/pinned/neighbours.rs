@@ -1,8 +1,9 @@
 //! The `python` argument of `pinned_tools`: which Python a list of tools has, and with which packages.
 
-use anyhow::Result;
-use engine_base::Host;
+use anyhow::{Result, bail};
+use engine_base::{Host, problem};
 use engine_core::model::{HostTools, Neighbour, Tool, ToolchainKind};
+use engine_core::tools::guest::Guest;
 use engine_core::tools::host;
 use engine_core::tools::pinned::Pinner;
 
@@ -14,6 +15,7 @@ pub(super) fn of(tool: &Tool) -> Option<Neighbour> {
     match &spec.kind {
         ToolchainKind::Host(tools) => python_of(tools).map(|program| Neighbour::Host(program.to_owned())),
         ToolchainKind::Pinned(tools) => Some(Neighbour::Pinned(tools.clone())),
+        ToolchainKind::Image(image) => Some(Neighbour::Image(image.clone())),
         ToolchainKind::Sdk(_) => None,
     }
 }
@@ -25,7 +27,11 @@ impl Python {
         for neighbour in neighbours {
             let tools = match neighbour {
                 Neighbour::Pinned(tools) => tools,
-                Neighbour::Host(_) if found.is_some() => continue,
+                _ if found.is_some() => continue,
+                Neighbour::Image(image) => {
+                    found = Self::of_image(pinner, image)?;
+                    continue;
+                }
                 Neighbour::Host(program) => {
                     found = Some(Self::of_host(installer, program)?);
                     continue;
@@ -36,11 +42,13 @@ impl Python {
             let is_first = found.is_none() && toolchain.programs.iter().any(|(name, _)| name == "python3");
             if is_first {
                 found = Some(match &prefix.base {
-                    Some(base) => {
-                        let conda_folder = Some(prefix.at.clone());
+                    Some(_) => {
+                        let (conda_folder, emulator) =
+                            (Some(prefix.at.clone()), pinner.emulator(tools.platform, &tools.lock)?);
+                        let guest = emulator.map(|it| Guest::of_prefix(prefix, tools.platform, &it));
                         Self {
                             conda_folder,
-                            ..Self::of_conda(installer, prefix.tree, base, || pinner.packages(tools))?
+                            ..Self::of_conda(installer, prefix, guest, || pinner.packages(tools))?
                         }
                     }
                     None => Self::among(pinner, &tools.neighbours)?,
@@ -50,9 +58,21 @@ impl Python {
                 trees.push(prefix.tree);
             }
         }
+        let is_apart = |it: &Neighbour| {
+            !matches!(it, Neighbour::Host(_))
+                && !matches!(it, Neighbour::Pinned(it) if !it.platform.is_foreign())
+        };
+        if found.is_none() && neighbours.iter().any(is_apart) {
+            let problem = problem!("these tools have no `python3`, and the host's cannot run beside them");
+            bail!(
+                problem
+                    .hint("add pinned_tools(\"python\", conda = [\"python\"]) to them, with their `arch`")
+                    .misuse()
+            );
+        }
         let mut python = found.map_or_else(|| Self::of_host(installer, "python3"), Ok)?;
         // Of two versions, the earlier tool's is imported.
-        python.provided.clear();
+        python.provided = python.packages_of_image(installer.store)?.into_iter().collect();
         for tree in trees.into_iter().rev() {
             python.provided.extend(python.packages_in(installer.store, tree)?);
         }

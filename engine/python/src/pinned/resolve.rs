@@ -165,7 +165,7 @@ impl Resolver<'_> {
     fn run<'p>(&self, constraints: impl Iterator<Item = (&'p String, &'p String)>) -> Result<Said> {
         let constraints: String = constraints.map(|(name, version)| format!("{name}=={version}\n")).collect();
         fs::write(self.work.join("constraints"), constraints).context("cannot write pip's constraints")?;
-        let said = self.installer.run(&mut self.command()?)?;
+        let said = self.python.run(self.installer, &mut self.command()?)?;
         for line in said.text.lines() {
             self.installer.events.emit(Event::Note(&format!("pip: {}", without_secrets(line))));
         }

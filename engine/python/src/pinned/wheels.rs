@@ -16,12 +16,14 @@ use engine_store::{Digest, Store, Table};
 use super::python::Python;
 use super::sdists;
 use crate::index::Index;
-use crate::index::pip::Pip;
+use crate::index::pip::{Pip, ask_for_help};
 
 /// By the wheel's sha256.
 const UNPACKED: Table<Digest> = Table::new("wheel-1");
 const COMPILED: Table<Digest> = Table::new("wheel-bytecode-1");
 
+/// By the interpreter: what its pip says of its options.
+const HELP: Table<String> = Table::new("pip-help-1");
 const COMPILER: &str = include_str!("bytecode.py");
 const DOWNLOADS_AT_ONCE: usize = 6;
 
@@ -39,7 +41,17 @@ pub(super) fn pip_command(installer: &Installer, python: &Python) -> Result<Comm
 }
 
 pub(super) fn settings<'a>(installer: &'a Installer<'a>, python: &Python) -> Result<Pip<'a>> {
-    Ok(Pip::load(installer.host)?.defaulting_to(pip_command(installer, python)?))
+    let help = || {
+        // Starting pip takes a moment, and under an emulator seconds.
+        let key = python.identity();
+        if let Some(known) = installer.store.get(&HELP, key) {
+            return Ok(known);
+        }
+        let said = python.run(installer, ask_for_help(&mut pip_command(installer, python)?))?;
+        said.is_success.then(|| installer.store.set(&HELP, key, &said.text)).transpose()?;
+        Ok(said.text)
+    };
+    Pip::load(installer.host)?.defaulting_to(help)
 }
 
 /// The files of each wheel. `label` names the progress of the downloads.

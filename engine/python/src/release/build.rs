@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
-use engine_core::model::Platform;
+use engine_core::tools::pinned::image::check_reference;
 use regex_lite::Regex;
 use serde::Serialize;
 
@@ -33,10 +33,20 @@ pub struct Build {
     requires: Vec<String>,
     constraints: Vec<String>,
     config_settings: BTreeMap<String, Vec<String>>,
-    manylinux: String,
+    #[serde(flatten)]
+    system: System,
     external: Vec<String>,
     strip: bool,
     test: Test,
+}
+
+/// What a build runs on. With neither image, it has pinned tools or the definition's image.
+#[derive(Default, Serialize)]
+struct System {
+    manylinux: Option<String>,
+    image: Option<String>,
+    /// The name that cibuildwheel has for one of PyPA's.
+    usual_image: Option<String>,
 }
 
 #[derive(Default, Serialize)]
@@ -80,7 +90,7 @@ impl Reading<'_> {
             before,
             requires,
             config_settings: self.config_settings(id)?,
-            manylinux: self.manylinux(id)?,
+            system: self.system(&target)?,
             external,
             strip,
             test: self.test(id)?,
@@ -172,17 +182,31 @@ impl Reading<'_> {
         Ok(all)
     }
 
-    fn manylinux(&self, id: &str) -> Result<String> {
-        let image = self.options.get(&format!("manylinux-{}-image", Platform::HOST.arch()), id)?;
-        let plain = Regex::new(r"^(?:[\w.]+/pypa/)?manylinux(?:2014|_(2_\d+))(?:_\w+)?(?:[:@].*)?$")?;
-        Ok(match (&self.arguments.manylinux, plain.captures(&image.text)) {
-            (Some(level), _) => level.clone(),
-            (_, Some(found)) => found.get(1).map_or("2_17", |it| it.as_str()).to_owned(),
-            _ if image.text.is_empty() => "2_28".to_owned(),
-            _ => bail!(
-                problem!("{} is {:?}, but engine builds with pinned tools, and in no image", image.place, image.text)
-                    .hint("give python_release `manylinux = \"2_28\"`, and in `conda` what the build needs of that image")
-            ),
+    fn system(&self, target: &Target) -> Result<System> {
+        let given = self
+            .options
+            .get(&format!("{}-image", target.platform.replacen('_', "-", 1)), &target.identifier)?;
+        let (is_musl, text) = (target.platform.starts_with("musl"), given.text.trim());
+        let of_pypa = Regex::new(r"^(?:[\w.]+/pypa/)?manylinux(?:2014|_(2_\d+))(?:_\w+)?(?:[:@].*)?$")?;
+        let level = |level: &str| System { manylinux: Some(level.to_owned()), ..System::default() };
+        let usual = |name: &str| System { usual_image: Some(name.to_owned()), ..System::default() };
+        Ok(match (self.arguments.manylinux.as_deref().filter(|_| !is_musl), of_pypa.captures(text)) {
+            (Some(stated), _) => level(stated),
+            _ if self.arguments.imaged.contains(&target.platform) => System::default(),
+            _ if is_musl && text.is_empty() => usual("musllinux_1_2"),
+            _ if is_musl && Regex::new(r"^musllinux_1_\d+$")?.is_match(text) => usual(text),
+            (_, Some(found)) if !is_musl => level(found.get(1).map_or("2_17", |it| it.as_str())),
+            _ if text.is_empty() => level("2_28"),
+            _ if Regex::new(r"^manylinux(1|2010)$")?.is_match(text) => {
+                bail!(
+                    problem!("{} is {text:?}, which is too old", given.place)
+                        .hint("give python_release `manylinux = \"2_17\"`")
+                )
+            }
+            _ => {
+                check_reference(text).with_context(|| format!("in {}", given.place))?;
+                System { image: Some(text.to_owned()), ..System::default() }
+            }
         })
     }
 

@@ -17,6 +17,7 @@ const OTHER_PYTHONS: [(&str, &str, &str); 3] =
     [("pypy", "PyPy", "pp311"), ("pypy-eol", "PyPy", "pp310"), ("graalpy", "GraalPy", "gp312_250")];
 const OTHER_SYSTEMS: [(&str, &[&str]); 2] =
     [("macOS", &["macosx_arm64", "macosx_x86_64"]), ("Windows", &["win_amd64", "win_arm64", "win32"])];
+const LIBRARIES: [&str; 2] = ["manylinux", "musllinux"];
 const ARCHS: [&str; 7] = ["x86_64", "i686", "aarch64", "ppc64le", "s390x", "armv7l", "riscv64"];
 
 /// A build that engine can make.
@@ -25,6 +26,9 @@ pub struct Target {
     pub identifier: String,
     /// Such as `cp314t`.
     pub abi: &'static str,
+    /// Such as `musllinux_aarch64`.
+    pub platform: String,
+    pub arch: &'static str,
     /// The packages of its Python.
     pub conda: Vec<String>,
 }
@@ -67,7 +71,10 @@ pub(super) struct Choice {
     pub build: String,
     pub skip: String,
     pub enable: String,
+    /// If it is empty, it is this machine's, or else those that `build` names.
     pub archs: String,
+    /// The platforms that the definition has an image for.
+    pub imaged: Vec<String>,
     pub requires_python: Option<VersionSpecifiers>,
     /// Where `build` was written.
     pub place: String,
@@ -75,11 +82,16 @@ pub(super) struct Choice {
 
 impl Choice {
     /// That of a `builds` argument, each of whose patterns must choose something.
-    pub fn of_patterns(builds: &[String], requires_python: Option<VersionSpecifiers>) -> Result<Self> {
+    pub fn of_patterns(
+        builds: &[String],
+        requires_python: Option<VersionSpecifiers>,
+        imaged: &[String],
+    ) -> Result<Self> {
         let choice = |build: String| Self {
             archs: Vec::from_iter(ARCHS.into_iter().filter(|it| build.contains(it)).chain(["native"]))
                 .join(" "),
             build,
+            imaged: imaged.to_vec(),
             skip: String::new(),
             enable: String::new(),
             requires_python: requires_python.clone(),
@@ -107,30 +119,56 @@ impl Choice {
         };
         let pythons = Vec::from_iter(PYTHONS.into_iter().filter(is_offered));
         let own = format!("manylinux_{}", Platform::HOST.arch());
-        let platforms = self
-            .archs()?
-            .into_iter()
-            .flat_map(|arch| ["manylinux", "musllinux"].map(|it| format!("{it}_{arch}")));
-        let (made, others): (Vec<_>, Vec<_>) = platforms.partition(|it| *it == own);
-
+        let mut archs = self.archs()?;
+        let chooses = |arch: &str| {
+            LIBRARIES.iter().any(|kind| pythons.iter().any(|it| is_chosen(it, &format!("{kind}_{arch}"))))
+        };
+        if self.archs.trim().is_empty() {
+            let named = |arch: &&str| self.build.contains(arch) && !chooses(Platform::HOST.arch());
+            let has_image = |arch: &&str| self.imaged.iter().any(|it| it.ends_with(arch));
+            archs.extend(
+                ARCHS.into_iter().filter(|it| *it == Platform::HOST.arch() || named(it) || has_image(it)),
+            );
+        }
+        archs.sort_by_key(|it| *it != Platform::HOST.arch());
+        let platforms = archs.into_iter().flat_map(|arch| LIBRARIES.map(|it| (arch, format!("{it}_{arch}"))));
+        // musl's builds need an image, so a wildcard alone does not choose them.
+        let (made, others): (Vec<_>, Vec<_>) = platforms.partition(|(arch, platform)| {
+            let is_asked_for =
+                platform.starts_with("many") || self.build.contains("musl") || self.imaged.contains(platform);
+            is_asked_for && Platform::ALL.iter().any(|it| it.arch() == *arch)
+        });
         let has_any = |platform: &str| pythons.iter().any(|python| is_chosen(python, platform));
-        let mut left_out = Vec::from_iter(others.into_iter().filter(|it| has_any(it)));
+        let mut left_out = Vec::from_iter(others.into_iter().map(|it| it.1).filter(|it| has_any(it)));
         let systems = OTHER_SYSTEMS.iter().filter(|(_, platforms)| platforms.iter().any(|it| has_any(it)));
         let interpreters =
             OTHER_PYTHONS.iter().filter(|(group, _, python)| is_enabled(group) && is_chosen(python, &own));
         left_out.extend(systems.map(|it| it.0).chain(interpreters.map(|it| it.1)).map(str::to_owned));
         left_out.dedup();
 
-        let chosen = pythons.iter().filter(|python| !made.is_empty() && is_chosen(python, &own));
-        let targets = Vec::from_iter(chosen.map(|abi| {
-            let free = abi.ends_with('t').then(|| "python-freethreading".to_owned());
-            let conda = [format!("python=3.{}", minor(abi))].into_iter().chain(free).collect();
-            Target { identifier: format!("{abi}-{own}"), abi, conda }
-        }));
+        let all =
+            made.iter().flat_map(|(arch, platform)| pythons.iter().map(move |abi| (*abi, *arch, platform)));
+        let targets = Vec::from_iter(all.filter(|(abi, _, platform)| is_chosen(abi, platform)).map(
+            |(abi, arch, platform)| {
+                let free = abi.ends_with('t').then(|| "python-freethreading".to_owned());
+                let conda = [format!("python=3.{}", minor(abi))].into_iter().chain(free).collect();
+                Target {
+                    identifier: format!("{abi}-{platform}"),
+                    abi,
+                    platform: platform.clone(),
+                    arch,
+                    conda,
+                }
+            },
+        ));
         if targets.is_empty() {
             let mut problem =
-                problem!("{:?} in {} chooses no build that engine can make", self.build, self.place)
-                    .hint(format!("it makes those for {own}, of {}", PYTHONS.join(", ")));
+                problem!("{:?} in {} chooses no build that engine can make", self.build, self.place).hint(
+                    format!(
+                        "it makes manylinux and musllinux builds for x86_64 and aarch64, of {}",
+                        PYTHONS.join(", ")
+                    ),
+                );
             problem
                 .hints
                 .extend(self.requires_python.iter().map(|it| format!("the project requires Python {it}")));
@@ -184,13 +222,31 @@ mod tests {
             ("cp38-many* cp31[!0-4]-many*", "*t-*", "", ">=3", "cp38 cp315", ""),
         ] {
             let [build, skip, enable, archs, place] = [build, skip, enable, "auto", ""].map(str::to_owned);
-            let choice = Choice { build, skip, enable, archs, requires_python: range.parse().ok(), place };
+            let choice = Choice {
+                build,
+                skip,
+                enable,
+                archs,
+                imaged: Vec::new(),
+                requires_python: range.parse().ok(),
+                place,
+            };
             let (targets, others) = choice.targets().unwrap();
             assert_eq!(Vec::from_iter(targets.iter().map(|it| it.abi)).join(" "), made);
             assert_eq!(others.join(" "), left_out);
         }
-        for (pattern, fault) in [("cp312-musllinux*", "chooses no build"), ("cp31[", "is no pattern")] {
-            let error = Choice::of_patterns(&["cp312-*".into(), pattern.into()], None).err().unwrap();
+        for (builds, imaged, made) in [
+            ("cp312-*", "", "manylinux_x86_64"),
+            ("cp312-*", "musllinux_x86_64", "manylinux_x86_64 musllinux_x86_64"),
+            ("cp312-*aarch64 cp312-musl*", "", "musllinux_x86_64 manylinux_aarch64 musllinux_aarch64"),
+        ] {
+            let (targets, _) =
+                Choice::of_patterns(&[builds.into()], None, &[imaged.into()]).unwrap().targets().unwrap();
+            let found = Vec::from_iter(targets.iter().map(|it| &*it.platform)).join(" ");
+            assert!(found == made || Platform::HOST != Platform::X86_64, "{builds}: {found}");
+        }
+        for (pattern, fault) in [("cp312-*s390x", "chooses no build"), ("cp31[", "is no pattern")] {
+            let error = Choice::of_patterns(&["cp312-*".into(), pattern.into()], None, &[]).err().unwrap();
             assert!(error.to_string().contains(fault), "{error}");
         }
     }

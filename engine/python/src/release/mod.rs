@@ -7,7 +7,8 @@ mod folder;
 mod identifiers;
 mod options;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use engine_base::problem;
 use regex_lite::Regex;
 use serde::Serialize;
 
@@ -22,6 +23,8 @@ use crate::project::Project;
 pub struct Arguments {
     pub builds: Option<Vec<String>>,
     pub manylinux: Option<String>,
+    /// The platforms that have an image.
+    pub imaged: Vec<String>,
     pub has_conda: bool,
     pub has_external: bool,
     pub has_test: bool,
@@ -41,7 +44,8 @@ pub struct Plan {
 pub fn plan(project: &Project, arguments: &Arguments) -> Result<Plan> {
     let document = project.table()?;
     let options = options_of(project, &document)?;
-    let (targets, left_out) = choice(project, &options, arguments.builds.as_deref())?.targets()?;
+    let (targets, left_out) =
+        choice(project, &options, arguments.builds.as_deref(), &arguments.imaged)?.targets()?;
     let mut reading = Reading { project, document: &document, options, arguments, replaced: Vec::new() };
     let builds = targets.into_iter().map(|target| reading.build(target)).collect::<Result<_>>()?;
     reading.replaced.sort();
@@ -52,10 +56,16 @@ pub fn plan(project: &Project, arguments: &Arguments) -> Result<Plan> {
 /// With no `builds`, the project chooses.
 pub fn targets(project: Option<&Project>, builds: Option<&[String]>) -> Result<Vec<Target>> {
     let choice = match project {
-        Some(project) => choice(project, &options_of(project, &project.table()?)?, builds)?,
-        None => Choice::of_patterns(builds.unwrap_or(&["*".to_owned()]), None)?,
+        Some(project) => choice(project, &options_of(project, &project.table()?)?, builds, &[])?,
+        None => Choice::of_patterns(builds.unwrap_or(&["*".to_owned()]), None, &[])?,
     };
-    Ok(choice.targets()?.0)
+    let mut targets = choice.targets()?.0;
+    if let Some(target) = targets.iter().find(|it| builds.is_some() && it.platform.starts_with("musl")) {
+        let problem = problem!("`python_builds` has no tools for {}", target.identifier);
+        bail!(problem.hint("use `python_release`, or give `wheel` and its stages an `image` with musl"));
+    }
+    targets.retain(|it| !it.platform.starts_with("musl"));
+    Ok(targets)
 }
 
 fn options_of<'a>(project: &'a Project, document: &toml::Table) -> Result<Options<'a>> {
@@ -63,13 +73,18 @@ fn options_of<'a>(project: &'a Project, document: &toml::Table) -> Result<Option
     Options::new(table.cloned().unwrap_or_default(), &project.reader.inputs.host)
 }
 
-fn choice(project: &Project, options: &Options, builds: Option<&[String]>) -> Result<Choice> {
+fn choice(
+    project: &Project,
+    options: &Options,
+    builds: Option<&[String]>,
+    imaged: &[String],
+) -> Result<Choice> {
     let stated = project.reader.inputs.host.variable("CIBW_PROJECT_REQUIRES_PYTHON");
     let range =
         stated.map(|it| it.to_string_lossy().into_owned()).or(project.requires_python()?.map(|it| it.1));
     let requires_python = range.and_then(|text| text.parse().ok());
     if let Some(builds) = builds {
-        return Choice::of_patterns(builds, requires_python);
+        return Choice::of_patterns(builds, requires_python, imaged);
     }
     let get = |name, usual: &str| {
         options.get(name, "").map(|it| if it.text.trim().is_empty() { usual.into() } else { it.text })
@@ -79,7 +94,8 @@ fn choice(project: &Project, options: &Options, builds: Option<&[String]>) -> Re
         build: get("build", "*")?,
         skip: get("skip", "")?,
         enable: get("enable", "")?,
-        archs: get("archs", "auto")?,
+        archs: get("archs", "")?,
+        imaged: imaged.to_vec(),
         requires_python,
         place: place.unwrap_or("`build`".into()),
     })

@@ -81,13 +81,20 @@ pub(super) struct Loader<'a> {
     pub held: &'a Held,
     pub search: &'a Search<'a>,
     external: &'a GlobSet,
+    /// Whether every system has a library.
+    is_allowed: fn(&str) -> bool,
     /// Whether a file of the wheel is the same build as a library outside it.
     compared: RefCell<HashMap<(usize, Digest), bool>>,
 }
 
 impl<'a> Loader<'a> {
-    pub fn new(held: &'a Held, search: &'a Search, external: &'a GlobSet) -> Self {
-        Self { held, search, external, compared: RefCell::default() }
+    pub fn new(
+        held: &'a Held,
+        search: &'a Search,
+        external: &'a GlobSet,
+        is_allowed: fn(&str) -> bool,
+    ) -> Self {
+        Self { held, search, external, is_allowed, compared: RefCell::default() }
     }
 
     pub fn load(&self, root: usize, namesakes: Namesakes) -> Result<Load> {
@@ -154,13 +161,13 @@ impl<'a> Loader<'a> {
             return link(Target::Outside(None), true);
         }
         let held = self.held.named(name, needer).first().copied();
-        if policy::is_allowed(name) && held.is_none_or(|it| self.held.files[it].zone() != needer.zone()) {
+        if (self.is_allowed)(name) && held.is_none_or(|it| self.held.files[it].zone() != needer.zone()) {
             return link(Target::Outside(None), true);
         }
         let folders = self.folders(load, at, needed);
         let on_path = self.on_run_path(&folders, name, needer)?;
         // A system's library is bundled only if the wheel holds it.
-        let on_path = on_path.filter(|it| matches!(it, Object::Held(_)) || !policy::is_allowed(name));
+        let on_path = on_path.filter(|it| matches!(it, Object::Held(_)) || !(self.is_allowed)(name));
         let (object, is_exact) = match (on_path, names.get(needed), held) {
             (Some(object), ..) => (object, true),
             (None, Some(loaded), _) => return link(Target::Loaded(*loaded), true),

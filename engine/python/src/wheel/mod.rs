@@ -16,6 +16,7 @@ mod layout;
 mod licence;
 mod loader;
 mod metadata;
+mod musl;
 mod namesakes;
 mod native;
 mod needs;
@@ -59,7 +60,7 @@ pub(crate) use self::upload::is_lfs_pointer;
 use crate::warning::Warning;
 
 /// Raised whenever the same ingredients would give other bytes, through a new compressor or patchelf too.
-const RECIPE: &str = "3";
+const RECIPE: &str = "4";
 
 /// The arguments of `wheel` in a definition, less the trees themselves.
 pub struct WheelArguments {
@@ -214,7 +215,11 @@ impl Recipe for Wheel {
         let mut repaired = Repaired::default();
         if let Some(machine) = wheel.machine(&binaries, job.platform.arch()) {
             repaired = self.repair.run(&mut wheel, &headers, machine, &binaries, job)?;
-            wheel.tag.platform = policy::platform(&repaired.members, machine, self.repair.manylinux, job)?;
+            let (members, most) = (&repaired.members, self.repair.manylinux);
+            wheel.tag.platform = match repaired.musl {
+                Some(minor) => musl::platform(members, machine, minor, most.is_some(), job)?,
+                None => policy::platform(members, machine, most, job)?,
+            };
             claims::check_symbols(&wheel.tag, &repaired.members, job);
         } else if self.repair.manylinux.is_some() && !wheel.tag.is_pure() {
             bail!(

@@ -11,7 +11,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail};
 use engine_base::elf::Elf;
 use engine_base::{Problem, problem};
-use engine_core::model::{Job, Recipe};
+use engine_core::model::{Job, Platform, Recipe};
 use engine_store::{Digest, Table};
 use object::elf::{DT_RPATH, DT_RUNPATH};
 
@@ -130,9 +130,9 @@ fn replace_run_path(path: &Path, elf: &Elf, new: &str) -> Result<bool> {
 /// A tree that holds the program.
 fn fetch(job: &Job) -> Result<Digest> {
     let store = job.store;
-    let Some((_, platform, sha256)) = BUILDS.iter().find(|(machine, ..)| *machine == job.platform.arch())
+    let Some((_, platform, sha256)) = BUILDS.iter().find(|(machine, ..)| *machine == Platform::HOST.arch())
     else {
-        bail!(problem!("engine has no patchelf for {}", job.platform.arch()).hint(UNPATCHED));
+        bail!(problem!("engine has no patchelf for {}", Platform::HOST.arch()).hint(UNPATCHED));
     };
     let key = Digest::of(sha256.as_bytes());
     if let Some(tree) = store.get(&FETCHED, key).filter(|tree| store.trusts_tree(*tree)) {

@@ -68,11 +68,11 @@ pub(super) fn is_python(name: &str) -> bool {
     name.strip_prefix("libpython").is_some_and(|rest| rest.starts_with(['2', '3']))
 }
 
-fn is_loader(name: &str) -> bool {
+pub(super) fn is_loader(name: &str) -> bool {
     ["ld-linux", "ld64.so."].iter().any(|start| name.starts_with(start))
 }
 
-fn is_musl(name: &str) -> bool {
+pub(super) fn is_musl(name: &str) -> bool {
     name == "libc.so" || ["libc.musl-", "ld-musl-"].iter().any(|start| name.starts_with(start))
 }
 
@@ -83,11 +83,7 @@ pub(super) fn is_never_bundled(name: &str) -> bool {
 }
 
 pub(super) fn loader(machine: &str) -> Option<&'static str> {
-    match machine {
-        "x86_64" => Some("/lib64/ld-linux-x86-64.so.2"),
-        "aarch64" => Some("/lib/ld-linux-aarch64.so.1"),
-        _ => None,
-    }
+    Platform::ALL.into_iter().find(|it| it.arch() == machine).map(Platform::loader)
 }
 
 /// The value of `manylinux`, as a level.

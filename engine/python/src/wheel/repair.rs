@@ -19,7 +19,7 @@ use super::native::Binary;
 use super::needs::{self, Member, Need};
 use super::owners::Owners;
 use super::search::Search;
-use super::{Repair, alias, layout, namesakes, policy, run_path, scripts, stack, strip};
+use super::{Repair, alias, layout, musl, namesakes, policy, run_path, scripts, stack, strip};
 use crate::warning::Warning;
 
 /// A wheel's native files, each under its new name and with its old bytes.
@@ -27,6 +27,8 @@ use crate::warning::Warning;
 pub(super) struct Repaired {
     pub members: Vec<Member>,
     pub owners: Owners,
+    /// Its minor version, if they are for musl.
+    pub musl: Option<u32>,
 }
 
 impl Repair {
@@ -45,7 +47,9 @@ impl Repair {
         let own: Vec<_> = binaries.iter().filter(|binary| binary.machine == machine).collect();
         let (held, search) =
             (Held::new(files, &own, job.libraries)?, Search::new(job.store, job.libraries, &found)?);
-        let loader = Loader::new(&held, &search, &self.matcher);
+        let musl = musl::version(&held, machine, job)?;
+        let is_allowed = if musl.is_some() { musl::is_allowed } else { policy::is_allowed };
+        let loader = Loader::new(&held, &search, &self.matcher, is_allowed);
         let load = |root| {
             job.cancel.check()?;
             loader.load(root, Namesakes::Own)
@@ -91,7 +95,7 @@ impl Repair {
             }
             announce(member, job);
         }
-        Ok(Repaired { members, owners })
+        Ok(Repaired { members, owners, musl })
     }
 }
 

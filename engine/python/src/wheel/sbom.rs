@@ -19,7 +19,7 @@ use super::repair::Repaired;
 pub(super) const PATH: &str = "sboms/engine.cdx.json";
 
 /// `stem` is the wheel's name and version.
-pub(super) fn write(stem: &str, Repaired { members, owners }: &Repaired, job: &Job) -> Result<String> {
+pub(super) fn write(stem: &str, Repaired { members, owners, .. }: &Repaired, job: &Job) -> Result<String> {
     let mut parts = stem.split('-');
     let name = parts.next().unwrap_or_default().to_lowercase().replace(['_', '.'], "-");
     let version = parts.next().unwrap_or_default();

@@ -5,7 +5,7 @@
 //! panic, and no use of what belongs to a thread. It keeps its capabilities, which the stage's
 //! processes lack, and for that reason the kernel lets none of them look into it.
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::null;
@@ -17,12 +17,14 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
 use super::raw::{call, system_call};
-use super::setup::{Call, Plan};
+use super::setup::{Call, INTERPRETERS, Plan};
 use crate::layout::HOST_NAME;
 
 const CONTROL: c_int = 3;
 /// Where the process holds the output's pipe open, if the script has the user's own streams.
 const SPARE: c_int = 4;
+/// Where it holds its own folder of the machine's `/proc` during the set-up. The sandbox's is read-only.
+const OWN_PROC: c_int = 5;
 /// The first number of the order to listen on a port. No filter has these flags.
 pub(super) const LISTEN: u64 = u64::MAX;
 
@@ -190,7 +192,12 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
         call!(SYS_prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
         call!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const zeros);
 
+        if matches!(launch.plan.calls.last(), Some(Call::Nest(_))) {
+            // It gets the lowest free number.
+            call!(SYS_openat, AT_FDCWD, c"/proc/self".as_ptr(), libc::O_PATH | libc::O_CLOEXEC);
+        }
         let failed = launch.plan.calls.iter().map(perform).enumerate().find(|(_, result)| *result < 0);
+        call!(SYS_close, OWN_PROC);
         let report = failed.map_or(0, |(at, error)| (at as u64) << 32 | error.unsigned_abs() as u64);
         call!(SYS_write, CONTROL, &raw const report, 8);
         loop {
@@ -266,14 +273,28 @@ fn perform(call: &Call) -> isize {
     // SAFETY: these are system calls on live locals and on strings that end in NUL.
     unsafe {
         let and_close = |fd: isize, result: isize| if fd < 0 { fd } else { result.min(call!(SYS_close, fd)) };
+        let write = |folder: c_int, path: &CStr, bytes: &[u8]| {
+            let file = call!(SYS_openat, folder, path.as_ptr(), libc::O_WRONLY | libc::O_CREAT, 0o755);
+            match call!(SYS_write, file, bytes.as_ptr(), bytes.len()) {
+                count @ 0.. if count != bytes.len() as isize => -libc::ENOSPC as isize,
+                result => and_close(file, result),
+            }
+        };
         match call {
-            Call::Write { path, bytes } => {
-                let file = call!(SYS_openat, AT_FDCWD, path.as_ptr(), libc::O_WRONLY | libc::O_CREAT, 0o755);
-                match call!(SYS_write, file, bytes.as_ptr(), bytes.len()) {
-                    count @ 0.. if count != bytes.len() as isize => -libc::ENOSPC as isize,
-                    result => and_close(file, result),
+            Call::Write { path, bytes } => write(AT_FDCWD, path, bytes),
+            Call::Interpreter(rule) => {
+                let (kind, at) = (c"binfmt_misc".as_ptr(), INTERPRETERS.as_ptr());
+                let read_only = libc::MS_REMOUNT | libc::MS_BIND | libc::MS_RDONLY;
+                match call!(SYS_mount, kind, at, kind) {
+                    0 => write(AT_FDCWD, c"proc/sys/fs/binfmt_misc/register", rule)
+                        .min(call!(SYS_mount, kind, at, kind, read_only)),
+                    error => error,
                 }
             }
+            Call::Nest(map) => match call!(SYS_unshare, libc::CLONE_NEWUSER) {
+                0 => write(OWN_PROC, c"uid_map", map).min(write(OWN_PROC, c"gid_map", map)),
+                error => error,
+            },
             Call::Folder(path) => match call!(SYS_mkdirat, AT_FDCWD, path.as_ptr(), 0o755) {
                 error if error == -libc::EEXIST as isize => 0,
                 result => result,

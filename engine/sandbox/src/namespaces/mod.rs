@@ -27,9 +27,11 @@ mod setup;
 
 const TICK: Duration = Duration::from_millis(200);
 
+#[derive(Default)]
 pub struct Sandbox {
     /// The folder that becomes `/`. It holds the mount points of [`crate::layout::skeleton`].
     pub root: PathBuf,
+    pub emulator: Option<Emulator>,
     pub mounts: Vec<Mount>,
     /// Made after `mounts`, on paths that exist by then.
     pub covers: Vec<Mount>,
@@ -44,6 +46,14 @@ pub struct Sandbox {
     pub arguments: Vec<OsString>,
     /// Without them, it has no input, and what it prints goes to the log.
     pub streams: Option<Streams>,
+}
+
+/// A program in the sandbox, which the kernel starts in the place of each program for another processor.
+#[derive(Clone)]
+pub struct Emulator {
+    pub path: String,
+    /// That processor, as an ELF header names it.
+    pub machine: u16,
 }
 
 /// Standard input, output and error, for a user in a sandbox.
@@ -72,9 +82,16 @@ pub struct Started {
     init: Init,
     control: UnixStream,
     output: PipeReader,
+    pub emulator: Option<Emulator>,
 }
 
 impl Sandbox {
+    /// Fails if this machine would refuse an emulator. `root` holds [`crate::layout::skeleton`].
+    pub fn try_emulation(root: PathBuf) -> Result<()> {
+        let emulator = Some(Emulator { path: "/none".into(), machine: 0 });
+        Self { root, emulator, ..Self::default() }.start().map(drop)
+    }
+
     pub fn start(&self) -> Result<Started> {
         let plan = setup::plan(self)?;
         let (output, writer) = std::io::pipe().context("cannot create a pipe")?;
@@ -82,10 +99,11 @@ impl Sandbox {
         let init = Init::spawn(plan, writer.as_fd(), theirs.as_fd())
             .map_err(|error| denied("create namespaces", error))?;
         drop((writer, theirs));
-        let started = Started { init, control, output };
+        let started = Started { init, control, output, emulator: self.emulator.clone() };
         let mut report = [0; 8];
         (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
         match started.init.failure(report) {
+            Some((call, error)) if call.is_for_emulator() => bail!(remedy::no_emulation(error)),
             Some((call, error)) => {
                 let mut problem = denied(&call.describe(), error);
                 problem.cause = call.maps_user().then_some(Cause::UserMap);
@@ -154,6 +172,10 @@ impl Started {
             // SAFETY: the kernel has just opened it, and nothing else owns it.
             _ => Ok(unsafe { TcpListener::from_raw_fd(socket) }),
         }
+    }
+
+    pub fn is_emulator(&self, path: &[u8]) -> bool {
+        self.emulator.as_ref().is_some_and(|it| it.path.as_bytes() == path)
     }
 
     /// The first process.

@@ -25,6 +25,16 @@ pub(super) fn denied(action: &str, error: Errno) -> Problem {
         .misuse()
 }
 
+pub(super) fn no_emulation(error: Errno) -> Problem {
+    let problem = problem!("cannot run another processor's programs here: binfmt_misc: {}", error.desc());
+    let problem = match error {
+        Errno::ENODEV | Errno::ENOENT => problem.hint("the kernel lacks it; run `sudo modprobe binfmt_misc`"),
+        _ => problem
+            .hint("a sandbox can have one of its own from Linux 6.7 on, as in Ubuntu 24.04 and Debian 13"),
+    };
+    problem.hint("or build on a machine with that processor, or on a newer one through `--executor`").misuse()
+}
+
 /// `root` is the machine's `/`.
 fn remedies(root: &Path, program: &Path, error: Errno) -> Vec<String> {
     let has = |path: &str| root.join(path).exists();

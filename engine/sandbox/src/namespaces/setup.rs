@@ -11,7 +11,7 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::Sandbox;
+use super::{Emulator, Sandbox};
 use crate::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, STAGES};
 
 pub(super) struct Plan {
@@ -56,15 +56,24 @@ pub(super) enum Call {
     Date(CString),
     Enter(CString),
     Pivot,
+    /// Mounts a table of interpreters that is the sandbox's own, and writes this line into it.
+    Interpreter(Vec<u8>),
+    /// Enters a further user namespace, with these maps. The mounts stay, and can no longer be changed.
+    Nest(Vec<u8>),
     HostName,
     Loopback,
 }
 
 const USER_MAP: &str = "/proc/self/uid_map";
+pub(super) const INTERPRETERS: &CStr = c"proc/sys/fs/binfmt_misc";
 
 impl Call {
     pub fn maps_user(&self) -> bool {
         matches!(self, Self::Write { path, .. } if path.as_bytes() == USER_MAP.as_bytes())
+    }
+
+    pub fn is_for_emulator(&self) -> bool {
+        matches!(self, Self::Interpreter(_))
     }
 
     pub fn describe(&self) -> String {
@@ -76,6 +85,8 @@ impl Call {
             Self::Proc { .. } => "mount /proc".to_owned(),
             Self::Enter(path) => format!("enter {}", path.to_string_lossy()),
             Self::Pivot => "change the root".to_owned(),
+            Self::Interpreter(_) => "register the emulator".to_owned(),
+            Self::Nest(_) => "create a second user namespace".to_owned(),
             Self::HostName => "set the host name".to_owned(),
             Self::Loopback => "start the loopback interface".to_owned(),
         }
@@ -85,8 +96,10 @@ impl Call {
 pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
     let mut calls = Calls(Vec::new());
     calls.write("/proc/self/setgroups", "deny")?;
-    calls.write(USER_MAP, &format!("{ID} {} 1", geteuid()))?;
-    calls.write("/proc/self/gid_map", &format!("{ID} {} 1", getegid()))?;
+    // The table of interpreters belongs to a namespace's root, so there must be one at first.
+    let id = if sandbox.emulator.is_some() { 0 } else { ID };
+    calls.write(USER_MAP, &format!("{id} {} 1", geteuid()))?;
+    calls.write("/proc/self/gid_map", &format!("{id} {} 1", getegid()))?;
     calls.mount("", "/", c"", MS_REC | MS_PRIVATE, c"")?;
     calls.bind(&sandbox.root, &sandbox.root, false)?;
     calls.0.push(Call::Enter(c_path(&sandbox.root)?));
@@ -116,6 +129,7 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         )?;
     }
 
+    calls.0.extend(sandbox.emulator.iter().map(|it| Call::Interpreter(rule(it).into())));
     let holders = [STAGES, INPUTS].map(inside);
     for holder in holders {
         calls.mount("tmpfs", holder, c"tmpfs", MS_NOSUID | MS_NODEV, c"mode=755")?;
@@ -154,6 +168,7 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
 
     calls.0.extend([Call::Pivot, Call::Enter(c_path(BUILD)?), Call::HostName]);
     calls.0.extend((!sandbox.network).then_some(Call::Loopback));
+    calls.0.extend(sandbox.emulator.iter().map(|_| Call::Nest(format!("{ID} 0 1").into())));
     let variables = sandbox.variables.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     Ok(Plan {
         network: sandbox.network,
@@ -163,6 +178,14 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         owns_terminal: sandbox.streams.as_ref().is_some_and(|it| it.is_own_terminal),
         variables: variables.collect::<Result<_, _>>()?,
     })
+}
+
+/// It matches 64-bit, little-endian programs of any ABI. With `P`, the emulator gets the program's path and then
+/// all of its arguments.
+fn rule(Emulator { path, machine }: &Emulator) -> String {
+    let ([low, high], zeros, ones) = (machine.to_le_bytes(), r"\x00".repeat(9), r"\xff".repeat(7));
+    let magic = format!(r"\x7fELF\x02\x01\x01{zeros}\x02\x00\x{low:02x}\x{high:02x}");
+    format!(r":engine:M::{magic}:{ones}{zeros}\xfe\xff\xff\xff:{path}:P")
 }
 
 struct Calls(Vec<Call>);

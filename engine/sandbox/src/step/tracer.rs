@@ -198,12 +198,16 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
     }
 
     fn tell_of_git(&mut self, tracee: Tracee) -> io::Result<()> {
-        if let Some(proxy) = self.watch.spec.proxy
-            && programs::is_git(&tracee.0.link("exe")?)
-        {
-            let line = tracee.0.bytes("cmdline")?;
-            let arguments: Vec<_> =
-                String::from_utf8_lossy(&line).split('\0').skip(1).map(str::to_owned).collect();
+        let Some(proxy) = self.watch.spec.proxy else { return Ok(()) };
+        let (file, line) = (tracee.0.link("exe")?, tracee.0.bytes("cmdline")?);
+        let line = String::from_utf8_lossy(&line);
+        let words: Vec<_> = line.split('\0').collect();
+        let (file, rest) = match (self.watch.sandbox.is_emulator(&file), &words[..]) {
+            (true, [_, file, _, rest @ ..]) => (file.as_bytes(), rest),
+            _ => (&file[..], &words[1..]),
+        };
+        if programs::is_git(file) {
+            let arguments: Vec<_> = rest.iter().map(|word| (*word).to_owned()).collect();
             proxy.hear_git(&arguments, false);
             self.gits.insert(tracee, arguments);
         }
@@ -280,12 +284,16 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         let Some(steps) = self.steps.filter(|_| !is_recorded) else {
             return self.resume(tracee, Stop::Starting);
         };
-        let image = match tracee.image() {
+        let mut image = match tracee.image() {
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 return self.resume(tracee, Stop::Starting);
             }
             image => image?,
         };
+        // The kernel has put the emulator and the program's path before the program's own arguments.
+        if image.arguments.len() > 2 && self.watch.sandbox.is_emulator(&image.arguments[0]) {
+            image.arguments.drain(..2);
+        }
         spec.report().is_native |= image.arguments.iter().any(|argument| processor::is_asked_for(argument));
         // Steps do not nest, and a program that cannot be examined is none.
         if family.is_none()

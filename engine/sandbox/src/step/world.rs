@@ -25,6 +25,7 @@ use super::kernel::{Process, Sleepers};
 use super::record::Writers;
 use super::{Proxy, Spec, Uncached, uncached};
 use crate::layout::{ANSWERS, INPUTS, STAGES};
+use crate::namespaces::Emulator;
 
 /// What is mounted where, and what else the steps need to know of their stage.
 pub struct Layout {
@@ -35,6 +36,7 @@ pub struct Layout {
     pub pinned: Vec<PathBuf>,
     /// The processor that the sandbox shows, as `uname -m` names it.
     pub arch: &'static str,
+    pub emulator: Option<Emulator>,
     pub writable: Vec<PathBuf>,
     /// The variables that no key covers, with the values that engine gave them.
     pub unkeyed: BTreeMap<String, String>,
@@ -101,6 +103,16 @@ impl<'a> World<'a> {
 
     pub fn is_toolchain(&self, path: &[u8]) -> bool {
         self.tree_of(path).is_some_and(|(_, rest)| rest.len() == path.len())
+    }
+
+    /// The file that a process runs, under the emulator too.
+    pub fn program_of(&self, process: Process) -> io::Result<Vec<u8>> {
+        match process.link("exe")? {
+            path if self.layout.emulator.as_ref().is_some_and(|it| it.path.as_bytes() == path) => {
+                Ok(process.bytes("cmdline")?.split(|byte| *byte == 0).nth(1).unwrap_or_default().to_vec())
+            }
+            path => Ok(path),
+        }
     }
 
     /// Once the sandbox has ended its mounts are gone, and their files seem absent.

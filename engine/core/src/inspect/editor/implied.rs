@@ -8,6 +8,7 @@ use engine_sandbox::layout::STAGES;
 use engine_store::{Digest, Node};
 
 use super::translate::Translator;
+use crate::model::NATIVE;
 
 /// Beside the sandbox's folders: a toolkit, as Clang expects one.
 const TOOLKIT: &str = "cuda";
@@ -51,8 +52,9 @@ impl Translator<'_> {
         let mut add = |flag: &str, path: &Path| flags.extend([flag.to_owned(), self.outside(path).concat()]);
         let is_meant = |at: &&PathBuf| at.starts_with(STAGES) && (is_cuda || compiler.starts_with(at));
         let sysroot = |prefix: &Path| prefix.join(&target).join("sysroot");
-        let mut prefixes = self.request.mounts.keys().filter(is_meant);
-        if let Some(prefix) = prefixes.find(|at| self.find(&sysroot(at)).is_some()) {
+        let mut prefixes =
+            self.request.mounts.keys().filter(is_meant).flat_map(|at| [at.clone(), at.join(NATIVE)]);
+        if let Some(prefix) = &prefixes.find(|at| self.find(&sysroot(at)).is_some()) {
             add("--sysroot", &sysroot(prefix));
             add("-idirafter", &prefix.join("include"));
             // conda's GCC has had its C++ headers in both places.

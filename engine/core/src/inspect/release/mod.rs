@@ -11,7 +11,7 @@ use engine_base::{Host, problem};
 
 pub use self::provenance::Invocation;
 use super::Inspector;
-use crate::model::{Stage, ToolchainKind};
+use crate::model::Stage;
 use crate::source::git::{self, git_info};
 
 impl Inspector<'_> {
@@ -48,13 +48,17 @@ impl Inspector<'_> {
 }
 
 fn check_pinned(stage: &Stage) -> Result<()> {
-    let (what, origin) = match stage.toolchains().find(|it| !matches!(it.kind, ToolchainKind::Pinned(_))) {
+    let (what, origin) = match stage.toolchains().find(|it| it.locked_as().is_none()) {
         Some(spec) => (format!("{}, which belongs to this machine", spec.kind), &spec.origin),
         None if stage.needs_host() => ("this machine's shell and utilities".to_owned(), &stage.origin),
         None => return Ok(()),
     };
     let problem = problem!("stage `{}` uses {what}", stage.name).at(origin);
-    bail!(problem.hint("a release takes all its tools from `pinned_tools` with conda packages").misuse())
+    bail!(
+        problem
+            .hint("a release takes all its tools from `pinned_tools` with conda packages, or from an `image`")
+            .misuse()
+    )
 }
 
 fn check_clean(host: &Host, top: &Path) -> Result<()> {

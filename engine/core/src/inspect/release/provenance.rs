@@ -189,6 +189,12 @@ impl Inspector<'_> {
             for spec in stage.toolchains().map(|it| Some(&**it)).chain(stage.needs_host().then_some(None)) {
                 let digest = match spec.map(|it| &it.kind) {
                     Some(ToolchainKind::Pinned(_)) => continue,
+                    Some(ToolchainKind::Image(image)) => {
+                        let digest = self.inputs.pinner().image_digest(image)?.unwrap_or_default();
+                        let digest = json!({"sha256": digest.trim_start_matches("sha256:")});
+                        rest.push(entry("image", image.name.clone(), digest));
+                        continue;
+                    }
                     Some(ToolchainKind::Sdk(place)) => self.inputs.sdk(place)?.content,
                     _ => self.inputs.toolchain(spec)?.root,
                 };

@@ -12,7 +12,7 @@ use prost::Message;
 
 use super::AT_ONCE;
 use super::job::{self, Ending, LARGEST_MESSAGE, Piece, REPORT, RESULT, Report};
-use crate::model::Event;
+use crate::model::{Event, Platform};
 use crate::reapi::{Client, Fetched, api};
 use crate::run::Run;
 
@@ -57,7 +57,7 @@ fn crash(client: &Client, run: &Run, result: &api::ActionResult) -> engine_base:
     }
     let mut problem = problem!("its action ended with exit status {} and no result", result.exit_code).hint(format!(
         "a worker must run Linux on {}, with the memory and disk for the stage; `--platform NAME=VALUE` chooses workers",
-        run.request.platform.arch()
+        Platform::HOST.arch()
     ));
     let log = run.log.bytes();
     problem.excerpt = String::from_utf8_lossy(&log).lines().rev().take(20).map(str::to_owned).collect();

@@ -1,5 +1,5 @@
 //! `engine.lock`: for each toolchain and platform, what was asked for and the packages that were chosen. It also
-//! has each stage's downloads, and the crates of a project with no `Cargo.lock`.
+//! has the digests of images, each stage's downloads, and the crates of a project with no `Cargo.lock`.
 //!
 //! It is TOML with one package on a line, in sorted order, so that a diff reads as a list of updates.
 //! A package has no address, so it serves everyone whatever their mirror. Each toolchain has a checksum, since
@@ -15,7 +15,7 @@ use engine_store::Digest;
 use serde::Deserialize;
 
 use super::builder_prefix;
-use super::lock_lines::{self, PinnedCrates, key, quote};
+use super::lock_lines::{self, PinnedCrates, PinnedImage, key, quote};
 use super::pinning::Pinning;
 use crate::model::{Package, Pin, Platform};
 
@@ -34,6 +34,8 @@ pub(super) struct Entry {
     pub provided: Vec<String>,
     checksum: String,
     pub conda: Vec<Package>,
+    /// In a toolchain for another processor: the conda packages that run on this one.
+    pub native: Vec<Package>,
     pub pypi: Vec<Package>,
     /// The conda packages of the shell, the utilities and the C library.
     pub base: Vec<Package>,
@@ -48,7 +50,9 @@ impl Entry {
     }
 
     pub fn sealed(mut self) -> Self {
-        [&mut self.conda, &mut self.pypi, &mut self.base].into_iter().for_each(|list| list.sort());
+        [&mut self.conda, &mut self.native, &mut self.pypi, &mut self.base]
+            .into_iter()
+            .for_each(|list| list.sort());
         self.checksum = self.checksum();
         self
     }
@@ -67,7 +71,8 @@ impl Entry {
 
     pub fn digest(&self) -> Digest {
         let wanted = [&self.wanted_conda, &self.wanted_pypi].map(|list| Digest::of_fields("wanted", list));
-        let lists = self.lists().map(|(name, list)| {
+        let lists = self.lists().into_iter().filter(|(name, list)| *name != "native" || !list.is_empty());
+        let lists = lists.map(|(name, list)| {
             Digest::of_fields(name, list.iter().flat_map(|it| [&it.name, &it.version, &it.file, &it.sha256]))
         });
         let provided = (!self.provided.is_empty()).then(|| Digest::of_fields("provided", &self.provided));
@@ -91,8 +96,8 @@ impl Entry {
         changes
     }
 
-    fn lists(&self) -> [(&'static str, &Vec<Package>); 3] {
-        [("conda", &self.conda), ("pypi", &self.pypi), ("base", &self.base)]
+    fn lists(&self) -> [(&'static str, &Vec<Package>); 4] {
+        [("conda", &self.conda), ("native", &self.native), ("pypi", &self.pypi), ("base", &self.base)]
     }
 
     fn checksum(&self) -> String {
@@ -111,6 +116,9 @@ pub(crate) struct Lock {
     /// In the file only: the utilities that many toolchains have in common.
     #[serde(default)]
     bases: BTreeMap<String, Vec<Package>>,
+    /// By name, then by platform.
+    #[serde(default)]
+    pub(super) images: BTreeMap<String, BTreeMap<String, PinnedImage>>,
     /// By the stage's name.
     #[serde(default, deserialize_with = "lock_lines::downloads")]
     pub downloads: BTreeMap<String, BTreeSet<Pin>>,
@@ -186,10 +194,10 @@ impl Lock {
 
     pub(super) fn set(&mut self, tools: &Pinning, entry: Entry) {
         let (platform, entries) =
-            (tools.platform.subdir(), self.tools.entry(tools.name.clone()).or_default());
+            (Platform::HOST.subdir(), self.tools.entry(tools.name.clone()).or_default());
         // Entries for other Pythons stay, unless the toolchain has gained or lost its conda packages.
         entries.retain(|target, old| {
-            !target.starts_with(platform) || old.conda.is_empty() == entry.conda.is_empty()
+            !target.starts_with(platform) || old.wanted_conda.is_empty() == entry.wanted_conda.is_empty()
         });
         entries.insert(tools.target(), entry);
     }
@@ -206,7 +214,7 @@ impl Lock {
         let other = others.and_then(|all| all.values().rfind(|entry| entry.checksum == entry.checksum()));
         let mut entry = self.get(tools)?.or(other).cloned().unwrap_or_default();
         // Sharing the utilities that some toolchain has already saves downloads.
-        let mut all = self.tools.values().filter_map(|entries| entries.get(tools.platform.subdir()));
+        let mut all = self.tools.values().filter_map(|entries| entries.get(&tools.machine()));
         if entry.base.is_empty()
             && let Some(first) = all.find(|entry| !entry.base.is_empty())
         {
@@ -220,7 +228,7 @@ impl Lock {
         let builders =
             self.tools.iter_mut().filter(|(name, _)| name.starts_with(&builder_prefix(&tools.name)));
         builders.for_each(|(_, entries)| {
-            entries.retain(|target, _| !target.starts_with(tools.platform.subdir()))
+            entries.retain(|target, _| !target.starts_with(Platform::HOST.subdir()))
         });
     }
 
@@ -232,7 +240,9 @@ impl Lock {
             (entries.extract_if(.., |target, _| target.starts_with(platform.subdir())).count() > 0)
                 .then(|| name.clone())
         };
-        unused.filter_map(remove).collect()
+        let mut names: Vec<_> = unused.filter_map(remove).collect();
+        names.extend(self.images.extract_if(.., |name, _| !is_used(name)).map(|(name, _)| name));
+        names
     }
 
     pub(super) fn render(&self) -> String {
@@ -245,8 +255,10 @@ impl Lock {
             |base: &[Package]| format!("base-{:.8}", Digest::of(list("", base).as_bytes()).to_string());
         let mut rest = String::from_iter(shared.keys().map(|base| list(&name_of(base), base)));
         rest.insert_str(0, if shared.is_empty() { "" } else { "\n[bases]\n" });
+        rest += &lock_lines::render_images(&self.images);
         rest += &(lock_lines::render_crates(&self.crates) + &lock_lines::render_downloads(&self.downloads));
-        let version = if rest.is_empty() { 1 } else { VERSION };
+        let is_native = self.tools.values().flat_map(BTreeMap::values).all(|it| it.native.is_empty());
+        let version = if rest.is_empty() && is_native { 1 } else { VERSION };
         let mut out = format!(
             "# Written by engine. Commit this file; `engine lock` updates it.\nversion = {version}\n"
         );

@@ -1,4 +1,4 @@
-//! The tables that version 2 of `engine.lock` adds: downloads and crates, one on a line.
+//! The tables that version 2 of `engine.lock` adds: images, downloads and crates, one on a line.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,6 +26,15 @@ pub(crate) struct Crate {
     pub source: Option<String>,
     /// One from git has its commit in `source` instead.
     pub sha256: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PinnedImage {
+    /// A hash of the reference, so that the file holds no address.
+    pub wanted: String,
+    /// That of its manifest. An archive of Docker's has only that of its configuration.
+    pub digest: String,
 }
 
 #[derive(Deserialize)]
@@ -109,6 +118,20 @@ pub(super) fn render_downloads(stages: &BTreeMap<String, BTreeSet<Pin>>) -> Stri
         .map(|(name, pins)| format!("{} = [\n{}]\n", key(name), String::from_iter(pins.iter().map(line))));
     let text: String = lists.collect();
     if text.is_empty() { text } else { format!("\n[downloads]\n{text}") }
+}
+
+pub(super) fn render_images(all: &BTreeMap<String, BTreeMap<String, PinnedImage>>) -> String {
+    let line = |(platform, it): (&String, &PinnedImage)| {
+        format!(
+            "{} = {{ {} }}\n",
+            key(platform),
+            fields(&[("wanted", Some(&it.wanted)), ("digest", Some(&it.digest))])
+        )
+    };
+    let table = |(name, pins): (&String, &BTreeMap<_, _>)| {
+        format!("\n[images.{}]\n{}", key(name), String::from_iter(pins.iter().map(line)))
+    };
+    all.iter().map(table).collect()
 }
 
 pub(super) fn render_crates(all: &BTreeMap<String, PinnedCrates>) -> String {

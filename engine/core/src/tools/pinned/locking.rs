@@ -108,7 +108,7 @@ impl Pinner<'_> {
     ) -> Result<Pinned> {
         let mut entry = Entry::new(tools);
         if !tools.conda.is_empty() {
-            (entry.conda, entry.base) = conda::solve(&self.installer, tools, keep, since)?;
+            conda::solve(&self.installer, tools, keep, since, &mut entry)?;
         }
         entry = entry.sealed();
         if !tools.pypi.is_empty()

@@ -4,6 +4,7 @@
 
 pub mod conda;
 mod downloads;
+pub mod image;
 mod installer;
 pub mod inventory;
 pub(crate) mod lock;
@@ -13,6 +14,7 @@ mod locking;
 mod pinning;
 pub mod prefix;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -27,7 +29,8 @@ pub(crate) use self::lock_lines::{Crate, PinnedCrates};
 pub(crate) use self::locking::forbidden;
 use self::pinning::Pinning;
 pub use self::pinning::{Builder, Built, Choice, Index, Interpreter};
-use crate::model::{Package, PinnedTools, Prefix, Toolchain};
+use crate::model::{Package, PinnedTools, Platform, Prefix, Toolchain, ToolchainKind, ToolchainSpec};
+use crate::tools::guest::Guest;
 
 /// The version changes with the type. That in a key changes whenever the same packages would give other files.
 const INSTALLED: Table<Toolchain> = Table::new("pinned-tools-2");
@@ -67,16 +70,7 @@ impl Pinner<'_> {
             None => self.complete(tools)?,
         };
         let (by_entry, built) = self.build_sources(tools, &entry)?;
-        let toolchain = match self.installed(by_entry) {
-            Some(toolchain) => toolchain,
-            None => {
-                let shared = self.shared.toolchain(store, &tools.name, by_entry)?;
-                let toolchain = shared.map_or_else(|| self.install(tools, &entry, &built), Ok)?;
-                toolchain.prefix.iter().for_each(|prefix| self.shared.note_made(prefix.tree));
-                store.set(&INSTALLED, by_entry, &toolchain)?;
-                toolchain
-            }
-        };
+        let toolchain = self.installed_or(&tools.name, by_entry, || self.install(tools, &entry, &built))?;
         // What is built has more inputs than the lock file.
         if found.is_some() && built.is_empty() {
             store.set(&INSTALLED, by_file, &toolchain)?;
@@ -85,11 +79,25 @@ impl Pinner<'_> {
     }
 
     /// The toolchain's name in a shared cache, and what the store has under that name.
-    pub(crate) fn for_sharing(&self, tools: &PinnedTools) -> Result<Option<(Digest, Toolchain)>> {
-        let tools = &self.pinning(tools)?;
-        let entry = tools.file.read()?.fitting(tools)?.unwrap_or_else(|| Entry::new(tools));
-        let (key, _) = self.build_sources(tools, &entry)?;
-        Ok(self.installer.store.get(&INSTALLED, key).map(|toolchain| (key, toolchain)))
+    pub(crate) fn for_sharing(&self, spec: &ToolchainSpec) -> Result<Option<(Digest, Toolchain)>> {
+        let key = match &spec.kind {
+            ToolchainKind::Image(image) => {
+                self.image_digest(image)?.map(|it| image::key(image, it.as_bytes()))
+            }
+            ToolchainKind::Pinned(tools) => {
+                let tools = &self.pinning(tools)?;
+                let entry = tools.file.read()?.fitting(tools)?.unwrap_or_else(|| Entry::new(tools));
+                Some(self.build_sources(tools, &entry)?.0)
+            }
+            ToolchainKind::Host(_) | ToolchainKind::Sdk(_) => None,
+        };
+        Ok(key.and_then(|key| Some((key, self.installer.store.get(&INSTALLED, key)?))))
+    }
+
+    /// `None` if this machine runs the platform's programs itself.
+    pub fn emulator(&self, platform: Platform, lock: &Path) -> Result<Option<Prefix>> {
+        let resolved = platform.is_foreign().then(|| self.resolve(&PinnedTools::emulator(platform, lock)));
+        Ok(resolved.transpose()?.and_then(|it| it.prefix))
     }
 
     pub fn packages(&self, tools: &PinnedTools) -> Result<Vec<Package>> {
@@ -100,7 +108,10 @@ impl Pinner<'_> {
     fn pinning<'t>(&'t self, tools: &'t PinnedTools) -> Result<Pinning<'t>> {
         let interpreter = tools.conda.is_empty().then(|| self.index.among(self, &tools.neighbours));
         let file = LockFile::new(&self.installer, &tools.lock);
-        Ok(Pinning { tools, file, interpreter: interpreter.transpose()? })
+        // It may have to be pinned, which cannot be done later, while the lock file is held.
+        let has_own = !tools.conda.is_empty() && !tools.pypi.is_empty();
+        let emulator = has_own.then(|| self.emulator(tools.platform, &tools.lock)).transpose()?.flatten();
+        Ok(Pinning { tools, file, interpreter: interpreter.transpose()?, emulator })
     }
 
     /// Builds those of its packages that are pinned as sources. Also gives the key of the installed toolchain.
@@ -113,9 +124,25 @@ impl Pinner<'_> {
         Ok((tools.key(pins), built))
     }
 
+    /// The store's, or else a cache's, or else a new one.
+    fn installed_or(
+        &self,
+        name: &str,
+        key: Digest,
+        install: impl FnOnce() -> Result<Toolchain>,
+    ) -> Result<Toolchain> {
+        if let Some(toolchain) = self.installed(key) {
+            return Ok(toolchain);
+        }
+        let toolchain = self.shared.toolchain(self.installer.store, name, key)?.map_or_else(install, Ok)?;
+        self.shared.note_made(toolchain.main_tree());
+        self.installer.store.set(&INSTALLED, key, &toolchain)?;
+        Ok(toolchain)
+    }
+
     fn installed(&self, key: Digest) -> Option<Toolchain> {
         let (store, toolchain) = (self.installer.store, self.installer.store.get(&INSTALLED, key)?);
-        let is_whole = self.shared.may_rely_on(toolchain.prefix.as_ref()?.tree)
+        let is_whole = self.shared.may_rely_on(toolchain.main_tree())
             && toolchain.trees().into_iter().all(|tree| store.trusts_tree(tree));
         is_whole.then_some(toolchain)
     }
@@ -136,14 +163,16 @@ impl Pinner<'_> {
         entry: &Entry,
     ) -> Result<(Prefix, Option<Arc<dyn Interpreter>>)> {
         let at = format!("{STAGES}/{}", tools.name);
-        if entry.conda.is_empty() {
+        if tools.conda.is_empty() {
             let tree = self.installer.store.put_tree(Default::default())?;
             return Ok((Prefix { at, tree, base: None }, tools.interpreter.clone()));
         }
         let (tree, base) = conda::install(&self.installer, tools, &at, entry)?;
-        let interpreter =
-            (!tools.pypi.is_empty()).then(|| self.index.in_conda(&self.installer, tree, &base, &entry.conda));
-        Ok((Prefix { at, tree, base: Some(base) }, interpreter.transpose()?))
+        let prefix = Prefix { at, tree, base: Some(base) };
+        let guest = tools.emulator.as_ref().map(|it| Guest::of_prefix(&prefix, tools.platform, it));
+        let interpreter = (!tools.pypi.is_empty())
+            .then(|| self.index.in_conda(&self.installer, &prefix, guest, &entry.conda));
+        Ok((prefix, interpreter.transpose()?))
     }
 }
 

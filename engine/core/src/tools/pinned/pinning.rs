@@ -9,18 +9,19 @@ use engine_store::Digest;
 
 use super::lock_file::LockFile;
 use super::{Installer, Pinner};
-use crate::model::{Base, Neighbour, Package, PinnedTools, Prefix, Toolchain};
+use crate::model::{Neighbour, Package, PinnedTools, Platform, Prefix, Toolchain};
+use crate::tools::guest::Guest;
 
 /// Finds the interpreter that a toolchain's `pypi` packages are for.
 pub trait Index: Send + Sync {
     /// The first that these tools have, or else the host's.
     fn among(&self, pinner: &Pinner, neighbours: &[Neighbour]) -> Result<Arc<dyn Interpreter>>;
-    /// The one among a toolchain's own conda packages.
+    /// The one among a toolchain's own conda packages. It runs in `guest`, if it is for another processor.
     fn in_conda(
         &self,
         installer: &Installer,
-        tree: Digest,
-        base: &Base,
+        prefix: &Prefix,
+        guest: Option<Guest>,
         packages: &[Package],
     ) -> Result<Arc<dyn Interpreter>>;
     fn is_source(&self, package: &Package) -> bool;
@@ -80,6 +81,8 @@ pub(super) struct Pinning<'a> {
     pub file: LockFile<'a>,
     /// What `pypi` is for if there is no conda package.
     pub interpreter: Option<Arc<dyn Interpreter>>,
+    /// What runs its own interpreter, if that is for another processor.
+    pub emulator: Option<Prefix>,
 }
 
 impl Deref for Pinning<'_> {
@@ -98,12 +101,20 @@ impl Pinning<'_> {
     /// Which of the toolchain's entries in the lock file serves this machine.
     pub fn target(&self) -> String {
         let interpreter = self.interpreter.as_ref().map(|it| format!("-{}", it.name()));
-        format!("{}{}", self.platform.subdir(), interpreter.unwrap_or_default())
+        self.machine() + &interpreter.unwrap_or_default()
+    }
+
+    /// As [`Self::target`], for any interpreter.
+    pub fn machine(&self) -> String {
+        match self.platform.is_foreign() {
+            true => format!("{}-for-{}", Platform::HOST.subdir(), self.platform.arch()),
+            false => self.platform.subdir().to_owned(),
+        }
     }
 
     /// The key of this toolchain's record, given what pins it.
     pub fn key(&self, pins: Digest) -> Digest {
-        let names = Digest::of_fields("names", [&self.name, self.platform.subdir()]);
+        let names = Digest::of_fields("names", [&self.name, &self.machine()]);
         let lists = [&self.conda, &self.pypi].map(|list| Digest::of_fields("list", list));
         let interpreter = self.interpreter.iter().flat_map(|it| it.ingredients());
         Digest::of_fields(

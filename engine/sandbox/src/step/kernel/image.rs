@@ -66,7 +66,7 @@ impl Image {
 
     /// `new` has an entry for each variable: `None` to drop it, or a text that is no longer than it.
     pub fn replace_variables(&self, process: &Process, new: &[Option<Vec<u8>>]) -> io::Result<()> {
-        let (before, rest) = self.words.split_at(self.arguments.len() + 2);
+        let (before, rest) = self.words.split_at(self.words[0] as usize + 2);
         let (addresses, after) = rest.split_at(self.variables.len());
         let mut words = before.to_vec();
         for ((address, old), new) in addresses.iter().zip(&self.variables).zip(new) {

@@ -224,7 +224,7 @@ impl<'a> Recording<'a> {
 
     /// Whether a thread runs the same program as the step's first process, as the CMake of a sub-build does.
     fn runs_its_program(&self, thread: Process) -> io::Result<bool> {
-        Ok(thread == self.root || thread.link("exe")? == self.root.link("exe")?)
+        Ok(thread == self.root || self.world.program_of(thread)? == self.world.program_of(self.root)?)
     }
 
     fn judge_inquiry(&mut self) -> Result<(), Uncached> {

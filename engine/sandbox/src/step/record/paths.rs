@@ -103,7 +103,10 @@ pub(super) fn program(ledger: &mut Ledger, thread: Process, mut place: Place) ->
             None if start.starts_with(b"\x7fELF") => {
                 let elf = Elf::read(&ledger.world.on_host(&path))
                     .ok_or_else(|| uncached!("cannot read {}", show(&path)))?;
-                elf.loader.map(|loader| loader.into_os_string().into_vec())
+                // The emulator opens the loader itself.
+                let emulator = ledger.world.layout.emulator.as_ref().filter(|it| it.machine == elf.machine.0);
+                let loader = emulator.map(|it| it.path.clone().into()).or(elf.loader);
+                loader.map(|loader| loader.into_os_string().into_vec())
             }
             None => None,
         };

@@ -18,7 +18,7 @@ use url::Url;
 
 use super::channel::Channel;
 use super::condarc::CHANNEL;
-use crate::model::{Event, PinnedTools, Platform};
+use crate::model::{Event, Platform};
 use crate::net::retry::Fault;
 use crate::tools::pinned::Installer;
 
@@ -41,9 +41,9 @@ pub(super) struct Listing {
 
 impl Listing {
     /// One that was fetched after `since`; or any, if this run is offline.
-    pub fn load(installer: &Installer, tools: &PinnedTools, since: SystemTime) -> Result<Self> {
+    pub fn load(installer: &Installer, label: &str, platform: Platform, since: SystemTime) -> Result<Self> {
         let channel = Channel::open(installer)?;
-        let folders = in_parallel(&[tools.platform.subdir(), "noarch"], 2, |_, &name| {
+        let folders = in_parallel(&[platform.subdir(), "noarch"], 2, |_, &name| {
             let key = Digest::of_fields("listing", [channel.identity().as_ref(), name.as_bytes()]);
             let is_fresh = |known: &Folder| (time(since)..=time(SystemTime::now())).contains(&known.fetched);
             if let Some(known) = installer.store.get(&FOLDERS, key)
@@ -54,7 +54,7 @@ impl Listing {
             let what = format!("the list of {CHANNEL}'s {name} packages");
             let progress = |done, total| {
                 if name != "noarch" {
-                    installer.events.emit(Event::Progress(&tools.name, done, total));
+                    installer.events.emit(Event::Progress(label, done, total));
                 }
             };
             let packages =
@@ -63,7 +63,7 @@ impl Listing {
             installer.store.set(&FOLDERS, key, &folder)?;
             Ok(folder)
         })?;
-        Ok(Self { platform: tools.platform, folders })
+        Ok(Self { platform, folders })
     }
 
     pub fn is_older_than(&self, moment: SystemTime) -> bool {

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use engine_base::{Problem, problem};
+use engine_sandbox::layout::EMULATOR;
 use rattler_conda_types::{
     GenericVirtualPackage, MatchSpec, PackageName, ParseMatchSpecOptions, RepoDataRecord, Version,
 };
@@ -12,6 +13,7 @@ use rattler_solve::{CancellationToken, SolveError, SolverImpl, SolverTask, resol
 
 use super::base::UTILITIES;
 use super::condarc::CHANNEL;
+use super::cross;
 use super::listing::Listing;
 use crate::model::{Package, PinnedTools, Platform, Warning};
 use crate::tools::pinned::Installer;
@@ -27,11 +29,7 @@ const DRIVERS: [&str; 4] = ["99", "13.99", "12.99", "11.99"];
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 const MOST_LINES: usize = 30;
 
-/// A toolchain's own packages, and those of its utilities. They are solved apart, so that the utilities neither
-/// restrict a toolchain's libraries nor add headers to it.
-type Solution = (Vec<Package>, Vec<Package>);
-
-fn parse(text: &str) -> Result<MatchSpec> {
+pub(super) fn parse(text: &str) -> Result<MatchSpec> {
     let bad = |why: &dyn std::fmt::Display| problem!("`{text}` is not a conda package: {why}");
     let plain = text.strip_prefix(CHANNEL).and_then(|rest| rest.strip_prefix("::")).unwrap_or(text);
     let spec = MatchSpec::from_str(plain, ParseMatchSpecOptions::lenient())
@@ -47,48 +45,71 @@ pub fn names(wanted: &[String]) -> Result<Vec<String>> {
     Ok(specs.iter().filter_map(|spec| Some(spec.name.as_exact()?.as_normalized().to_owned())).collect())
 }
 
-/// Keeps the packages in `kept` where it can. It takes a listing that was fetched after `since`.
+/// Fills in the conda packages of `entry`, and keeps those in `kept` where it can. It takes listings that were
+/// fetched after `since`.
 pub(in super::super) fn solve(
     installer: &Installer,
     tools: &PinnedTools,
     kept: &Entry,
     since: SystemTime,
-) -> Result<Solution> {
+    entry: &mut Entry,
+) -> Result<()> {
     let began = SystemTime::now();
-    let listing = Listing::load(installer, tools, since)?;
-    match solve_with(installer, &listing, tools, kept) {
+    let load = |since| {
+        let platforms =
+            [tools.platform].into_iter().chain(tools.platform.is_foreign().then_some(Platform::HOST));
+        platforms.map(|it| Listing::load(installer, &tools.name, it, since)).collect::<Result<Vec<_>>>()
+    };
+    let listings = load(since)?;
+    let is_old = listings.iter().any(|it| it.is_older_than(began));
+    match solve_with(installer, &listings, tools, kept, entry) {
         // What is asked for may have been published since.
-        Err(_) if listing.is_older_than(began) && !installer.offline && !installer.cancel.is_set() => {
-            solve_with(installer, &Listing::load(installer, tools, began)?, tools, kept)
+        Err(_) if is_old && !installer.offline && !installer.cancel.is_set() => {
+            solve_with(installer, &load(began)?, tools, kept, entry)
         }
         outcome => outcome,
     }
 }
 
+/// The listings are that of the toolchain's platform, and then this machine's if that is another. The utilities are
+/// solved apart, so that they neither restrict a toolchain's libraries nor add headers to it.
 fn solve_with(
     installer: &Installer,
-    listing: &Listing,
+    listings: &[Listing],
     tools: &PinnedTools,
     kept: &Entry,
-) -> Result<Solution> {
-    let sysroot = format!("sysroot_{}", tools.platform.subdir());
-    let about = format!("the conda packages of `{}`", tools.name);
-    let own = Task::new(*installer, listing, about, &tools.conda)?;
-    let (glibc, packages) =
-        first_that_works(&GLIBC, |glibc| Ok((glibc, own.run_with_cuda(glibc, &kept.conda)?)))?;
-    own.warn_of_cpu_builds(&tools.name, &packages);
+    entry: &mut Entry,
+) -> Result<()> {
+    let sysroot = |listing: &Listing| format!("sysroot_{}", listing.platform.subdir());
+    let (wanted, mut versions) = (cross::split(tools)?, Vec::new());
+    let parts =
+        [(&wanted.own, &kept.conda, &mut entry.conda), (&wanted.native, &kept.native, &mut entry.native)];
+    for (listing, (wanted, kept, chosen)) in listings.iter().zip(parts) {
+        let task = Task::new(*installer, listing, format!("the conda packages of `{}`", tools.name), wanted)?;
+        let (glibc, packages) =
+            first_that_works(&GLIBC, |glibc| Ok((glibc, task.run_with_cuda(glibc, kept)?)))?;
+        task.warn_of_cpu_builds(&tools.name, &packages);
+        *chosen = packages;
+        // The emulator names a sysroot, but finds the stage's own C library.
+        chosen.retain(|it| tools.name != EMULATOR || !it.file.starts_with("noarch/"));
+        // What is compiled against a newer sysroot must run too.
+        versions.push(glibc.to_owned());
+        versions
+            .extend(chosen.iter().filter(|it| it.name == sysroot(&listings[0])).map(|it| it.version.clone()));
+    }
+    let glibc = versions.into_iter().max_by_key(|it| it.parse::<Version>().ok()).unwrap_or_default();
 
-    // What is compiled against a newer sysroot must run too.
-    let mut versions = vec![glibc];
-    versions.extend(packages.iter().filter(|it| it.name == sysroot).map(|it| it.version.as_str()));
-    let glibc = versions.into_iter().max_by_key(|it| it.parse::<Version>().ok()).unwrap_or(glibc);
-    let mut wanted: Vec<_> = UTILITIES.iter().map(|name| (*name).to_owned()).collect();
-    wanted.extend(["libstdcxx".to_owned(), format!("{sysroot}={glibc}")]);
-    let about = "the shell and utilities that come with conda packages".to_owned();
-    let mut base = Task::new(*installer, listing, about, &wanted)?.run(glibc, None, &kept.base)?;
+    entry.base.clear();
+    for listing in listings {
+        let utilities = UTILITIES.iter().filter(|_| !listing.platform.is_foreign());
+        let mut wanted: Vec<_> = utilities.map(|name| (*name).to_owned()).collect();
+        wanted.extend(["libstdcxx".to_owned(), format!("{}={glibc}", sysroot(listing))]);
+        let about = "the shell and utilities that come with conda packages".to_owned();
+        entry.base.extend(Task::new(*installer, listing, about, &wanted)?.run(&glibc, None, &kept.base)?);
+    }
     // The sysroot needs these only to compile.
-    base.retain(|it| !it.name.starts_with("kernel-headers_") && it.name != "tzdata");
-    Ok((packages, base))
+    entry.base.retain(|it| !it.name.starts_with("kernel-headers_") && it.name != "tzdata");
+    Ok(())
 }
 
 /// If no version does, the error is that of the first.
@@ -113,7 +134,14 @@ impl<'a> Task<'a> {
             known.sort();
             let platform = listing.platform.subdir();
             let problem = problem!("cannot pin {about}: {CHANNEL} has no package `{name}` for {platform}");
-            bail!(problem.suggest(name, known).misuse());
+            let mut problem = problem.suggest(name, known).misuse();
+            problem.hints.extend(listing.platform.is_foreign().then(|| {
+                format!(
+                    "if the build only runs it, take this machine's: \"{name}[subdir={}]\"",
+                    Platform::HOST.subdir()
+                )
+            }));
+            bail!(problem);
         }
         let candidates = listing.candidates(names)?;
         Ok(Self { installer, platform: listing.platform, about, specs, candidates })
