@@ -2,7 +2,7 @@
 
 rust = option("rust", "1.94", help = "A version of which conda-forge has the library for aarch64")
 tools = pinned_tools("tools", conda = ["rust=" + rust, "gcc", "sysroot_linux-aarch64=2.28", "python=3.12"], arch = "aarch64")
-crates = ["Cargo.*", "README.md", "pyproject.toml", "cli", "defs", "engine", "store", "tests/Cargo.toml", "tests/src"]
+crates = ["Cargo.*", "README.md", "pyproject.toml", "cli", "defs", "engine", "store", "tests/*.*", "tests/src"]
 
 default = derivation("built", src = source(option("repository", "."), include = crates), tools = tools, script = """
     cargo build --locked --ignore-rust-version --bin engine

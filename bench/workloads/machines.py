@@ -86,10 +86,9 @@ class Image(Workload[Engine]):
                 path = root / f"opt/{number // 100}/{number}"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(os.urandom(10**6 if number < 2000 else 1000))
-            script = f'cp -L --parents /bin/bash $(ldd /bin/bash | grep -o "/[^ ]*") root; "$0" "{PACK}" image amd64 root'
-            subprocess.run(
-                ["sh", "-ec", f"{script}; rm -r root", sys.executable], cwd=root.parent, check=True
-            )
+            shell = 'cp -L --parents /bin/bash $(ldd /bin/bash | grep -o "/[^ ]*") root'
+            script = f'{shell}; "$0" "$1" image amd64 root; rm -r root'
+            subprocess.run(["sh", "-ec", script, sys.executable, PACK], cwd=root.parent, check=True)
         peer.write("engine.star", f'default = derivation("say", "echo said > $out/file", tools = {tools})\n')
         peer.run(*peer.command())
 

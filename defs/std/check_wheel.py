@@ -50,7 +50,7 @@ def make_venv() -> None:
 
 
 def sites() -> "list[Path]":
-    """Those of the stage's toolchains for this Python, and conda's or the image's own, in the order of importing."""
+    """Those of the toolchains for this Python, and conda's or the image's own, in the order of importing."""
     inner = THEIR_SITE.relative_to(PACKAGES)
     conda = [Path(sys.base_prefix) / inner] if sys.base_prefix.startswith("/engine/") else []
     found = [it for it in dict.fromkeys([THEIR_SITE, *OTHER_SITES, *conda]) if it.is_dir()]
@@ -91,7 +91,7 @@ def link_packages(their_site: Path, own: str) -> None:
                     make_room(SITE / name)
             continue
         for name in (name for name in names if name.startswith("../")):
-            theirs, ours = (Path(os.path.normpath(site / name)) for site in (their_site, SITE))
+            theirs, ours = (Path(os.path.normpath(it / name)) for it in (their_site, SITE))
             if VENV not in ours.parents or not theirs.is_file() or os.path.lexists(ours):
                 continue
             with theirs.open("rb") as program:
@@ -142,8 +142,8 @@ def write_commands(path: Path) -> None:
 def main() -> None:
     (wheel,) = WHEELS.glob("*.whl")
     make_venv()
-    for site in sites():
-        link_packages(site, project_of(wheel.name))
+    for their_site in sites():
+        link_packages(their_site, project_of(wheel.name))
     install(wheel)
 
 
