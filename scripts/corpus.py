@@ -41,6 +41,7 @@ OTHER_COLUMNS = ["sdist", "builds with", "tag", "first build", "smoke test", "au
 RELEASE_COLUMNS = ["sdist", "wheels", "tests", "first release", "twine", "same bytes"]
 PROJECTS_OWN = [
     "SKIP",
+    "BEFORE_ALL",
     "BEFORE_TEST",
     *(f"TEST_{it}" for it in ["SKIP", "REQUIRES", "EXTRAS", "GROUPS", "SOURCES"]),
 ]
@@ -116,7 +117,7 @@ class Trial:
         self.row.append("yes")
 
     def for_other(self, build: str) -> None:
-        """engine runs the smoke test, in the place of the project's own tests."""
+        """engine runs the smoke test, in the place of the project's own tests and system packages."""
         self.unpack()
         started = time.perf_counter()
         self.engine("init")
