@@ -69,5 +69,5 @@ fn a_recipe_always_gives_the_same_bytes() {
     };
     define(PYPROJECT, |_| ()).run(&job).unwrap();
     let digest = Digest::of(&fs::read(out.path().join("a-1-py3-none-any.whl")).unwrap());
-    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("3", "54b8f10d04f9de6b"));
+    assert_eq!((RECIPE, format!("{digest:.16}").as_str()), ("4", "54b8f10d04f9de6b"));
 }

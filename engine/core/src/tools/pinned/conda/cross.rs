@@ -31,6 +31,9 @@ const TOOLS: &str = "autoconf automake bash bison ccache cmake coreutils cuda-cr
 /// The compilers' drivers, which `LIBRARY_PATH` does not steer when they are for another processor.
 const DRIVERS: [&str; 7] = ["cc", "c++", "gcc", "g++", "gfortran", "clang", "clang++"];
 
+/// With a native rustc, PyO3 and maturin do not ask Python. They want a folder with just one file of its settings.
+const FOR_PYO3: &str = "share/pyo3";
+
 #[derive(Default)]
 pub(super) struct Wanted {
     pub own: Vec<String>,
@@ -61,8 +64,13 @@ pub(super) fn split(tools: &PinnedTools) -> Result<Wanted> {
         } else if is_tool(&name) {
             wanted.native.push(text.clone());
             if name == "rust" {
+                // Older packages of the library do not say that they need the rustc of their own version.
                 let library = format!("rust-std-{}", rust_target(tools.platform));
-                wanted.native.extend([called(library), format!("gcc_impl_{subdir}")]);
+                wanted.native.extend([
+                    format!("{library}>=1.71"),
+                    called(library),
+                    format!("gcc_impl_{subdir}"),
+                ]);
             }
         } else {
             wanted.own.push(text.clone());
@@ -135,7 +143,12 @@ pub(super) fn add_native(
     let mut listed = inventory::read(store, native)?;
     listed.iter_mut().flat_map(|it| &mut it.libraries).for_each(|path| *path = Path::new(NATIVE).join(&path));
     listed.extend(inventory::read(store, own)?);
-    let variables = serde_json::to_vec(&variables(platform, prefix, &packages))?;
+    let mut variables = variables(platform, prefix, &packages);
+    if let Some((name, node)) = python_settings(store, own)? {
+        layers.push(store.nest(&Path::new(FOR_PYO3).join(name), node)?);
+        variables.insert("PYO3_CROSS_LIB_DIR".into(), format!("{prefix}/{FOR_PYO3}").into());
+    }
+    let variables = serde_json::to_vec(&variables)?;
     let settings = (PathBuf::from("etc/conda/env_vars.d/engine.json"), store.put_file(&variables, false)?);
     for (path, node) in [inventory::file(store, &listed)?, settings, (NATIVE.into(), Node::Folder(native))] {
         layers.push(store.nest(&path, node)?);
@@ -144,6 +157,15 @@ pub(super) fn add_native(
     let is_its_linker = |path: &Path| path.to_string_lossy().ends_with("compiler_compat/ld");
     layers.push(store.filter(own, &|path, _| !is_its_linker(path), &|_| false)?);
     Ok(store.overlay(&layers)?)
+}
+
+/// The file that says how the toolchain's Python was built. conda has a second one, for its own compilers.
+fn python_settings(store: &Store, own: Digest) -> Result<Option<(String, Node)>> {
+    Ok(store.leaves(own)?.into_iter().find_map(|(path, node)| {
+        let name = path.file_name()?.to_str()?;
+        let is_it = name.starts_with("_sysconfigdata_") && name.ends_with("-linux-gnu.py");
+        (is_it && path.parent()?.parent()? == Path::new("lib")).then(|| (name.to_owned(), node))
+    }))
 }
 
 /// A library that a tool needs, without the files by which a build would find it and take it for the stage's.
