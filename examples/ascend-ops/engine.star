@@ -85,9 +85,9 @@ if not ascend:
     default = check_wheel("check-pure", packed, script = "python -c 'import ascend_ops'")
 elif reference:
     # MindSpore is not run here, so this only loads the kernels.
-    load = "import ctypes, glob, sys; ctypes.CDLL(glob.glob(sys.prefix + '/lib/*/*/ascend_ops/lib/libkernels.so')[0])"
+    loading = "import ctypes, glob, sys; ctypes.CDLL(glob.glob(sys.prefix + '/lib/*/*/ascend_ops/lib/libkernels.so')[0])"
     base = pinned_tools("check-python", conda = ["python=3.11"], arch = arch)
-    default = check_wheel("check", packed, script = "python -c " + shell_quote(load), python = base)
+    default = check_wheel("check", packed, script = "python -c " + shell_quote(loading), python = base)
 elif not builds:
     inputs = {"MINDSPORE": pick(mindspore, exclude = ["mindspore/lib/plugin/{ascend,*gpu*}"])}
     default = checked("check", packed, inputs = inputs, script = "PYTHONPATH=$MINDSPORE python check_ascend_ops.py")
