@@ -11,7 +11,7 @@ fn pinned_packages_work_beside_the_images_own() {
         tools = pinned_tools("more", pypi = ["markupsafe", "python-dateutil"], python = vendor)
         default = derivation("use", tools = tools, script = """
             python -c 'import dateutil, markupsafe._speedups, six; print(six.__file__)' > $out/said
-            python3 -v -c 'import json' 2>&1 | grep -c 'bytecode is stale' >> $out/said || true
+            python3 -v -c 'import json' 2>&1 | grep -c 'json/.*pyc matches' >> $out/said
         """)
         built = python_project("built", source("app"), tools = [vendor])
         checked = check_wheel("checked", built, "python -c 'import app, dateutil.parser, six'")
@@ -24,7 +24,7 @@ fn pinned_packages_work_beside_the_images_own() {
         "[project]\nname = 'app'\nversion = '1'\ndependencies = ['python-dateutil']\n",
     );
     project.write("app/app.py", "");
-    assert_eq!(project.realize(&[]).text("said"), "/usr/lib/python3/dist-packages/six.py\n0");
+    assert_eq!(project.realize(&[]).text("said"), "/usr/lib/python3/dist-packages/six.py\n4");
     assert_eq!(project.realize(&["checked"]).names(), ["app-1-py3-none-any.whl"]);
     assert_eq!(project.realize(&["checked", "--locked", "--offline"]).built(), NOTHING);
 }

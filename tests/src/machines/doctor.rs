@@ -11,6 +11,7 @@ fn a_sound_machine_and_its_cache_pass() {
          ok  store: STORE, with SIZE free
          ok  sandbox: a script ran in its own namespaces
          ok  tracing: a step was recorded, and folders are listed in order
+         ok  emulation: stages for aarch64 can run here
          ok  cache: CACHE took a file and gave it back
     exit 0
     "#);

@@ -10,7 +10,6 @@ fn what_cannot_be_honoured_is_named_and_stops_only_the_release() {
             "linux.before-all = 'cd / && dnf -y install libyaml'",
             ["`before-all` in [tool.cibuildwheel.linux]", "conda = "],
         ),
-        ("manylinux-x86_64-image = 'vendor/sdk:1'", ["vendor/sdk:1", "manylinux = "]),
         ("repair-wheel-command = 'python fix.py {wheel}'", ["python fix.py", "`external`"]),
         ("before-build = 'pip install ./local.whl'", ["before-build", "only names"]),
         ("build = 'cp39-*'", ["chooses no build", "requires Python >=3.11"]),

@@ -18,9 +18,11 @@ fn a_release_is_tested_repeatable_and_shared() {
     project.write(".gitignore", "result\n");
     let first = project.realize(&["release", "--out", "dist"]);
     assert_eq!(files(&first), ["adder-1.0-cp312-cp312", "adder-1.0-cp314-cp314t", "adder-1.0.tar.gz"]);
-    for words in
-        ["the builds for musllinux_x86_64, macOS, Windows,", "cp314-cp314t-manylinux_2_5_x86_64", "passed"]
-    {
+    for words in [
+        "the builds for macOS, Windows, which engine cannot make; and musllinux_x86_64",
+        "cp314-cp314t-manylinux_2_5_x86_64",
+        "passed",
+    ] {
         assert!(first.stderr.contains(words), "{}", first.stderr);
     }
     assert!(!first.stderr.contains("warning"), "{}", first.stderr);

@@ -113,14 +113,14 @@ fn a_release_is_refused_until_a_commit_decides_all_of_it() {
     insta::assert_snapshot!(release(), @r#"
     error: stage `a` uses host_tools(cc), which belongs to this machine
       --> engine.star:1
-    hint: a release takes all its tools from `pinned_tools` with conda packages
+    hint: a release takes all its tools from `pinned_tools` with conda packages, or from an `image`
     exit 2
     "#);
     define("");
     insta::assert_snapshot!(release(), @r#"
     error: stage `a` uses this machine's shell and utilities
       --> engine.star:1
-    hint: a release takes all its tools from `pinned_tools` with conda packages
+    hint: a release takes all its tools from `pinned_tools` with conda packages, or from an `image`
     exit 2
     "#);
     define("tools = pinned_tools('t', conda = ['zlib'])");
