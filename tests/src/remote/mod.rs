@@ -2,6 +2,8 @@
 
 pub mod casd;
 mod endings;
+mod proxy;
+mod quirks;
 mod servers;
 
 use self::casd::Casd;

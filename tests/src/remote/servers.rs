@@ -1,12 +1,12 @@
 //! Addresses, credentials and digest functions.
 
 use std::cell::RefCell;
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Stdio};
+use std::net::TcpListener;
 
 use super::casd::Casd;
+use super::proxy::Proxy;
 use crate::sharing::{Team, suite, warnings};
-use crate::support::{Project, wait_for};
+use crate::support::Project;
 
 const STAGE: &str = r#"default = derivation("t", script = "env > $out/f")"#;
 
@@ -56,49 +56,27 @@ fn a_cache_passes_the_suite() {
     suite::run(&team, || casd.borrow_mut().evict(&team));
 }
 
-struct Proxy(Child);
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
 /// nginx asks for a client certificate, a token and a header, and cuts a stream that is silent for 2 s.
 #[test]
 fn an_executor_is_reached_through_a_strict_proxy() {
     let project = Project::defined(r#"default = derivation("t", script = "sleep 3; env > $out/f")"#);
     let casd = Casd::executor(&project, &[]);
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let settings = project.within("../config/engine");
     settings.write("token", "hunter2\r\n");
     settings.sh("for name in server client; do
         openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=$name -keyout $name.key \
             -out $name.pem -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE; done");
-    let temporary =
-        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|it| format!("{it}_temp_path t;")).concat();
-    settings.write(
-        "nginx.conf",
-        &format!(
-            r#"daemon off; master_process off; pid pid; events {{}}
-            http {{ access_log off; {temporary} server {{
-                listen 127.0.0.1:{port} ssl http2; client_max_body_size 0;
-                ssl_certificate server.pem; ssl_certificate_key server.key;
-                ssl_client_certificate client.pem; ssl_verify_client on;
-                if ($http_authorization != "Bearer hunter2") {{ return 401; }}
-                if ($http_x_team != ops) {{ return 403; }}
-                location / {{ grpc_pass {0}; }}
-                location ~ /Execute$ {{ grpc_pass {0}; grpc_read_timeout 2s; }}
-            }} }}"#,
-            casd.url
-        ),
+    let server = format!(
+        r#"ssl_certificate server.pem; ssl_certificate_key server.key;
+        ssl_client_certificate client.pem; ssl_verify_client on;
+        if ($http_authorization != "Bearer hunter2") {{ return 401; }}
+        if ($http_x_team != ops) {{ return 403; }}
+        location / {{ grpc_pass {0}; }}
+        location ~ /Execute$ {{ grpc_pass {0}; grpc_read_timeout 2s; }}"#,
+        casd.url
     );
-    let start = r#"exec nginx -e log -p "$PWD" -c nginx.conf"#;
-    let _proxy = Proxy(
-        settings.with_nginx().command("sh").args(["-c", start]).stderr(Stdio::inherit()).spawn().unwrap(),
-    );
-    wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let proxy = Proxy::start(&settings, "ssl", &server);
+    let port = proxy.port;
     settings.write(
         "config.toml",
         &format!(

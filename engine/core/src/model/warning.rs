@@ -40,6 +40,8 @@ pub enum Warning<'a> {
         "stage `{0}` uses `-march=native` or a flag like it, and the executor has another CPU, so it is built here"
     )]
     NativeOnExecutor(&'a str),
+    #[error("the executor did not cancel stage `{0}`, which may go on running there")]
+    NotCancelled(&'a str),
     #[error("commands of stage `{0}` may be missing: {1}")]
     CommandsMissing(&'a str, &'static str),
 

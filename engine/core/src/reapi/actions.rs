@@ -44,10 +44,15 @@ impl Client {
             .map(drop)
     }
 
-    /// Runs the action, whatever the action cache holds. If this gives up on it, it is cancelled.
-    pub fn execute(&self, action: &Digest) -> Result<ActionResult, Fault> {
+    /// Runs the action, whatever the action cache holds. If this gives up on it, it is cancelled,
+    /// or else `left_running` is called.
+    pub fn execute(&self, action: &Digest, left_running: impl FnOnce()) -> Result<ActionResult, Fault> {
         let mut name = None;
-        let operation = self.follow(action, &mut name).inspect_err(|_| self.abandon(name.take()))?;
+        let operation = self.follow(action, &mut name).inspect_err(|_| {
+            if name.take().is_some_and(|name| !self.abandon(name)) {
+                left_running()
+            }
+        })?;
         let response = match operation.result {
             Some(operation::Result::Response(any)) => api::ExecuteResponse::decode(&any.value[..]).ok(),
             Some(operation::Result::Error(status)) => self.check(Some(status)).map(|()| None)?,
@@ -119,11 +124,12 @@ impl Client {
         }
     }
 
-    fn abandon(&self, name: Option<String>) {
-        let (Some(name), Ok(channel), Ok(runtime)) = (name, self.channel(), runtime()) else { return };
+    /// Whether the operation is known to have ended. A server need not be able to cancel.
+    fn abandon(&self, name: String) -> bool {
+        let (Ok(channel), Ok(runtime)) = (self.channel(), runtime()) else { return false };
         let mut operations = OperationsClient::new(channel);
         let call = operations.cancel_operation(self.request(CancelOperationRequest { name }));
-        // A server need not be able to cancel.
-        let _ = runtime.block_on(async { tokio::time::timeout(TIME_TO_CANCEL, call).await });
+        let answer = runtime.block_on(async { tokio::time::timeout(TIME_TO_CANCEL, call).await });
+        answer.is_ok_and(|it| it.err().is_none_or(|status| status.code() == Code::NotFound))
     }
 }

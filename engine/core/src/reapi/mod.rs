@@ -28,6 +28,11 @@ pub(crate) use bazel_remote_apis::build::bazel::remote::execution::v2 as api;
 const LARGEST_BATCH: usize = 2 << 20;
 const LARGEST_REPLY: usize = 8 << 20;
 
+/// The hint of an action whose time limit the server does not allow.
+pub(crate) const TOO_LONG: &str = "lower the stage's `timeout`, or raise the longest that the cluster allows";
+const NO_WORKERS: &str =
+    "check that the cluster has workers for these `--platform` properties, and for this instance name";
+
 type Answer<T> = Result<Response<T>, Status>;
 
 pub(crate) struct Client {
@@ -152,10 +157,22 @@ impl Client {
         let problem = problem!("{}", self.server.scrub(&text));
         // A proxy refuses with a web page, which tonic reports as a broken message.
         let is_refused = ["status: 401", "status: 403"].iter().any(|it| status.message().contains(it));
+        // Servers share no code for these two faults, but each names them.
+        let says = |word| cause.is_none() && status.message().to_lowercase().contains(word);
+        let lacks_workers = ["worker", "executor", "platform"].into_iter().any(says);
         match if is_refused { Code::Unauthenticated } else { status.code() } {
             Code::Unauthenticated | Code::PermissionDenied => Fault::Lasting(
                 problem.hint("check its token, headers, client certificate or login in .netrc"),
             ),
+            Code::InvalidArgument | Code::FailedPrecondition | Code::OutOfRange if says("timeout") => {
+                Fault::Lasting(problem.hint(TOO_LONG))
+            }
+            Code::InvalidArgument | Code::NotFound if lacks_workers => {
+                Fault::Lasting(problem.hint(NO_WORKERS))
+            }
+            Code::Unavailable | Code::FailedPrecondition if lacks_workers => {
+                Fault::Passing(problem.hint(NO_WORKERS), None)
+            }
             Code::InvalidArgument | Code::NotFound => {
                 Fault::Lasting(problem.hint("check the instance name, which is the path of its address"))
             }

@@ -54,7 +54,7 @@ pub(super) fn open(endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) ->
         "http" | "https" => http::open(url, endpoint, host, interrupt),
         "grpc" | "grpcs" => {
             let client = crate::reapi::Client::new(endpoint, host, interrupt)?;
-            Ok((client.name().to_owned(), Box::new(reapi::Reapi(client))))
+            Ok((client.name().to_owned(), Box::new(reapi::Reapi::new(client))))
         }
         _ => bail!(refuse("is of no known kind")),
     }

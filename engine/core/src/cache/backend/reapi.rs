@@ -1,6 +1,9 @@
 //! A cache on a Remote Execution API server. Each file is the one output of an action that is never
 //! run, and whose command holds the file's name. That encoding is stored, so it may not change.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use engine_base::problem;
 use prost::Message;
 
 use super::{Backend, LARGEST_FILE};
@@ -9,12 +12,34 @@ use crate::reapi::{Client, Fetched, api};
 
 const OUTPUT: &str = "file";
 
-pub(super) struct Reapi(pub Client);
+pub(super) struct Reapi {
+    client: Client,
+    /// Whether the server has given back something that it was sent.
+    keeps_writes: AtomicBool,
+}
 
 impl Reapi {
+    pub fn new(client: Client) -> Self {
+        Self { client, keeps_writes: false.into() }
+    }
+
+    /// Some servers answer a key that may only read as if they had written.
+    fn check_kept(&self, name: &str, digest: &api::Digest) -> Result<(), Fault> {
+        if !self.keeps_writes.load(Ordering::Relaxed)
+            && self.find(name, false)?.is_none_or(|(kept, _)| kept != *digest)
+        {
+            let problem = problem!("it took a file, and did not keep it");
+            let hint =
+                "its key may be a read-only one; use a key that may write, or mark the cache `read_only`";
+            return Err(Fault::Passing(problem.hint(hint), None));
+        }
+        self.keeps_writes.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// The action's digest, and the blobs that a server may want to see before it takes a result.
     fn action(&self, name: &str) -> Result<(api::Digest, Vec<Vec<u8>>), Fault> {
-        let function = self.0.capabilities()?.function;
+        let function = self.client.capabilities()?.function;
         let arguments = vec!["engine-cache".to_owned(), name.to_owned()];
         let command = api::Command { arguments, output_paths: vec![OUTPUT.to_owned()], ..Default::default() };
         let command = command.encode_to_vec();
@@ -25,7 +50,7 @@ impl Reapi {
 
     /// The file's digest, and its bytes if the server sent them along.
     fn find(&self, name: &str, inline: bool) -> Result<Option<(api::Digest, Vec<u8>)>, Fault> {
-        let result = self.0.action_result(self.action(name)?.0, inline.then_some(OUTPUT))?;
+        let result = self.client.action_result(self.action(name)?.0, inline.then_some(OUTPUT))?;
         let file = result.and_then(|result| result.output_files.into_iter().find(|it| it.path == OUTPUT));
         Ok(file.and_then(|file| Some((file.digest?, file.contents))))
     }
@@ -35,10 +60,10 @@ impl Backend for Reapi {
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
         let Some((digest, inlined)) = self.find(name, true)? else { return Ok(None) };
         let fetched = match usize::try_from(digest.size_bytes) {
-            Ok(..=LARGEST_FILE) if self.0.capabilities()?.function.of(&inlined) == digest => {
+            Ok(..=LARGEST_FILE) if self.client.capabilities()?.function.of(&inlined) == digest => {
                 Fetched::Whole(inlined)
             }
-            Ok(..=LARGEST_FILE) => self.0.read(&digest)?,
+            Ok(..=LARGEST_FILE) => self.client.read(&digest)?,
             _ => Fetched::Damaged,
         };
         Ok(match fetched {
@@ -52,16 +77,21 @@ impl Backend for Reapi {
     fn size(&self, name: &str) -> Result<Option<u64>, Fault> {
         let Some((digest, _)) = self.find(name, false)? else { return Ok(None) };
         // An entry may outlive its blob.
-        let is_there = self.0.missing(std::slice::from_ref(&digest))?.is_empty();
+        let is_there = self.client.missing(std::slice::from_ref(&digest))?.is_empty();
         Ok(u64::try_from(digest.size_bytes).ok().filter(|_| is_there))
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
-        let (function, (action, blobs)) = (self.0.capabilities()?.function, self.action(name)?);
+        let (function, (action, blobs)) = (self.client.capabilities()?.function, self.action(name)?);
         let digest = function.of(bytes);
         let blobs = blobs.into_iter().map(|blob| (function.of(&blob), blob));
-        self.0.write(blobs.chain([(digest.clone(), bytes.to_vec())]).collect())?;
-        let file = api::OutputFile { path: OUTPUT.to_owned(), digest: Some(digest), ..Default::default() };
-        self.0.set_action_result(action, api::ActionResult { output_files: vec![file], ..Default::default() })
+        self.client.write(blobs.chain([(digest.clone(), bytes.to_vec())]).collect())?;
+        let file =
+            api::OutputFile { path: OUTPUT.to_owned(), digest: Some(digest.clone()), ..Default::default() };
+        self.client.set_action_result(
+            action,
+            api::ActionResult { output_files: vec![file], ..Default::default() },
+        )?;
+        self.check_kept(name, &digest)
     }
 }

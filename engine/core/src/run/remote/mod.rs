@@ -35,11 +35,12 @@ pub use self::worker::{WORKER_ARGUMENT, work};
 use super::{Ended, Run};
 use crate::model::{Event, Request, Warning};
 use crate::net::Endpoint;
-use crate::reapi::{Client, api};
+use crate::net::retry::Fault;
+use crate::reapi::{Client, TOO_LONG, api};
 
 /// How many transfers one stage has under way.
 const AT_ONCE: usize = 4;
-/// The worker keeps a stage's `timeout` itself. The cluster allows this much more, to lay out and store files.
+/// The worker keeps a stage's `timeout` itself. The cluster is asked for this much more, to lay out and store files.
 const MARGIN: Duration = Duration::from_secs(300);
 
 /// The user's settings for a cluster.
@@ -130,13 +131,13 @@ impl Executor {
         let program = program.as_ref().map_err(Problem::clone)?;
         let job =
             Job::new(request, run.desk.as_ref().map(|desk| desk.gather()).transpose()?.unwrap_or_default());
-        let mut is_repeat = false;
+        let (mut is_repeat, mut margin) = (false, MARGIN);
         let result = client.retrying(|| {
             // The cluster may have dropped an input, and not every server says so in the same way.
             let recheck = std::mem::replace(&mut is_repeat, true);
             let root = self.inputs.send(client, run, program, &job, recheck)?;
             let command = self.command(program).encode_to_vec();
-            let limit = request.command.timeout.map(|limit| limit.saturating_add(MARGIN).as_secs());
+            let limit = request.command.timeout.map(|limit| limit.saturating_add(margin).as_secs());
             let action = api::Action {
                 command_digest: Some(capabilities.function.of(&command)),
                 input_root_digest: Some(root),
@@ -150,7 +151,18 @@ impl Executor {
             let blobs = [action.encode_to_vec(), command].map(|it| (capabilities.function.of(&it), it));
             let action = blobs[0].0.clone();
             client.write(blobs.into())?;
-            client.execute(&action)
+            let left_running = || {
+                if run.runner.cancel.is_set() {
+                    run.runner.events.warn(Warning::NotCancelled(&request.name))
+                }
+            };
+            client.execute(&action, left_running).map_err(|fault| match fault {
+                Fault::Lasting(problem) if problem.hints == [TOO_LONG] && !margin.is_zero() => {
+                    margin = Duration::ZERO;
+                    Fault::Passing(problem, None)
+                }
+                other => other,
+            })
         })?;
         outputs::receive(client, run, &result)
     }
