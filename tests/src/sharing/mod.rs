@@ -6,6 +6,7 @@ mod servers;
 pub mod suite;
 mod traffic;
 mod trust;
+mod unfinished;
 
 use std::cell::Cell;
 use std::ops::Deref;

@@ -11,7 +11,7 @@ use engine_store::Digest;
 use super::link::{Cache, LARGEST_CONTENT, compress};
 use super::listing::Parcel;
 use super::{PublicKey, SecretKey, decode, encode};
-use crate::model::{Ingredients, Toolchain};
+use crate::model::{Ingredients, Key, Toolchain};
 
 const MAGIC: &[u8] = b"engine entries 1\n";
 const MOST_ENTRIES: usize = 8;
@@ -43,6 +43,15 @@ pub(super) struct ToolsEntry {
 pub(super) struct DownloadEntry {
     pub tree: Digest,
     pub parcel: Parcel,
+}
+
+/// The body of an entry under `steps`.
+#[derive(Encode, Decode)]
+pub(super) struct StepsEntry {
+    /// The hash of the run's toolchains.
+    pub tools: Key,
+    /// Trees of steps, newest first.
+    pub batches: Vec<(Digest, Parcel)>,
 }
 
 #[derive(Clone, PartialEq, Encode, Decode)]
@@ -113,8 +122,12 @@ pub fn fuzz() -> engine_base::fuzz::Target {
             assert!(parse("a", input).into_iter().flatten().all(|entry| entry.body == encode(&stage)));
             let signed =
                 Signed { signer: key.public(), processor: None, body: input.to_vec(), signature: Vec::new() };
-            let _ =
-                (signed.body::<StageEntry>(), signed.body::<ToolsEntry>(), History::parse(input.to_vec()));
+            let _ = (
+                signed.body::<StageEntry>(),
+                signed.body::<StepsEntry>(),
+                signed.body::<ToolsEntry>(),
+                History::parse(input.to_vec()),
+            );
             for pack in decode::<Listing, LARGEST_LISTING>(input).into_iter().flat_map(|it| it.packs) {
                 pack.size();
             }

@@ -66,6 +66,10 @@ impl History {
         (runs.len() <= MOST_RUNS).then_some(Self(runs))
     }
 
+    pub fn has(&self, key: Key) -> bool {
+        self.0.iter().any(|run| run.key == key)
+    }
+
     /// The other runs' keys, from the most alike.
     pub fn nearest(&self, run: &Run) -> Vec<Key> {
         let mut others: Vec<_> = self.0.iter().filter(|other| other.key != run.key).collect();
@@ -74,7 +78,7 @@ impl History {
     }
 
     pub fn add(mut self, cache: &Cache, request: &Request, run: Run) -> Result<()> {
-        if self.0.iter().any(|other| other.key == run.key) {
+        if self.has(run.key) {
             return Ok(());
         }
         // A busy project displaces its own old runs, and not another's.

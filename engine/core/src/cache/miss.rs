@@ -2,33 +2,44 @@
 
 use anyhow::Result;
 use engine_base::Origin;
+use engine_base::parallel::in_parallel;
 use engine_sandbox::step;
 use engine_store::{Digest, Store, Table};
 
-use super::entry::StageEntry;
+use super::entry::{StageEntry, StepsEntry};
 use super::history::{self, History, Run};
 use super::link::Cache;
 use super::listing::{Listing, Pack, Parcel};
-use super::{Caches, Shelf};
-use crate::model::{Complaint, Event, Ingredients, Kind, Request};
+use super::{AT_ONCE, Caches, Shelf};
+use crate::model::{Complaint, Event, Ingredients, Key, Kind, Request};
 use crate::results::changes;
 
 /// The trees of steps that have been taken from a cache.
 const TAKEN: Table<()> = Table::new("steps-taken-1");
 
-/// How many runs are tried for one that a trusted key has signed.
-const TRIES: usize = 3;
+/// How many runs are tried for one that has ended, and that a trusted key has signed.
+const TRIES: usize = 8;
 
 impl Caches {
     /// Takes the steps, and says how the stage differs from the most similar run.
     pub fn near_miss(&self, store: &Store, request: &Request, origin: &Origin, dry: bool) -> Option<String> {
         let (stage, now) = (&request.name, &request.ingredients());
         let run = Run::of(store, now);
+        let wants_steps = !dry && request.command.steps.is_some();
         let (cache, entry) = self.living().find_map(|cache| {
-            let keys = cache.look(&history::name(request), History::parse)?.nearest(&run);
-            let mut names = keys.into_iter().take(TRIES).map(|key| Shelf::Results.path(key.0));
-            names
-                .find_map(|name| Some((cache, self.trusted_in::<StageEntry>(cache, &name, |_| true).ok()?.1)))
+            let history = cache.look(&history::name(request), History::parse)?;
+            let go_on_from = |key| {
+                if wants_steps {
+                    self.take_unfinished(store, cache, stage, now, key)
+                }
+            };
+            if history.has(run.key) {
+                go_on_from(run.key);
+            }
+            history.nearest(&run).into_iter().take(TRIES).find_map(|key| {
+                let finished = self.trusted_in::<StageEntry>(cache, &Shelf::Results.path(key.0), |_| true);
+                Some((cache, finished.inspect_err(|_| go_on_from(key)).ok()?.1))
+            })
         })?;
         let theirs = &entry.ingredients;
         let differing: Vec<_> =
@@ -41,11 +52,8 @@ impl Caches {
 
         // A step hardly ever holds under another compiler.
         let has_other_tools = theirs.only(Kind::Toolchain) != now.only(Kind::Toolchain);
-        if let (Some(steps), false) = (&entry.steps, has_other_tools || dry)
-            && request.command.steps.is_some()
-            && let Err(error) = self.take_steps(store, cache, stage, steps)
-        {
-            self.events.emit(Event::Note(&format!("{stage}: no steps come from the cache: {error:#}")));
+        if wants_steps && !has_other_tools {
+            self.take_steps(store, cache, stage, entry.steps.as_slice());
         }
         let summary = |old: &_, new: &_| changes::summary(&changes::between(store, None, old, new));
         let but_tools = |all: &Ingredients| [Kind::Tree, Kind::Variable].map(|kind| all.only(kind));
@@ -58,7 +66,24 @@ impl Caches {
         Some(format!("since the cache's build, {}", summary(theirs, now)?))
     }
 
-    fn take_steps(&self, store: &Store, cache: &Cache, stage: &str, steps: &(Digest, Parcel)) -> Result<()> {
+    fn take_unfinished(&self, store: &Store, cache: &Cache, stage: &str, now: &Ingredients, key: Key) {
+        if let Ok((_, StepsEntry { tools, batches })) =
+            self.trusted_in(cache, &Shelf::Steps.path(key.0), |_| true)
+            && tools == now.only(Kind::Toolchain).key()
+        {
+            self.take_steps(store, cache, stage, &batches);
+        }
+    }
+
+    /// A batch that cannot be had costs only its own steps.
+    fn take_steps(&self, store: &Store, cache: &Cache, stage: &str, batches: &[(Digest, Parcel)]) {
+        let taken = in_parallel(batches, AT_ONCE, |_, batch| Ok(self.take_batch(store, cache, stage, batch)));
+        if let Err(error) = taken.and_then(|all| all.into_iter().collect::<Result<()>>()) {
+            self.events.emit(Event::Note(&format!("{stage}: steps do not come from the cache: {error:#}")));
+        }
+    }
+
+    fn take_batch(&self, store: &Store, cache: &Cache, stage: &str, steps: &(Digest, Parcel)) -> Result<()> {
         let (tree, ref parcel) = *steps;
         if store.get(&TAKEN, tree).is_some() && !store.is_wary() {
             return Ok(());

@@ -9,6 +9,7 @@
 //! v1/results/ab/KEY     the entries for a stage's key, one for each signer
 //! v1/tools/ab/KEY       the same for a pinned toolchain
 //! v1/pinned/ab/NAME     the same for a pinned download
+//! v1/steps/ab/KEY       the same for the steps of an `unfinished` run
 //! v1/stages/ab/NAME     the latest keys of the stages that have one name
 //! v1/objects/ab/DIGEST  at most 2 MiB of listings or files, named by their hash
 //! ```
@@ -26,6 +27,7 @@ mod promise;
 mod pull;
 mod push;
 mod sign;
+mod unfinished;
 mod upload;
 
 use std::collections::HashMap;
@@ -39,6 +41,7 @@ use self::link::Cache;
 pub(crate) use self::promise::is_promised;
 use self::promise::{Ledger, Opened};
 pub use self::sign::{PublicKey, SecretKey};
+pub(crate) use self::unfinished::Unfinished;
 use crate::model::Events;
 use crate::net::Endpoint;
 
@@ -152,6 +155,7 @@ enum Shelf {
     Results,
     Tools,
     Downloads,
+    Steps,
     Stages,
     Objects,
 }
@@ -162,6 +166,7 @@ impl Shelf {
             Self::Results => "results",
             Self::Tools => "tools",
             Self::Downloads => "pinned",
+            Self::Steps => "steps",
             Self::Stages => "stages",
             Self::Objects => "objects",
         };

@@ -24,7 +24,7 @@ const PUSHED: Table<Digest> = Table::new("pushed-1");
 /// What this session has sent to one cache.
 #[derive(Default)]
 pub(super) struct Pushed {
-    sent: Mutex<Sent>,
+    pub sent: Mutex<Sent>,
     /// The keys of stages and toolchains, with those that are under way.
     done: Mutex<HashSet<Digest>>,
     /// The parcels of trees without their files.

@@ -10,7 +10,7 @@ use engine_sandbox::step::Mode;
 use engine_store::{Claim, Costless, Digest, Store};
 
 use super::{Narrator, Session, Story, advice, diagnose};
-use crate::cache::Push;
+use crate::cache::{Push, Unfinished};
 use crate::keying::{Inputs, Resolver};
 use crate::model::{Event, Ingredients, Key, Outcome, Request, Stage, Status, Warning};
 use crate::results::{self, Made, changes};
@@ -93,11 +93,18 @@ impl<'a> Task<'a> {
         if let Some(output) = self.stored() {
             return Ok(Status::Reused(output));
         }
-        let output = run.execute();
+        let output = self.execute(run);
         let ingredients = self.pin(run)?;
         let output = output?;
         self.record(run, ingredients.as_ref().unwrap_or(&self.ingredients), output)?;
         Ok(if run.is_remote() { Status::Remote(output) } else { Status::Built(output) })
+    }
+
+    fn execute(&self, run: &Run) -> Result<Digest> {
+        let Self { store, request, ingredients, .. } = self;
+        let (is_afresh, new_steps) = (self.is_to_be_replaced(), &|| std::mem::take(&mut run.report().unsent));
+        let unfinished = Unfinished { store, request, ingredients, is_afresh, new_steps };
+        self.session.caches.sending_steps(&unfinished, || run.execute())
     }
 
     /// Goes as far as `lane` allows. Gives the outcome, or the lane in which to call this again.

@@ -119,7 +119,7 @@ impl<'a> Sdks<'a> {
             }
         }
         match self.pending.release(&runner.store) {
-            Ok(kept) => run.report().taken.extend(kept),
+            Ok(kept) => run.report().note_kept(&kept),
             Err(error) => runner.events.emit(Event::Note(&format!("{stage}: steps are not kept: {error}"))),
         }
         Ok(())

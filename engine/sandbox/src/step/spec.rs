@@ -89,6 +89,8 @@ pub struct Report {
     pub counts: StepCounts,
     /// The steps that were replayed or kept.
     pub taken: Vec<StepName>,
+    /// Those that were kept, until a push takes them.
+    pub unsent: Vec<StepName>,
     /// Each step that ran, and why.
     pub reasons: Vec<(String, String)>,
     /// What its programs were seen to look for in vain.
@@ -103,6 +105,13 @@ pub struct Report {
     pub was_refused: bool,
     /// Each compiler's folder, and its path and arguments.
     pub compiles: Vec<(PathBuf, Vec<String>)>,
+}
+
+impl Report {
+    pub fn note_kept(&mut self, steps: &[StepName]) {
+        self.taken.extend(steps);
+        self.unsent.extend(steps);
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

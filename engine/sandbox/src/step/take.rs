@@ -107,7 +107,7 @@ impl Steps<'_> {
     ) -> Result<(), Uncached> {
         let (spec, why) = (self.watch.spec, why::compare(self.watch.spec, label, command, &step));
         let kept = self.world.layout.pending.keep(self.world.store, key, step)?;
-        spec.report().taken.extend(kept);
+        spec.report().note_kept(kept.as_slice());
         spec.note_step(label, why);
         Ok(())
     }
