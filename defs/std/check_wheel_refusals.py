@@ -8,6 +8,7 @@ import email
 import operator
 import os
 import re
+import subprocess
 import sys
 import sysconfig
 import zipfile
@@ -28,10 +29,21 @@ def pythons_and_abis() -> "set[tuple[str, str]]":
     return pairs | {(f"py3{it}", "none") for it in range(minor + 1)}
 
 
+def musl_fault(platform: str, machine: str) -> "str | None":
+    """PEP 656: musl's loader prints its version."""
+    said = subprocess.run([f"/lib/ld-musl-{machine}.so.1"], stderr=subprocess.PIPE, check=False).stderr
+    major, minor = re.findall(r"Version (\d+)\.(\d+)", said.decode())[0]
+    if platform in [f"musllinux_{major}_{it}_{machine}" for it in range(int(minor) + 1)]:
+        return None
+    return f"it is for {platform}, and this is Linux on {machine} with musl {major}.{minor}"
+
+
 def platform_fault(platform: str) -> "str | None":
     machine = os.uname().machine
     if platform in ("any", "linux_" + machine):
         return None
+    if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or ""):
+        return musl_fault(platform, machine)
     found = re.fullmatch(r"(manylinux_2_(\d+)|manylinux1|manylinux2010|manylinux2014)_" + machine, platform)
     if not found:
         return f"it is for {platform}, and this is Linux on {machine}"
