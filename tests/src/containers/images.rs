@@ -8,13 +8,14 @@ use crate::support::{Project, repository};
 #[ignore = "needs Docker; scripts/containers runs it"]
 fn an_image_from_docker_save() {
     let project = project();
+    // Docker leaves a file out of a layer if the one before it had the same size and time.
     project.sh(
-        r#"cd ..; echo one > one; echo two > two
+        r#"cd ..; echo one > one; echo second > two
         printf 'FROM scratch\nCOPY base /\nCOPY one /v\nCOPY two /v\nENV A="b c"\n' > Dockerfile
         docker build -qt engine-test-saved .; docker save engine-test-saved | gzip > saved.tgz; docker rmi engine-test-saved"#,
     );
     runs(&project, "docker-archive:../saved.tgz", "echo $(cat /v) $A");
-    assert_eq!(project.realize(&[]).text("said"), "two b c");
+    assert_eq!(project.realize(&[]).text("said"), "second b c");
 }
 
 #[test]
