@@ -47,9 +47,9 @@ class EngineOnGraph(Engine, GraphPeer):
 
 
 class EngineOnCMake(Engine, CMakePeer):
-    def define(self, defines: dict[str, str]) -> None:
+    def define(self, defines: dict[str, str], tools: str = 'host_tools("cc", "cmake", "ninja")') -> None:
         lines = [
-            'tools = [host_tools("cc", "cmake", "ninja")]',
+            f"tools = [{tools}]",
             'toolchain = derivation(name = "toolchain", tools = tools, script = "touch $out/file")',
             f'default = cmake(name = "library", src = source("src"), tools = tools, defines = {defines})',
         ]

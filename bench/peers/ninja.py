@@ -56,7 +56,7 @@ class InPlace(CMakePeer):
     def command(self) -> list[str]:
         folder = self.state / "build"
         build = [program("ninja"), "-C", str(folder), f"-j{JOBS}"]
-        if folder.exists():
+        if (folder / "CMakeCache.txt").exists():
             return [*build, "install"]
         flags = [f"-D{name}={value}" for name, value in self.defines.items()]
         configure = [program("cmake"), "-S", "src", "-B", str(folder), "-G", "Ninja", *flags]

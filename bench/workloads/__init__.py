@@ -6,7 +6,9 @@ To add some, subclass `Workload` and list it in `workloads`.
 from typing import Any
 
 from .base import Workload
+from .cluster import RemoteStep, Slots
 from .graphs import Chain, Many, Tree
+from .kernels import Kernels
 from .libraries import C_ARES, C_BLOSC, LibraryWorkload
 from .machines import Arm, Image
 from .projects import NH3, RPDS, Cmarkgfm, Release, Rust
@@ -24,4 +26,5 @@ def workloads(stages: int, files: int, cached: int) -> list[Workload[Any]]:
         scale += [kind(tenth, is_tenth=True), kind(10 * tenth, is_tenth=False)]
     graphs: list[Workload[Any]] = [Chain(), Cuda(), Many(stages), Tree(files)]
     projects = [Cmarkgfm(), Release(), Arm(), Rust("rpds", RPDS), Rust("nh3", NH3)]
-    return [*graphs, Sdk(files), Image(), *libraries, *projects, Cache(cached), *scale]
+    large: list[Workload[Any]] = [Kernels(), RemoteStep(), Slots()]
+    return [*graphs, Sdk(files), Image(), *libraries, *projects, *large, Cache(cached), *scale]

@@ -60,12 +60,7 @@ impl Config {
     }
 
     pub fn push(&self, host: &Host) -> Result<bool> {
-        match host.variable("ENGINE_PUSH").map(|text| text.to_string_lossy().to_lowercase()).as_deref() {
-            None => Ok(self.push),
-            Some("1" | "on" | "true" | "yes") => Ok(true),
-            Some("0" | "off" | "false" | "no") => Ok(false),
-            Some(text) => Err(problem!("ENGINE_PUSH is {text:?}").hint("write 1 or 0").into()),
-        }
+        Ok(switch(host, "ENGINE_PUSH")?.unwrap_or(self.push))
     }
 
     pub fn max_size(&self, host: &Host) -> Result<Option<u64>> {
@@ -112,4 +107,14 @@ impl Config {
 fn user_folder(host: &Host, variable: &str, in_home: &str) -> Option<PathBuf> {
     let named = host.variable(variable).map(PathBuf::from).filter(|path| path.is_absolute());
     named.or_else(|| Some(std::env::home_dir()?.join(in_home)))
+}
+
+/// A variable that turns something on or off.
+pub fn switch(host: &Host, name: &str) -> Result<Option<bool>> {
+    match host.variable(name).map(|text| text.to_string_lossy().to_lowercase()).as_deref() {
+        None => Ok(None),
+        Some("1" | "on" | "true" | "yes") => Ok(Some(true)),
+        Some("0" | "off" | "false" | "no") => Ok(Some(false)),
+        Some(text) => Err(problem!("{name} is {text:?}").hint("write 1 or 0").into()),
+    }
 }

@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use engine_base::{Host, Problem, problem};
 use engine_core::net::Endpoint;
 use engine_core::run::remote::Cluster;
 use serde::Deserialize;
 
 use crate::arguments::Common;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::{report, sharing};
 
 const JOBS: usize = 64;
@@ -33,6 +33,7 @@ pub struct Table {
     timeout: Option<NonZero<u32>>,
     platform: BTreeMap<String, String>,
     jobs: Option<NonZero<u16>>,
+    steps: bool,
 }
 
 pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Cluster>> {
@@ -40,6 +41,13 @@ pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Clust
     let table = config.executor.clone().unwrap_or_default();
     let address =
         flags.executor.clone().or_else(|| variable("ENGINE_EXECUTOR")).or_else(|| table.url.clone());
+    if flags.remote_steps && address.is_none() && !flags.no_executor {
+        bail!(
+            problem!("`--remote-steps` is given, but no executor is")
+                .hint("name one with `--executor`")
+                .misuse()
+        );
+    }
     let Some(address) = address.filter(|_| !flags.no_executor) else { return Ok(None) };
     // The file's credentials are for the file's server.
     let is_same = |url: &String| url.trim().trim_end_matches('/') == address.trim().trim_end_matches('/');
@@ -68,7 +76,9 @@ pub fn read(host: &Host, config: &Config, flags: &Common) -> Result<Option<Clust
         read_only: false,
     };
     let jobs = flags.executor_jobs.or(table.jobs).map_or(JOBS, |jobs| jobs.get().into());
-    Ok(Some(Cluster { endpoint, platform: table.platform, jobs }))
+    let takes_steps =
+        flags.remote_steps || config::switch(host, "ENGINE_REMOTE_STEPS")?.unwrap_or(table.steps);
+    Ok(Some(Cluster { endpoint, platform: table.platform, jobs, takes_steps }))
 }
 
 /// A stage that fails is a success here: the report tells of it.

@@ -12,7 +12,7 @@ use indicatif::{HumanBytes, MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::report;
 
-/// How often a log says how far a download has come.
+/// How often a log says how far a download or a stage has come.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Progress {
@@ -27,6 +27,8 @@ pub struct Progress {
 struct State {
     bars: HashMap<String, ProgressBar>,
     last_logged: HashMap<String, Instant>,
+    /// How many steps of each stage the log has told of.
+    done: HashMap<String, u32>,
     warned: HashSet<String>,
 }
 
@@ -58,9 +60,13 @@ impl Progress {
                     bar.set_message(report::plain(line).replace('\t', " "));
                 }
             }
-            Event::Steps(stage, counts) => {
-                let prefix = || format!("{:<12} {}", stage.name, report::steps(counts).unwrap_or_default());
-                state.bars.get(&stage.name).inspect(|bar| bar.set_prefix(prefix()));
+            Event::Steps(stage, progress) => {
+                let (name, text) = (&stage.name, || report::progress(progress));
+                if let Some(bar) = state.bars.get(name) {
+                    bar.set_prefix(format!("{name:<12} {}", text()));
+                } else if state.done.get(name) != Some(&progress.done) && self.log(state, name, text) {
+                    state.done.insert(name.clone(), progress.done);
+                }
             }
             Event::Progress(label, done, total) => self.bytes(state, label, done, total),
             Event::Transferred(label) => self.clear(state, label),
@@ -99,11 +105,18 @@ impl Progress {
         if let Some(bar) = self.bar(state, label) {
             return bar.set_message(text);
         }
+        self.log(state, label, || text);
+    }
+
+    /// Gives whether it was time for another line.
+    fn log(&self, state: &mut State, label: &str, text: impl FnOnce() -> String) -> bool {
         let last = state.last_logged.entry(label.to_owned()).or_insert_with(Instant::now);
-        if last.elapsed() > LOG_INTERVAL {
+        let is_due = last.elapsed() > LOG_INTERVAL;
+        if is_due {
             *last = Instant::now();
-            self.line(&format!("{:>9}  {label:<12} {text}", "at"));
+            self.line(&format!("{:>9}  {label:<12} {}", "at", text()));
         }
+        is_due
     }
 
     fn bar<'s>(&self, state: &'s mut State, label: &str) -> Option<&'s ProgressBar> {

@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use console::{Style, StyledObject};
 use engine_base::Problem;
 use engine_core::model::{Outcome, Status};
-use engine_sandbox::step::StepCounts;
+use engine_sandbox::step::{Progress, StepCounts};
+use indicatif::HumanDuration;
 
 /// Colour is for terminals, and never with `NO_COLOR`.
 pub fn paint<T>(text: T, style: Style) -> StyledObject<T> {
@@ -92,9 +93,23 @@ pub fn outcome(outcome: &Outcome) -> String {
     line.trim_end().to_owned()
 }
 
-pub fn steps(counts: StepCounts) -> Option<String> {
-    let StepCounts { run, reused } = counts;
-    (run + reused > 0).then(|| format!("{} run, {reused} reused", count(run as usize, "step")))
+fn steps(counts: StepCounts) -> Option<String> {
+    let StepCounts { run, reused, remote, parts_run, parts_reused } = counts;
+    let remote = if remote > 0 { format!(" ({remote} on the executor)") } else { String::new() };
+    let parts = match parts_reused {
+        0 => String::new(),
+        _ => format!("; {} of nvcc run, {parts_reused} reused", count(parts_run as usize, "part")),
+    };
+    (run + reused > 0).then(|| format!("{} run{remote}, {reused} reused{parts}", count(run as usize, "step")))
+}
+
+pub fn progress(Progress { done, running, expected, left }: Progress) -> String {
+    let done = expected.map_or_else(
+        || count(done as usize, "step"),
+        |all| format!("{done} of {}", count(all as usize, "step")),
+    );
+    let left = left.filter(|it| it.as_secs() > 0).map(|it| format!(", about {} left", HumanDuration(it)));
+    format!("{done} done, {running} running{}", left.unwrap_or_default())
 }
 
 /// Empty if there are no rows.

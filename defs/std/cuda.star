@@ -6,7 +6,7 @@ _PLATFORMS = {"x86_64": ("linux-64", "x86_64-linux"), "aarch64": ("linux-aarch64
 # nvcc names its temporary files after its process id, and some symbols after a random number; both reach its output.
 _NVCC = """\
 #!/bin/bash
-nvcc={nvcc} architectures=({architectures}) has_seed={has_seed}
+nvcc={nvcc} architectures=({architectures}) has_seed={has_seed} threads={threads}
 output= previous= mode=link keeps= sources=() added=()
 for word in "$@"; do
   case $previous in -o | --output-file) output=$word previous=; continue ;; -Xcompiler | -Xlinker | -Xptxas) previous=; continue ;; esac
@@ -14,6 +14,7 @@ for word in "$@"; do
   case $word in
     -o=* | --output-file=*) output=${{word#*=}} ;;
     -arch | -arch=* | --gpu-architecture* | -gencode* | --generate-code* | -code | -code=* | --gpu-code*) architectures=() ;;
+    -t | -t[=0-9]* | --threads*) threads= ;;
     -frandom-seed* | --frandom-seed*) has_seed= ;;
     -keep | --keep | -save-temps | --save-temps | -objtemp | --objdir-as-tempdir) keeps=1 ;;
     -c | --compile | -dc | --device-c | -dw | --device-w) mode=object ;;
@@ -30,6 +31,9 @@ done
 case $mode in single | text) architectures=("${{architectures[@]:0:1}}") ;; esac
 read -r seed _ < <(printf '%s\\n' "$PWD" "$output" "${{sources[@]}}" | cksum)
 added=("${{architectures[@]}}" ${{has_seed:+"--frandom-seed=$seed"}})
+
+# The architectures are compiled side by side, as far as engine lets them start.
+[[ $mode = object && " $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS" != *@( -t[\\ =0-9]|--threads)* ]] && added+=(${{threads:+"--threads=$threads"}})
 
 # In a shared folder, the temporary names that one step recorded as free could be taken by another's run.
 folder=${{TMPDIR:-/tmp}}/nvcc-$seed
@@ -80,7 +84,8 @@ def _package(spec):
     return spec
 
 def _home(name, nvcc, include, lib, version, architectures, runtime, flags = []):
-    has_seed = [int(part) for part in version.split(".")[:2]] >= [12, 9]
+    release = [int(part) for part in version.split(".")[:2]]
+    has_seed = release >= [12, 9]
     if not has_seed:
         warn("nvcc %s may put random names into a file that defines no public symbol; 12.9 and later are reproducible" % version)
     script = _HOME.format(
@@ -88,6 +93,7 @@ def _home(name, nvcc, include, lib, version, architectures, runtime, flags = [])
             nvcc = shell_quote(nvcc),
             architectures = shell_quote(architectures.flags),
             has_seed = "1" if has_seed else "",
+            threads = "$ENGINE_NVCC_THREADS" if release >= [11, 2] else "",
             flags = "".join([" " + shell_quote(flag) for flag in flags]),
         )),
         include = shell_quote(include),

@@ -61,7 +61,10 @@ pub struct Common {
     /// Send this header to the executor
     #[arg(long, global = true, value_name = "NAME=VALUE", help_heading = REMOTE)]
     pub executor_header: Vec<String>,
-    /// How many stages the executor is given at once [default: 64]
+    /// Run scripts here, and send their steps to the executor [default: $ENGINE_REMOTE_STEPS]
+    #[arg(long, global = true, help_heading = REMOTE)]
+    pub remote_steps: bool,
+    /// How many stages, or steps, the executor is given at once [default: 64]
     #[arg(long, global = true, value_name = "N", value_parser = job_count, help_heading = REMOTE)]
     pub executor_jobs: Option<NonZero<u16>>,
     /// Ask the executor for workers with this platform property

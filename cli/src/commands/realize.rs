@@ -52,10 +52,11 @@ fn reporting(
     json: bool,
     work: impl FnOnce(&Session, &mut Outputs) -> Result<()>,
 ) -> Result<()> {
-    let (mut outputs, mut outcomes) = (Vec::new(), Vec::new());
+    let (mut outputs, mut outcomes, mut sends_steps) = (Vec::new(), Vec::new(), false);
     let result = session.and_then(|session| {
         let result = work(&session, &mut outputs);
         outcomes = session.outcomes();
+        sends_steps = session.settings.cluster.as_ref().is_some_and(|it| it.takes_steps);
         if !interrupt::happened() {
             if result.is_ok()
                 && let Some(line) = timing::summary(&session.inputs.store, &outcomes)
@@ -68,7 +69,7 @@ fn reporting(
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }
     });
     if json {
-        report::line_to_stdout(summary(&outputs, &outcomes, result.as_ref().err()))?;
+        report::line_to_stdout(summary(&outputs, &outcomes, sends_steps, result.as_ref().err()))?;
     } else {
         let lines = outputs.iter().map(|(_, path)| [path.as_os_str().as_bytes(), b"\n"].concat());
         report::to_stdout(lines.collect::<Vec<_>>().concat())?;
@@ -137,7 +138,12 @@ fn failures(outcomes: &[Outcome]) -> impl Iterator<Item = &Problem> {
     })
 }
 
-fn summary(outputs: &[(String, PathBuf)], outcomes: &[Outcome], error: Option<&anyhow::Error>) -> Value {
+fn summary(
+    outputs: &[(String, PathBuf)],
+    outcomes: &[Outcome],
+    sends_steps: bool,
+    error: Option<&anyhow::Error>,
+) -> Value {
     let stage = |outcome: &Outcome| {
         let mut stage = json!({
             "name": outcome.stage.name,
@@ -147,6 +153,13 @@ fn summary(outputs: &[(String, PathBuf)], outcomes: &[Outcome], error: Option<&a
             "seconds": outcome.time.as_millis() as f64 / 1000.0,
             "steps": {"run": outcome.steps.run, "reused": outcome.steps.reused},
         });
+        let steps = outcome.steps;
+        if sends_steps {
+            stage["steps"]["remote"] = steps.remote.into();
+        }
+        if steps.parts_run + steps.parts_reused > 0 {
+            stage["parts"] = json!({"run": steps.parts_run, "reused": steps.parts_reused});
+        }
         if outcome.is_weak {
             stage["hermetic"] = false.into();
         }

@@ -43,6 +43,10 @@ impl Budget {
         Ok(Arc::new(budget))
     }
 
+    pub fn size(&self) -> usize {
+        self.jobs
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

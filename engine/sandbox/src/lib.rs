@@ -6,8 +6,8 @@
 //! - `step` follows the script's programs, and replays those that have run before.
 //! - `weak` makes do where the machine forbids namespaces.
 //! - `namespaces` makes the sandbox. `sought` notes what a script looked for in vain.
-//! - `layout` has the fixed paths, `budget` the job slots, `processor` the CPU's identity, and `process` a few calls
-//!   that are not safe.
+//! - `layout` has the fixed paths, `budget` the job slots, `memory` what is free, `processor` the CPU's identity, and
+//!   `process` a few calls that are not safe.
 
 // A part of the `engine` binary, not a library for others.
 #![doc(hidden)]
@@ -16,6 +16,7 @@ pub mod budget;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 pub mod layout;
+pub mod memory;
 #[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 pub mod namespaces;
 pub mod process;

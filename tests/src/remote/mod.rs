@@ -2,9 +2,10 @@
 
 pub mod casd;
 mod endings;
-mod proxy;
+pub mod proxy;
 mod quirks;
 mod servers;
+mod steps;
 
 use self::casd::Casd;
 use crate::support::{NOTHING, Project, Report, is_sleeping, wait_for};

@@ -10,6 +10,7 @@ mod cmake;
 mod compilers;
 mod differential;
 mod exceptions;
+mod room;
 mod scripts;
 mod sharing;
 mod tracing;

@@ -1,7 +1,6 @@
 //! What a cache can still give for a stage that it lacks: the steps of a similar run, and what differs.
 
 use anyhow::Result;
-use engine_base::Origin;
 use engine_base::parallel::in_parallel;
 use engine_sandbox::step;
 use engine_store::{Digest, Store, Table};
@@ -11,7 +10,7 @@ use super::history::{self, History, Run};
 use super::link::Cache;
 use super::listing::{Listing, Pack, Parcel};
 use super::{AT_ONCE, Caches, Shelf};
-use crate::model::{Complaint, Event, Ingredients, Key, Kind, Request};
+use crate::model::{Complaint, Event, Ingredients, Key, Kind, Request, Stage};
 use crate::results::changes;
 
 /// The trees of steps that have been taken from a cache.
@@ -22,8 +21,8 @@ const TRIES: usize = 8;
 
 impl Caches {
     /// Takes the steps, and says how the stage differs from the most similar run.
-    pub fn near_miss(&self, store: &Store, request: &Request, origin: &Origin, dry: bool) -> Option<String> {
-        let (stage, now) = (&request.name, &request.ingredients());
+    pub fn near_miss(&self, store: &Store, request: &Request, stage: &Stage, dry: bool) -> Option<String> {
+        let now = &request.ingredients();
         let run = Run::of(store, now);
         let wants_steps = !dry && request.command.steps.is_some();
         let (cache, entry) = self.living().find_map(|cache| {
@@ -61,12 +60,16 @@ impl Caches {
         let is_kin = theirs.0.get(&script) == now.0.get(&script) || but_tools(theirs) == but_tools(now);
         if has_other_tools && is_kin && request.uses_host {
             let tools = summary(&theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
-            cache.complain(Complaint::OtherTools { stage, origin, tools: tools.unwrap_or_default() });
+            cache.complain(Complaint::OtherTools {
+                stage: &stage.name,
+                origin: &stage.origin,
+                tools: tools.unwrap_or_default(),
+            });
         }
         Some(format!("since the cache's build, {}", summary(theirs, now)?))
     }
 
-    fn take_unfinished(&self, store: &Store, cache: &Cache, stage: &str, now: &Ingredients, key: Key) {
+    fn take_unfinished(&self, store: &Store, cache: &Cache, stage: &Stage, now: &Ingredients, key: Key) {
         if let Ok((_, StepsEntry { tools, batches })) =
             self.trusted_in(cache, &Shelf::Steps.path(key.0), |_| true)
             && tools == now.only(Kind::Toolchain).key()
@@ -76,23 +79,37 @@ impl Caches {
     }
 
     /// A batch that cannot be had costs only its own steps.
-    fn take_steps(&self, store: &Store, cache: &Cache, stage: &str, batches: &[(Digest, Parcel)]) {
-        let taken = in_parallel(batches, AT_ONCE, |_, batch| Ok(self.take_batch(store, cache, stage, batch)));
-        if let Err(error) = taken.and_then(|all| all.into_iter().collect::<Result<()>>()) {
-            self.events.emit(Event::Note(&format!("{stage}: steps do not come from the cache: {error:#}")));
+    fn take_steps(&self, store: &Store, cache: &Cache, stage: &Stage, batches: &[(Digest, Parcel)]) {
+        let (name, mut history) = (&stage.name, step::History::load(store, stage.place()));
+        let taken = in_parallel(batches, AT_ONCE, |_, batch| Ok(self.take_batch(store, cache, name, batch)));
+        for batch in taken.unwrap_or_else(|error| vec![Err(error)]) {
+            match batch {
+                Ok(theirs) => history.fill(theirs),
+                Err(error) => self
+                    .events
+                    .emit(Event::Note(&format!("{name}: steps do not come from the cache: {error:#}"))),
+            }
         }
+        history.save(store, stage.place());
     }
 
-    fn take_batch(&self, store: &Store, cache: &Cache, stage: &str, steps: &(Digest, Parcel)) -> Result<()> {
+    fn take_batch(
+        &self,
+        store: &Store,
+        cache: &Cache,
+        stage: &str,
+        steps: &(Digest, Parcel),
+    ) -> Result<step::History> {
         let (tree, ref parcel) = *steps;
         if store.get(&TAKEN, tree).is_some() && !store.is_wary() {
-            return Ok(());
+            return Ok(Default::default());
         }
         let Listing { packs, .. } = self.folders(store, parcel, &cache.name)?;
         let is_lacking = |pack: &&Pack| !pack.blobs.iter().all(|(blob, size)| store.has(*blob, *size));
         let lacking: Vec<_> = packs.iter().filter(is_lacking).collect();
         self.download(store, &lacking, &cache.name, &format!("{stage} steps"))?;
-        step::unbundle(store, tree)?;
-        Ok(store.set(&TAKEN, tree, &())?)
+        let history = step::unbundle(store, tree, false)?;
+        store.set(&TAKEN, tree, &())?;
+        Ok(history)
     }
 }

@@ -56,7 +56,13 @@ impl Caches {
     }
 
     /// Sends a stage that is done to each cache that takes it. The error is the store's, which another pass may mend.
-    pub fn push(&self, store: &Store, request: &Request, key: Key, toolchains: Toolchains) -> Result<()> {
+    pub fn push(
+        &self,
+        store: &Store,
+        request: &Request,
+        (key, place): (Key, Digest),
+        toolchains: Toolchains,
+    ) -> Result<()> {
         let Some(secret) = &self.key else { return Ok(()) };
         for (cache, pushed) in self.all.iter().zip(&self.pushed).filter(|(cache, _)| !cache.read_only) {
             let names = [cache.name.clone(), secret.public().to_string(), key.to_string()];
@@ -73,7 +79,7 @@ impl Caches {
                 cache.check_open()?;
                 pusher.toolchains(toolchains)?;
                 pusher.downloads()?;
-                pusher.result(key)
+                pusher.result(key, place)
             }) else {
                 output.iter().try_for_each(|output| store.set(&PUSHED, note, output))?;
                 continue;
@@ -111,7 +117,7 @@ impl Pusher<'_> {
         Ok(self.upload.cache.read(name, |content| entry::parse(name, &content))?.unwrap_or_default())
     }
 
-    fn result(&self, key: Key) -> Result<()> {
+    fn result(&self, key: Key, place: Digest) -> Result<()> {
         let Self { request, upload: Upload { store, cache, .. }, .. } = *self;
         let (made, ingredients) = results::made(store, key)
             .zip(results::ingredients(store, key))
@@ -124,7 +130,7 @@ impl Pusher<'_> {
 
         // A result that replaces another takes the place of its steps too, whichever processor that was for.
         let is_replacement = results::replaced(store, key).is_some();
-        let bundle = || step::bundle(store, &results::steps(store, key));
+        let bundle = || step::bundle(store, &results::steps(store, key), &step::History::load(store, place));
         let steps = is_replacement.then(bundle).transpose()?;
         let is_stale = |it: &Signed| {
             it.processor != processor && it.processor.is_none_or(|it| it == *processor::IDENTITY)

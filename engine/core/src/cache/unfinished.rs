@@ -30,8 +30,8 @@ pub(crate) struct Unfinished<'a> {
     pub ingredients: &'a Ingredients,
     /// Whether its steps are to replace those of earlier runs.
     pub is_afresh: bool,
-    /// Gives the steps that it has kept since the last call.
-    pub new_steps: &'a (dyn Fn() -> Vec<StepName> + Sync),
+    /// Gives the steps that it has kept since the last call, and what they cost.
+    pub new_steps: &'a (dyn Fn() -> (Vec<StepName>, step::History) + Sync),
 }
 
 impl Caches {
@@ -53,11 +53,11 @@ impl Caches {
             open.map(|(cache, it)| Sender { run, secret, cache, sent: &it.sent, entry: None }).collect();
         let (mut pause, mut batches) = (FIRST_PAUSE, 0);
         while let Err(news) = end.recv_timeout(pause) {
-            let steps = (run.new_steps)();
+            let (steps, costs) = (run.new_steps)();
             if !steps.is_empty() {
                 batches += 1;
                 senders.retain_mut(|sender| {
-                    let Err(error) = sender.send(&steps, &self.events) else { return true };
+                    let Err(error) = sender.send(&steps, &costs, &self.events) else { return true };
                     let (stage, problem) = (&run.request.name, Problem::of(&error));
                     sender.cache.complain(Complaint::Refused { stage, problem });
                     false
@@ -81,12 +81,12 @@ struct Sender<'a> {
 }
 
 impl Sender<'_> {
-    fn send(&mut self, steps: &[StepName], events: &Events) -> Result<()> {
+    fn send(&mut self, steps: &[StepName], costs: &step::History, events: &Events) -> Result<()> {
         let Self {
             run: &Unfinished { store, request, ingredients, is_afresh, .. }, secret, cache, sent, ..
         } = *self;
         cache.check_open()?;
-        let Some(tree) = step::bundle(store, steps)? else { return Ok(()) };
+        let Some(tree) = step::bundle(store, steps, costs)? else { return Ok(()) };
         let label = &format!("steps of {}", request.name);
         let parcel = Upload { store, cache, sent, events, label, bytes: 0.into() }.trees(&[tree], &[])?;
 

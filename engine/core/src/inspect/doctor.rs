@@ -78,7 +78,7 @@ impl Inspector<'_> {
                 heard.lock().unwrap().push(warning.to_string());
             }
         }));
-        let terms = Terms { executor, ..self.session.runner.terms.clone() };
+        let terms = Terms { executor, sends_steps: false, ..self.session.runner.terms.clone() };
         let runner = self.runner(self.inputs.store.clone(), events, terms);
         // With a new script each time, no cluster answers from its cache.
         let script = format!("cat /etc/passwd > $out/f # {:?}", std::time::SystemTime::now());

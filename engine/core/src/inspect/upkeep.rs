@@ -23,7 +23,7 @@ const NEEDS: Table<Needs> = Table::new("link-needs-1");
 /// Lists of keys, by their hash. The links of one run share one.
 const KEYS: Table<Vec<Digest>> = Table::new("keys-1");
 /// These name results that nothing may need any more.
-const WEAK: [&str; 2] = ["latest-1", "step-last-1"];
+const WEAK: [&str; 3] = ["latest-1", "step-last-1", "step-history-1"];
 
 const TOOLCHAIN_TABLES: [&str; 7] =
     ["host-tools-", "pinned-tools-", "conda-", "wheel-", "bytecode-", "sdk-", "patchelf-"];

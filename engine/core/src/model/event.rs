@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use engine_base::Problem;
-use engine_sandbox::step::StepCounts;
+use engine_sandbox::step::{Progress, StepCounts};
 use engine_store::Digest;
 
 use super::{Key, Stage, Warns};
@@ -45,7 +45,7 @@ pub enum Event<'a> {
         name: &'a str,
         detail: &'a str,
     },
-    Steps(&'a Stage, StepCounts),
+    Steps(&'a Stage, Progress),
     /// A step has ended.
     Step {
         stage: &'a Stage,

@@ -42,6 +42,13 @@ pub enum Warning<'a> {
     NativeOnExecutor(&'a str),
     #[error("the executor did not cancel stage `{0}`, which may go on running there")]
     NotCancelled(&'a str),
+    #[error("steps run here for a while, since the executor does not run them: {}", .0.with_hints())]
+    StepsStay(Problem),
+    #[error(
+        "the kernel killed a step of stage `{0}` for lack of memory, so the stage starts again with fewer at a \
+         time; those that had finished are replayed"
+    )]
+    Crowded(&'a str),
     #[error("commands of stage `{0}` may be missing: {1}")]
     CommandsMissing(&'a str, &'static str),
 

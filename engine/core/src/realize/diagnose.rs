@@ -109,7 +109,7 @@ pub(crate) fn failure(
 ) -> Problem {
     let Some(&ScriptFailed(exit)) = error.downcast_ref() else { return Problem::of(error).at(&stage.origin) };
     let (places, log, memory_ran_out) =
-        (Places::new(inputs, stage), run.log.bytes(), runner.memory.has_run_out());
+        (Places::new(inputs, stage), run.log.bytes(), runner.room.has_run_out());
     let name = &stage.name;
     let mut problem = match exit {
         Exit::Status(status) => {

@@ -32,7 +32,7 @@ impl Listener for Narrator<'_> {
     fn steps(&self, news: News) {
         let Self { events, stage, .. } = self;
         match news {
-            News::Counted(counts) => events.emit(Event::Steps(stage, counts)),
+            News::Progress(progress) => events.emit(Event::Steps(stage, progress)),
             News::Ended { label, began, is_reused } => {
                 events.emit(Event::Step { stage, label, began, is_reused })
             }

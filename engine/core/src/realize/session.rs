@@ -100,6 +100,8 @@ impl Session {
             offline,
             is_on_worker: false,
             executor: executor.filter(|_| !offline).map(Arc::new),
+            // The weak sandbox has no steps.
+            sends_steps: settings.cluster.as_ref().is_some_and(|it| it.takes_steps) && !settings.is_weak,
             mirrors: settings.mirrors.clone(),
             shared: Some(caches.clone()),
         };

@@ -102,7 +102,13 @@ impl<'a> Task<'a> {
 
     fn execute(&self, run: &Run) -> Result<Digest> {
         let Self { store, request, ingredients, .. } = self;
-        let (is_afresh, new_steps) = (self.is_to_be_replaced(), &|| std::mem::take(&mut run.report().unsent));
+        let is_afresh = self.is_to_be_replaced();
+        let new_steps = &|| {
+            let mut report = run.report();
+            let steps = std::mem::take(&mut report.unsent);
+            let history = if steps.is_empty() { Default::default() } else { report.history.about(&steps) };
+            (steps, history)
+        };
         let unfinished = Unfinished { store, request, ingredients, is_afresh, new_steps };
         self.session.caches.sending_steps(&unfinished, || run.execute())
     }
@@ -113,7 +119,7 @@ impl<'a> Task<'a> {
         let mode = if self.is_to_be_replaced() { Mode::Afresh } else { Mode::On };
         let (place, keeps_failure) = (Some(self.place), Some(self.key).filter(|_| !self.is_spare));
         let manner =
-            Manner { mode, place, keeps_failure, lists_compiles: false, pinning: session.settings.pinning() };
+            Manner { mode, place, keeps_failure, pinning: session.settings.pinning(), ..Manner::default() };
         let run = Run::new(&session.runner, &self.request, &narrator, manner);
         run.hold(slot);
         let status = match self.least_work(&run, lane) {
@@ -172,7 +178,7 @@ impl<'a> Task<'a> {
             |made: &Made| self.is_dry || results::record(store, self.place, &self.ingredients, made).is_ok();
         // A store that cannot be written to fails the build as well, which then says so.
         let Some(made) = caches.result(store, request, self.key).or_miss().flatten().filter(keep) else {
-            self.near_miss.get_or_init(|| caches.near_miss(store, request, &stage.origin, self.is_dry));
+            self.near_miss.get_or_init(|| caches.near_miss(store, request, stage, self.is_dry));
             return Ok(None);
         };
         advice::warn(inputs, stage, request, &made);
@@ -299,7 +305,7 @@ impl<'a> Task<'a> {
         let pinner = self.session.inputs.pinner();
         let toolchains =
             || self.stage.toolchains().filter_map(|it| pinner.for_sharing(it).transpose()).collect();
-        self.session.caches.push(self.store, &self.request, self.key, &toolchains)
+        self.session.caches.push(self.store, &self.request, (self.key, self.place), &toolchains)
     }
 
     /// Whether `--rebuild` names the stage, and this session has yet to build it.

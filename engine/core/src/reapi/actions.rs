@@ -1,5 +1,6 @@
 //! Actions: their entries in the server's action cache, and running them.
 
+use std::cell::Cell;
 use std::time::{Duration, Instant};
 
 use bazel_remote_apis::google::longrunning::operations_client::OperationsClient;
@@ -10,6 +11,7 @@ use tonic::Code;
 
 use super::api::action_cache_client::ActionCacheClient;
 use super::api::execution_client::ExecutionClient;
+use super::api::execution_stage::Value as Stage;
 use super::api::{self, ActionResult, Digest};
 use super::{Client, LARGEST_REPLY, nonsense};
 use crate::net::retry::Fault;
@@ -17,6 +19,14 @@ use crate::net::waiting::{runtime, wait};
 
 /// After Ctrl-C the process has two seconds in all.
 const TIME_TO_CANCEL: Duration = Duration::from_secs(1);
+
+/// For how long an action has been with the server.
+#[derive(Clone, Copy)]
+pub(crate) enum Wait {
+    Queued(Duration),
+    /// The server does not say whether it has started.
+    Untold(Duration),
+}
 
 impl Client {
     /// Asks that the file at `inline` come with the reply.
@@ -45,10 +55,15 @@ impl Client {
     }
 
     /// Runs the action, whatever the action cache holds. If this gives up on it, it is cancelled,
-    /// or else `left_running` is called.
-    pub fn execute(&self, action: &Digest, left_running: impl FnOnce()) -> Result<ActionResult, Fault> {
+    /// or else `left_running` is called. `gives_up` is asked until the action is known to run.
+    pub fn execute(
+        &self,
+        action: &Digest,
+        left_running: impl FnOnce(),
+        gives_up: &dyn Fn(Wait) -> bool,
+    ) -> Result<ActionResult, Fault> {
         let mut name = None;
-        let operation = self.follow(action, &mut name).inspect_err(|_| {
+        let operation = self.follow(action, &mut name, gives_up).inspect_err(|_| {
             if name.take().is_some_and(|name| !self.abandon(name)) {
                 left_running()
             }
@@ -70,7 +85,12 @@ impl Client {
     }
 
     /// Gives the operation once it is done. `name` is set as soon as it is known.
-    fn follow(&self, action: &Digest, name: &mut Option<String>) -> Result<Operation, Fault> {
+    fn follow(
+        &self,
+        action: &Digest,
+        name: &mut Option<String>,
+        gives_up: &dyn Fn(Wait) -> bool,
+    ) -> Result<Operation, Fault> {
         let request = api::ExecuteRequest {
             instance_name: self.instance(),
             skip_cache_lookup: true,
@@ -79,13 +99,23 @@ impl Client {
             ..Default::default()
         };
         let mut service = ExecutionClient::new(self.channel()?).max_decoding_message_size(LARGEST_REPLY);
-        let mut stream = self.accept(self.patiently(service.execute(self.request(request)))?)?;
+        let (stage, began) = (Cell::new(Stage::Unknown), Instant::now());
+        let stop = &|| match stage.get() {
+            Stage::Queued | Stage::CacheCheck => gives_up(Wait::Queued(began.elapsed())),
+            Stage::Unknown => gives_up(Wait::Untold(began.elapsed())),
+            Stage::Executing | Stage::Completed => false,
+        };
+        let mut stream = self.accept(self.patiently(service.execute(self.request(request)), stop)?)?;
         // Whether this stream has given any message.
         let mut has_heard = false;
         loop {
-            let fault = match self.patiently(stream.message())? {
+            let fault = match self.patiently(stream.message(), stop)? {
                 Ok(Some(operation)) if operation.done => return Ok(operation),
                 Ok(Some(operation)) => {
+                    let about = operation
+                        .metadata
+                        .and_then(|it| api::ExecuteOperationMetadata::decode(&it.value[..]).ok());
+                    stage.set(about.map_or(Stage::Unknown, |it| it.stage()));
                     (has_heard, *name) = (true, Some(operation.name));
                     continue;
                 }
@@ -99,8 +129,9 @@ impl Client {
             // Proxies cut long streams, while the action goes on.
             self.cancel.sleep(Duration::from_millis(500))?;
             let request = self.request(api::WaitExecutionRequest { name: known });
-            let reply =
-                self.patiently(service.wait_execution(request))?.map_err(|status| self.lost(&status))?;
+            let reply = self
+                .patiently(service.wait_execution(request), stop)?
+                .map_err(|status| self.lost(&status))?;
             (stream, has_heard) = (reply.into_inner(), false);
         }
     }
@@ -113,12 +144,16 @@ impl Client {
     }
 
     /// An action may run for hours with no news, so this waits for as long as the server answers at all.
-    fn patiently<T>(&self, work: impl Future<Output = T>) -> Result<T, Fault> {
+    fn patiently<T>(&self, work: impl Future<Output = T>, stop: &dyn Fn() -> bool) -> Result<T, Fault> {
         let mut work = std::pin::pin!(work);
         loop {
             let began = Instant::now();
-            if let Some(answer) = wait(&self.cancel, &mut work, || began.elapsed() > self.server.timeout)? {
+            if let Some(answer) =
+                wait(&self.cancel, &mut work, || began.elapsed() > self.server.timeout || stop())?
+            {
                 return Ok(answer);
+            } else if stop() {
+                return Err(Fault::Lasting(problem!("its queue is too long")));
             }
             self.retrying(|| self.ask_capabilities())?;
         }

@@ -15,6 +15,7 @@ use engine_base::{Cancel, Host, problem};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Response, Status};
 
+pub(crate) use self::actions::Wait;
 use self::api::capabilities_client::CapabilitiesClient;
 pub(crate) use self::blobs::Fetched;
 use self::connect::Server;
@@ -61,6 +62,11 @@ impl Client {
     /// The address, with no credential.
     pub fn name(&self) -> &str {
         &self.server.name
+    }
+
+    /// For how long it may be silent.
+    pub fn timeout(&self) -> Duration {
+        self.server.timeout
     }
 
     pub fn capabilities(&self) -> Result<Capabilities, Fault> {

@@ -16,21 +16,19 @@ pub(super) struct Jobs<'a> {
     /// None of them is in the key.
     pub variables: BTreeMap<String, String>,
     pub has_jobserver: bool,
-    _memory: Option<Reservation<'a>>,
+    pub memory: Option<Reservation<'a>>,
 }
 
 pub(super) fn plan<'a>(run: &Run<'a>, request: &Request, root: Digest) -> Jobs<'a> {
     let runner = run.runner;
-    let all = runner.terms.jobs;
+    let cluster = run.cluster(request);
+    let all = cluster.map_or(runner.terms.jobs, |it| it.jobs);
     // While a stage is traced, each command of its make or ninja waits for a slot, whatever their `-j`.
     let is_weak = request.weak.is_some();
-    let rivals = if is_weak || (request.command.steps.is_some() && run.manner.mode != Mode::Off) {
-        1
-    } else {
-        runner.runnable.load(Ordering::Relaxed).max(1)
-    };
+    let has_steps = request.command.steps.is_some() && run.manner.mode != Mode::Off;
+    let rivals = if is_weak || has_steps { 1 } else { runner.runnable.load(Ordering::Relaxed).max(1) };
     let mut count = all.div_ceil(rivals);
-    let memory = request.command.memory_per_job.map(|each| {
+    let memory = request.command.memory_per_job.filter(|_| cluster.is_none()).map(|each| {
         // The stage that holds the memory may be waiting for a slot.
         run.hold(None);
         runner.memory.reserve(count, each)
@@ -47,6 +45,10 @@ pub(super) fn plan<'a>(run: &Run<'a>, request: &Request, root: Digest) -> Jobs<'
     if request.programs.contains_key("cargo") && !has_jobserver {
         variables.insert("CARGO_BUILD_JOBS".to_owned(), count.to_string());
     }
+    // The commands of an nvcc that is a step wait for slots too, so its wrapper may let it start many.
+    if request.programs.contains_key("nvcc") && has_steps && !is_weak && !run.manner.is_for_user {
+        variables.insert("ENGINE_NVCC_THREADS".to_owned(), "16".to_owned());
+    }
     match has_jobserver {
         true => {
             variables.insert("MAKEFLAGS".to_owned(), format!(" -j{all} --jobserver-auth=fifo:{JOBSERVER}"))
@@ -55,7 +57,7 @@ pub(super) fn plan<'a>(run: &Run<'a>, request: &Request, root: Digest) -> Jobs<'
         false => variables.insert("CMAKE_BUILD_PARALLEL_LEVEL".to_owned(), count.to_string()),
     };
     variables.retain(|name, _| !request.variables.contains_key(name));
-    Jobs { variables, has_jobserver, _memory: memory }
+    Jobs { variables, has_jobserver, memory }
 }
 
 /// An older make aborts on such a jobserver. Only programs that take one hold its prefix.

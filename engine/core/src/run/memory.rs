@@ -1,10 +1,8 @@
-//! How much memory this process may use, and how many jobs fit in it.
+//! How many jobs of a stage with `memory_per_job` fit in the memory.
 
-use std::fs;
-use std::path::Path;
 use std::sync::{Condvar, Mutex, OnceLock};
 
-use engine_store::Costless;
+use engine_sandbox::memory;
 
 /// The memory that the stages of a run share.
 #[derive(Default)]
@@ -13,7 +11,6 @@ pub(crate) struct Memory {
     total: OnceLock<u64>,
     reserved: Mutex<u64>,
     returned: Condvar,
-    earlier_kills: OnceLock<Option<u64>>,
 }
 
 /// Memory for a stage's jobs. It goes back when this is dropped.
@@ -26,7 +23,7 @@ pub(crate) struct Reservation<'a> {
 impl Memory {
     /// For as many of `jobs` as fit, and for one at least. If other stages leave no room, it waits for them.
     pub fn reserve(&self, jobs: usize, each: u64) -> Reservation<'_> {
-        let total = *self.total.get_or_init(|| available_memory().unwrap_or(u64::MAX));
+        let total = *self.total.get_or_init(|| memory::free().unwrap_or(u64::MAX));
         let fitting = |reserved: u64| total.saturating_sub(reserved) / each;
         let is_full = |reserved: &mut u64| *reserved > 0 && fitting(*reserved) == 0;
         let mut reserved = self.returned.wait_while(self.reserved.lock().unwrap(), is_full).unwrap();
@@ -34,76 +31,11 @@ impl Memory {
         *reserved += jobs * each;
         Reservation { jobs: jobs as usize, bytes: jobs * each, from: self }
     }
-
-    /// Call this before a stage starts.
-    pub fn watch(&self) {
-        self.earlier_kills.get_or_init(kills);
-    }
-
-    /// Whether the kernel has killed any process for memory since the first stage started.
-    pub fn has_run_out(&self) -> bool {
-        self.earlier_kills.get().is_some_and(|earlier| kills() > *earlier)
-    }
 }
 
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         *self.from.reserved.lock().unwrap() -= self.bytes;
         self.from.returned.notify_all();
-    }
-}
-
-fn kills() -> Option<u64> {
-    fs::read_to_string("/proc/vmstat")
-        .or_miss()?
-        .lines()
-        .find_map(|line| line.strip_prefix("oom_kill ")?.parse().or_miss())
-}
-
-/// The least of what the machine has free and what each control group around this process allows.
-fn available_memory() -> Option<u64> {
-    let meminfo = fs::read_to_string("/proc/meminfo").or_miss()?;
-    let free = meminfo.lines().find_map(|line| line.strip_prefix("MemAvailable:"))?;
-    let free = free.trim().trim_end_matches("kB").trim().parse::<u64>().or_miss()? << 10;
-    let groups = fs::read_to_string("/proc/self/cgroup").or_miss().unwrap_or_default();
-    Some(group_limit(&groups, "/sys/fs/cgroup".as_ref()).map_or(free, |limit| limit.min(free)))
-}
-
-/// `groups` has lines of `id:controllers:path`; version 2 names no controller.
-fn group_limit(groups: &str, mount: &Path) -> Option<u64> {
-    let limits = groups.lines().filter_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let (top, file) = match controllers {
-            "" => (mount.to_owned(), "memory.max"),
-            _ if controllers.split(',').any(|it| it == "memory") => {
-                (mount.join("memory"), "memory.limit_in_bytes")
-            }
-            _ => return None,
-        };
-        let read = |group: &Path| {
-            fs::read_to_string(top.join(group).join(file)).or_miss()?.trim().parse::<u64>().or_miss()
-        };
-        Path::new(path.trim_start_matches('/')).ancestors().filter_map(read).min()
-    });
-    limits.min()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_tightest_group_counts() {
-        let mount = tempfile::tempdir().unwrap();
-        for (file, limit) in
-            [("a/b/memory.max", "max"), ("a/memory.max", "700"), ("memory/c/memory.limit_in_bytes", "900")]
-        {
-            let path = mount.path().join(file);
-            fs::create_dir_all(path.parent().unwrap()).unwrap();
-            fs::write(path, format!("{limit}\n")).unwrap();
-        }
-        assert_eq!(group_limit("0::/a/b\n", mount.path()), Some(700));
-        assert_eq!(group_limit("3:cpu:/a\n4:memory:/c\n", mount.path()), Some(900));
-        assert_eq!(group_limit("0::/elsewhere\n", mount.path()), None);
     }
 }

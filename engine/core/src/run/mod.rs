@@ -25,12 +25,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use engine_sandbox::budget::Slot;
 use engine_sandbox::namespaces::Exit;
-use engine_sandbox::step::{Audience, Mode, News, Report};
+use engine_sandbox::step::{Audience, History, Mode, News, Report};
 use engine_store::{Digest, Scratch};
 
 use self::downloads::Desk;
 pub(crate) use self::downloads::Pinning;
 use self::log::Log;
+use self::remote::Executor;
 pub(crate) use self::runner::{Runner, Terms};
 pub(crate) use self::workplace::failed_key;
 use crate::model::{Downloads, Event, Item, Key, Request, Warning};
@@ -65,6 +66,12 @@ pub(crate) struct Manner {
     /// Whether the report is to list the compilers' commands.
     pub lists_compiles: bool,
     pub pinning: Pinning,
+    /// Whether a user's command takes the script's place, so that there are no steps to send.
+    pub is_for_user: bool,
+    /// On a worker: the steps that may be replayed, and their history.
+    pub given: Option<History>,
+    /// On a worker: the step that takes the script's place.
+    pub errand: Option<remote::Sent>,
 }
 
 /// One run of a request.
@@ -170,6 +177,12 @@ impl<'a> Run<'a> {
             self.log.clear();
             self.report().wants.clear();
         }
+    }
+
+    /// The executor that runs the script's steps.
+    fn cluster(&self, request: &Request) -> Option<&'a Executor> {
+        let has_steps = matches!(self.manner.mode, Mode::On | Mode::Afresh) && !self.manner.is_for_user;
+        self.runner.executor_for_steps(request).filter(|_| has_steps)
     }
 
     fn announce(&self) {

@@ -13,10 +13,14 @@ use engine_sandbox::step::{self, Audience, Layout, Mode, Spec};
 use engine_store::{Costless, Digest, Scratch};
 
 use super::downloads::{self, Desk, Door};
+use super::remote::Errands;
 use super::sdks::Sdks;
 use super::workplace::{self, Workplace};
 use super::{Ended, Run, ScriptFailed, native, root, scout, weak};
-use crate::model::Request;
+use crate::model::{Request, Warning};
+
+/// Each time that a step is crowded out of the memory, its kin are given half as much again.
+const MOST_TRIES: u32 = 16;
 
 /// `request` is the run's own, or that with a command of its recipe's.
 pub(super) fn run(run: &Run, request: &Request) -> Result<Digest> {
@@ -55,8 +59,18 @@ pub(super) fn run_here(run: &Run, request: &Request) -> Result<Ended> {
 /// Also gives the writable folders, as the script left them.
 pub(super) fn run_afresh(run: &Run, request: &Request) -> Result<(Exit, Scratch)> {
     run.settled(|| {
-        let work = run.runner.store.scratch()?;
-        Ok((run_in(run, request, work.path())?, work))
+        let mut tries = 1..MOST_TRIES;
+        loop {
+            let work = run.runner.store.scratch()?;
+            let exit = run_in(run, request, work.path());
+            let is_hopeful = !matches!(exit, Ok(Exit::TimedOut(_))) && !run.runner.cancel.is_set();
+            if !(std::mem::take(&mut run.report().was_crowded) && is_hopeful && tries.next().is_some()) {
+                return Ok((exit?, work));
+            }
+            run.runner.events.warn(Warning::Crowded(&request.name));
+            run.log.clear();
+            run.report().counts.reused = 0;
+        }
     })
 }
 
@@ -72,11 +86,16 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
     check_network(run, request)?;
     let (Run { runner, manner, .. }, command) = (run, &request.command);
     let (began, sdks) = (SystemTime::now(), Sdks::of(&runner.store, request));
-    let Workplace { sandbox, root, jobs } = Workplace::lay_out(run, request, &sdks, work, true)?;
+    let Workplace { mut sandbox, root, mut jobs } = Workplace::lay_out(run, request, &sdks, work, true)?;
+    if let Some(errand) = &manner.errand {
+        jobs.variables = errand.set_up(&runner.store, &mut sandbox, work)?;
+    }
     let started = sandbox.start().or_else(|error| sdks.confirm(run).and(Err(error)))?;
     let counters = (!command.network).then(|| Counters::open(started.pid())).flatten();
     run.work()?;
-    runner.memory.watch();
+    runner.room.watch();
+    let errands =
+        run.cluster(request).map(|it| Errands::new(it, run, request, &sandbox, &jobs, began)).transpose()?;
     let steps = match command.steps.as_deref().filter(|_| manner.mode != Mode::Off) {
         Some(named) => {
             let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
@@ -115,12 +134,17 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
         store: &runner.store,
         cancel: &runner.cancel,
         budget: &runner.budget()?,
+        room: &runner.room,
+        minds_memory: jobs.memory.is_none(),
+        cluster: errands.as_ref().map(|it| (it as _, &it.budget)),
+        given: manner.given.as_ref(),
         audience: run,
         proxy: run.desk.as_ref().map(|desk| desk as _),
         refusals: &|| attempts().all() + run.desk.as_ref().map_or(0, Desk::refusals),
         report: &run.report,
     };
     let exit = answering(run, &started, || step::supervise(&spec, &started, steps));
+    run.report().was_crowded &= spec.minds_memory;
     sdks.confirm(run)?;
     let attempts = attempts();
     run.report().wants.extend((attempts.outward > 0).then_some(Sought::Network));

@@ -40,7 +40,12 @@ pub(crate) fn enter(
     request.command.network = (request.command.network || visit.network) && !runner.terms.offline;
     request.downloads.take_if(|_| request.command.network);
     request.command.memory_per_job = None;
-    let run = Run::new(runner, &request, &(), Manner { place: Some(place), ..Manner::default() });
+    let run = Run::new(
+        runner,
+        &request,
+        &(),
+        Manner { place: Some(place), is_for_user: true, ..Manner::default() },
+    );
     let (sdks, scratch) = (Sdks::of(&runner.store, &request), runner.store.scratch()?);
     let mut sandbox =
         Workplace::lay_out(&run, &request, &sdks, kept.unwrap_or(scratch.path()), kept.is_none())?.sandbox;

@@ -99,7 +99,7 @@ fn run_once(run: &Run, request: &Request) -> Result<(Exit, Option<Digest>)> {
         timeout: request.command.timeout,
     };
 
-    runner.memory.watch();
+    runner.room.watch();
     let is_stopped = AtomicBool::new(false);
     let script = || room.run(&limits, &runner.cancel, &is_stopped, &|bytes| run.print(bytes));
     let exit = match run.desk.as_ref().zip(proxy) {

@@ -76,7 +76,8 @@ impl<'a> Workplace<'a> {
         }
         let jobs = jobs::plan(run, request, root);
         if jobs.has_jobserver {
-            show(runner.budget()?.path().to_owned(), JOBSERVER.into());
+            let budget = run.cluster(request).map_or_else(|| runner.budget(), |it| runner.wide_budget(it))?;
+            show(budget.path().to_owned(), JOBSERVER.into());
         }
         let (mut covers, root) = (sdks.mounts(root, work)?, sdks.over(root)?);
         if let Some(gpu) = &request.gpu {
@@ -101,6 +102,7 @@ impl<'a> Workplace<'a> {
             may_borrow_proc: runner.terms.is_on_worker,
             may_write_proc: request.gpu.is_some(),
             arguments: RUN_SCRIPT.map(Into::into).into(),
+            start: None,
             streams: None,
         };
         Ok(Self { sandbox, root, jobs })

@@ -259,8 +259,8 @@ fn hand_over_a_listener(port: u16) {
 extern "C" fn start_script(argument: *mut c_void) -> c_int {
     // SAFETY: `main` passes its `Launch`, whose lists end in null, and waits until this execs or ends.
     unsafe {
-        let Launch { arguments, variables, .. } = &*argument.cast::<Launch>();
-        let error = call!(SYS_execve, *arguments.as_ptr(), arguments.as_ptr(), variables.as_ptr());
+        let Launch { plan, arguments, variables, .. } = &*argument.cast::<Launch>();
+        let error = call!(SYS_execve, plan.file.as_ptr(), arguments.as_ptr(), variables.as_ptr());
         for text in ["cannot start /bin/bash in the sandbox: ", Errno::from_raw(-error as i32).desc(), "\n"] {
             call!(SYS_write, 2, text.as_ptr(), text.len());
         }

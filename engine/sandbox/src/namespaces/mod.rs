@@ -44,8 +44,19 @@ pub struct Sandbox {
     /// Whether a process may write to its own files there, as CUDA does to name its threads.
     pub may_write_proc: bool,
     pub arguments: Vec<OsString>,
+    /// It takes the place of `variables` and `arguments`.
+    pub start: Option<Start>,
     /// Without them, it has no input, and what it prints goes to the log.
     pub streams: Option<Streams>,
+}
+
+/// A program to start, exactly as another sandbox was asked to.
+#[derive(Clone, bincode::Encode, bincode::Decode)]
+pub struct Start {
+    pub file: Vec<u8>,
+    pub arguments: Vec<Vec<u8>>,
+    pub variables: Vec<Vec<u8>>,
+    pub folder: Vec<u8>,
 }
 
 /// A program in the sandbox, which the kernel starts in the place of each program for another processor.

@@ -11,12 +11,13 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::{Emulator, Sandbox};
+use super::{Emulator, Sandbox, Start};
 use crate::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, STAGES};
 
 pub(super) struct Plan {
     pub network: bool,
     pub calls: Vec<Call>,
+    pub file: CString,
     pub arguments: Vec<CString>,
     pub variables: Vec<CString>,
     pub streams: Option<[RawFd; 3]>,
@@ -166,17 +167,28 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         calls.mount("", holder, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, c"")?;
     }
 
-    calls.0.extend([Call::Pivot, Call::Enter(c_path(BUILD)?), Call::HostName]);
+    let Start { file, arguments, variables, folder } = sandbox.start.clone().unwrap_or_else(|| {
+        let arguments: Vec<_> = sandbox.arguments.iter().map(|it| it.as_bytes().to_vec()).collect();
+        let variables =
+            sandbox.variables.iter().map(|(name, value)| format!("{name}={value}").into()).collect();
+        Start {
+            file: arguments.first().cloned().unwrap_or_default(),
+            arguments,
+            variables,
+            folder: BUILD.into(),
+        }
+    });
+    calls.0.extend([Call::Pivot, Call::Enter(CString::new(folder)?), Call::HostName]);
     calls.0.extend((!sandbox.network).then_some(Call::Loopback));
     calls.0.extend(sandbox.emulator.iter().map(|_| Call::Nest(format!("{ID} 0 1").into())));
-    let variables = sandbox.variables.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
     Ok(Plan {
         network: sandbox.network,
         calls: calls.0,
-        arguments: sandbox.arguments.iter().map(c_path).collect::<Result<_>>()?,
+        file: CString::new(file)?,
+        arguments: arguments.into_iter().map(CString::new).collect::<Result<_, _>>()?,
         streams: sandbox.streams.as_ref().map(|it| it.files.each_ref().map(AsRawFd::as_raw_fd)),
         owns_terminal: sandbox.streams.as_ref().is_some_and(|it| it.is_own_terminal),
-        variables: variables.collect::<Result<_, _>>()?,
+        variables: variables.into_iter().map(CString::new).collect::<Result<_, _>>()?,
     })
 }
 

@@ -8,6 +8,8 @@ use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
 use super::kernel::{Filter, Notice, Process, is_gone, signal_name};
+use super::relay::Relay;
+use super::room::Usage;
 use super::{Uncached, uncached};
 
 /// The tracer hears of an end at once, so this only guards against waiting for ever.
@@ -22,10 +24,28 @@ pub(super) struct Census {
 #[derive(Clone, Default)]
 pub(super) struct Member {
     pub family: Option<Arc<Family>>,
+    /// The part of that step to which it belongs.
+    pub part: Option<Arc<Part>>,
     /// The stage has arranged for it to get `SIGKILL`.
     pub may_be_killed: bool,
     /// It has called `exec`.
     has_own_program: bool,
+}
+
+pub(super) struct Part {
+    pub family: Arc<Family>,
+    pub relay: Relay,
+}
+
+impl Member {
+    fn families(&self) -> impl Iterator<Item = &Arc<Family>> {
+        self.family.iter().chain(self.part.as_ref().map(|it| &it.family))
+    }
+
+    /// Gives why the result of its step says nothing of its inputs.
+    pub fn note_accident(&self, what: &str) {
+        self.families().for_each(|it| _ = it.accident.get_or_init(|| what.to_owned()));
+    }
 }
 
 /// A system call's number and arguments.
@@ -36,16 +56,18 @@ type Call = (Option<c_long>, [u64; 6]);
 pub(super) struct Family {
     /// Its listener's, if it is recorded.
     pub filter: Option<&'static Filter>,
+    pub usage: Option<Arc<Usage>>,
+    pub has_parts: bool,
     /// The call that each thread was last allowed to make.
     passed: Mutex<HashMap<Process, Call>>,
     pub has_signalled: AtomicBool,
     /// Why the step's result says nothing of its inputs.
-    pub accident: OnceLock<String>,
+    accident: OnceLock<String>,
 }
 
 impl Family {
-    pub fn under(filter: &'static Filter) -> Arc<Self> {
-        Arc::new(Self { filter: Some(filter), ..Self::default() })
+    pub fn under(filter: &'static Filter, usage: Arc<Usage>, has_parts: bool) -> Arc<Self> {
+        Arc::new(Self { filter: Some(filter), usage: Some(usage), has_parts, ..Self::default() })
     }
 
     pub fn pass(&self, notice: &Notice) {
@@ -87,7 +109,7 @@ impl Census {
         if let (Some(family), Some(signal)) = (&member.family, signal.filter(|it| *it != libc::SIGPIPE))
             && (member.has_own_program || !family.has_signalled.load(Ordering::SeqCst))
         {
-            family.accident.get_or_init(|| format!("a process of its was killed by {}", signal_name(signal)));
+            member.note_accident(&format!("a process of its was killed by {}", signal_name(signal)));
         }
         self.left.notify_all();
         Some(member)
@@ -99,9 +121,8 @@ impl Census {
         family: Option<&Arc<Family>>,
         test: impl Fn(Process) -> io::Result<bool>,
     ) -> io::Result<Vec<Process>> {
-        let is_meant = |member: &Member| {
-            family.is_none_or(|family| member.family.as_ref().is_some_and(|it| Arc::ptr_eq(it, family)))
-        };
+        let is_meant =
+            |member: &Member| family.is_none_or(|family| member.families().any(|it| Arc::ptr_eq(it, family)));
         let all: Vec<_> =
             self.members.lock().unwrap().iter().filter(|(_, it)| is_meant(it)).map(|(it, _)| *it).collect();
         let mut found = Vec::new();

@@ -69,6 +69,12 @@ impl Command {
         })
     }
 
+    /// The step does not get the variables with these names.
+    pub fn drop_variables(&mut self, is_meant: fn(&[u8]) -> bool) {
+        self.keyed.retain(|it| !is_meant(split(it).0));
+        self.variables.iter_mut().for_each(|it| drop(it.take_if(|it| is_meant(split(it).0))));
+    }
+
     pub fn key(&self, arch: &str, streams: &Streams) -> Digest {
         self.key_with("engine step 2", self.keyed.iter(), arch, streams)
     }

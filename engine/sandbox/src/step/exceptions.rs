@@ -2,6 +2,7 @@
 //!
 //! The facts are complete unless [`TABLE`] says otherwise. A step has a [`Kind`] other than `Other` only if
 //! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
+//! The parts of nvcc's work have one more, which is in `holes`.
 
 use self::Kind::{Compiler, Configure, Other, Rustc, Steered};
 use super::kernel::Image;
@@ -89,6 +90,12 @@ const TABLE: [(Exception, &[Kind]); 15] = [
 /// How the names start that a loader, a C library or a compiler may put together from parts, or keep in code.
 pub(super) const FIRM_VARIABLES: &str =
     "LD_ LC_ GLIBC MALLOC GCC COLLECT CLANG CCC_ LLVM OMP_ GOMP_ CUDA NV LIBNV PTX CICC OCG HIP ROCM __";
+
+/// Whether a variable may list architectures for nvcc or a build tool. A part does not get it, and so cannot depend on it.
+pub(super) fn is_for_nvcc_alone(name: &[u8]) -> bool {
+    let has = |word: &[u8]| memchr::memmem::find(name, word).is_some();
+    (name.starts_with(b"CUDA") || name.starts_with(b"NVCC")) && (has(b"ARCH") || has(b"FLAGS"))
+}
 
 /// A source can make these assemblers read any variable.
 pub(super) const READ_ANY_VARIABLE: [&[u8]; 2] = [b"nasm", b"yasm"];

@@ -4,6 +4,8 @@
 //! If so, `stored` looks for an earlier run of the same `command` whose facts are true of the
 //! `world` now. With one, `replay` makes its files and the program is ended before it has done
 //! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
+//! Before it runs it waits for `room`, or goes to a cluster as an `errand`; its `history` guides both. The
+//! programs that nvcc starts are steps within a step, each a `part`.
 //! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off.
 
 use std::sync::{OnceLock, mpsc};
@@ -12,10 +14,14 @@ use anyhow::{Context, Result, anyhow};
 
 pub use self::bundle::{bundle, unbundle};
 use self::disk::Disk;
+pub use self::errand::{Cluster, Errand};
+pub use self::history::History;
 use self::hurry::Hurry;
 use self::kernel::{Filter, Tracee};
 pub use self::pending::Pending;
 pub use self::programs::is_compiler;
+pub use self::progress::Progress;
+pub use self::room::Room;
 pub use self::spec::{Audience, Mode, News, Proxy, Report, Spec, StepCounts, WrongStep};
 pub use self::stored::StepName;
 use self::take::Steps;
@@ -31,19 +37,26 @@ mod census;
 mod command;
 mod concern;
 mod disk;
+mod errand;
 mod exceptions;
 mod fact;
 mod flight;
 mod gate;
 mod genuine;
+mod history;
+mod holes;
 mod hurry;
 mod kernel;
 mod order;
+mod part;
 mod pending;
 mod printed;
 mod programs;
+mod progress;
 mod record;
+mod relay;
 mod replay;
+mod room;
 mod spec;
 pub(crate) mod stored;
 mod streams;
@@ -98,22 +111,23 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
         (mpsc::channel(), Default::default());
     let watch = Watch { spec, sandbox, census, disk, folders, orders, fault, killing, was_full };
     let steps = match steps {
-        Some((layout, named)) => {
-            Some(Steps { watch: &watch, world: World::new(spec, sandbox.pid(), layout)?, named })
-        }
+        Some((layout, named)) => Some(Steps::new(&watch, World::new(spec, sandbox.pid(), layout)?, named)?),
         None => None,
     };
     let (status, early) = std::thread::scope(|scope| {
         let tracer = Tracer::new(scope, &watch, steps.as_ref(), init);
         let watcher = scope.spawn(|| {
             let mut hurry = steps.as_ref().map(|it| Hurry::new(&watch, it.world.init));
-            sandbox.watch(timeout, cancel, &print, &mut || hurry.iter_mut().for_each(Hurry::tick))
+            sandbox.watch(timeout, cancel, &print, &mut || {
+                hurry.iter_mut().for_each(Hurry::tick);
+                steps.iter().for_each(Steps::tick);
+            })
         });
         (tracer.follow(inbox), watcher.join())
     });
     let early = early.map_err(|_| anyhow!("cannot follow the stage's output"))??;
     let status = status.context("cannot wait for the sandbox")?;
-    drop(steps);
+    steps.into_iter().for_each(|it| it.end(status == 0));
     let accident = watch.accident();
     match (early, watch.fault.into_inner(), accident) {
         (Some(exit), ..) => Ok(exit),

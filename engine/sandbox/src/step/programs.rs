@@ -52,6 +52,9 @@ const COMPILERS: &[&str] = &[
     "objcopy",
 ];
 
+/// The programs that do most of nvcc's work. The others are quick, or have new input whenever one of these has.
+const PARTS: &[&str] = &["cicc", "ptxas", "cudafe++"];
+
 /// These read any variable that their input names, so none can be hidden from them.
 const TRANSLATORS: &[&str] = &["cython", "rustc"];
 
@@ -124,6 +127,20 @@ impl Program {
             }
         }
         Ok(asked_for(file, arguments, named).map(|path| step(Kind::Other, path, None)))
+    }
+
+    /// The part that a process of nvcc's is about to run, if it is one.
+    pub fn recognise_part(world: &World, image: &Image) -> Result<Option<Self>, Uncached> {
+        let name = show(base_name(&image.file)).into_owned();
+        let is_part = PARTS.contains(&&*name)
+            && image.file.starts_with(b"/")
+            && Kind::of_compiler(image) == Kind::Compiler
+            && genuine::binary(world, &image.file)?.is_some_and(|it| it.is_marked);
+        Ok(is_part.then_some(Self { kind: Kind::Compiler, name, through_shell: None }))
+    }
+
+    pub fn has_parts(&self) -> bool {
+        self.kind.has(Exception::Ages) && is_among(&self.name, &["nvcc"])
     }
 
     /// Whether the files of a replay may be just as old as what came before.

@@ -17,7 +17,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 use super::disk::Disk;
 use super::fact::Depth;
 use super::kernel::Process;
-use super::stored::{self, Blob, Made, Step, StepName, Time, What};
+use super::stored::{self, Blob, Facts, Made, Step, StepName, Time, What};
 use super::streams::Streams;
 use super::variables::{Loose, Unread};
 use super::world::{World, modified, show};
@@ -32,7 +32,9 @@ pub(super) struct Replay {
     pub name: StepName,
     pub step: Step,
     pub wants: Wants,
-    printed: Vec<Vec<u8>>,
+    pub inputs: Facts,
+    pub parts: Vec<StepName>,
+    pub printed: Vec<Vec<u8>>,
     contents: HashMap<Digest, Vec<u8>>,
 }
 
@@ -43,10 +45,12 @@ pub(super) fn find(
     loose: Option<&Loose>,
     process: Process,
     streams: &Streams,
+    adapt: &dyn Fn(StepName, Step) -> Option<Step>,
 ) -> Option<Replay> {
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() };
-    stored::candidates(world, key).find_map(|(name, step, wants)| {
+    stored::candidates(world, key).find_map(|(name, step, inputs)| {
+        let step = adapt(name, step)?;
         let holds = is_in_order(world, &step.by_age, |a, b| a.0 == a.1 && a.1 < b.0)
             && is_in_order(world, &step.by_loose_age, |a, b| a.1 <= b.0)
             && step.processor.is_none_or(|it| it == *processor::IDENTITY)
@@ -77,7 +81,9 @@ pub(super) fn find(
             printed: step.printed.iter().map(read).collect::<Option<_>>()?,
             name,
             step,
-            wants,
+            wants: stored::part(world.store, name.tree, stored::WANTS).unwrap_or_default(),
+            inputs,
+            parts: stored::part(world.store, name.tree, stored::PARTS).unwrap_or_default(),
             contents,
         })
     })

@@ -8,6 +8,10 @@ use std::time::{Duration, Instant};
 use engine_base::Cancel;
 use engine_store::{Digest, Store};
 
+use super::errand::Cluster;
+use super::history::History;
+use super::progress::Progress;
+use super::room::Room;
 use super::stored::StepName;
 use crate::budget::Budget;
 use crate::sought::Wants;
@@ -26,7 +30,15 @@ pub struct Spec<'a> {
     pub lists_compiles: bool,
     pub store: &'a Store,
     pub cancel: &'a Cancel,
+    /// The jobs of this machine.
     pub budget: &'a Arc<Budget>,
+    pub room: &'a Arc<Room>,
+    /// Whether its steps wait for room. If not, the stage has been given so few jobs that they fit.
+    pub minds_memory: bool,
+    /// Where its steps run, and how many commands its build tools may then start.
+    pub cluster: Option<(&'a dyn Cluster, &'a Arc<Budget>)>,
+    /// For a store that others use too: the history to go by. No other stored step is replayed.
+    pub given: Option<&'a History>,
     pub audience: &'a dyn Audience,
     /// What listens on the sandbox's loopback, if anything does.
     pub proxy: Option<&'a dyn Proxy>,
@@ -68,7 +80,7 @@ pub trait Proxy: Sync {
 }
 
 pub enum News<'a> {
-    Counted(StepCounts),
+    Progress(Progress),
     Ended {
         label: &'a str,
         began: Instant,
@@ -91,6 +103,10 @@ pub struct Report {
     pub taken: Vec<StepName>,
     /// Those that were kept, until a push takes them.
     pub unsent: Vec<StepName>,
+    /// That of this run so far.
+    pub history: History,
+    /// Whether a step was killed for memory that other steps had taken.
+    pub was_crowded: bool,
     /// Each step that ran, and why.
     pub reasons: Vec<(String, String)>,
     /// What its programs were seen to look for in vain.
@@ -114,10 +130,15 @@ impl Report {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, bincode::Encode, bincode::Decode)]
 pub struct StepCounts {
     pub run: u32,
     pub reused: u32,
+    /// Of those that ran, the ones that did on a cluster.
+    pub remote: u32,
+    /// Within those that ran: the parts of nvcc's work.
+    pub parts_run: u32,
+    pub parts_reused: u32,
 }
 
 /// A stored step whose output is not what a real run gives.
@@ -131,6 +152,11 @@ pub struct WrongStep {
 impl Spec<'_> {
     pub(super) fn report(&self) -> MutexGuard<'_, Report> {
         self.report.lock().unwrap()
+    }
+
+    /// What limits the commands of its build tools.
+    pub(super) fn jobs(&self) -> &Arc<Budget> {
+        self.cluster.map_or(self.budget, |(_, budget)| budget)
     }
 
     pub(super) fn note_step(&self, label: &str, why: String) {

@@ -7,6 +7,7 @@
 //!
 //! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
 //! If it looked for something in vain, `sought-1` says what. If its key leaves variables out, `variables-1` has them.
+//! A part has the names of its files in `holes-1`, and `parts-1` names the parts of a step, so that they travel with it.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -16,14 +17,18 @@ use bincode::{Decode, Encode};
 use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
+use super::holes::Holes;
 use super::variables::Unread;
 use super::world::{Found, World, parent};
 use crate::sought::Wants;
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");
-const WANTS: &str = "sought-1";
+pub(super) const WANTS: &str = "sought-1";
 pub(super) const UNREAD: &str = "variables-1";
+pub(super) const HOLES: &str = "holes-1";
+pub(super) const PARTS: &str = "parts-1";
+pub(super) const TOOLCHAIN: &str = "toolchain";
 const MOST_SHAPES: usize = 64;
 const MOST_STEPS: usize = 16;
 
@@ -52,6 +57,9 @@ pub(super) struct Recorded {
     pub is_plain: bool,
     /// If it is kept under a key that leaves variables out.
     pub unread: Option<Unread>,
+    /// If it is a part.
+    pub holes: Option<Holes>,
+    pub parts: Vec<StepName>,
 }
 
 #[derive(Encode, Decode)]
@@ -114,18 +122,22 @@ impl Step {
 }
 
 pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<StepName> {
-    let Recorded { inputs, toolchain, step, wants, unread, .. } = recorded;
+    let Recorded { inputs, toolchain, step, wants, unread, holes, parts, .. } = recorded;
     let file =
         |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
     let mut tree: Tree =
         step.files().chain(step.printed.iter().copied()).filter(|blob| blob.size > 0).map(file).collect();
-    tree.insert("notes".into(), store.put_file(&encode(&step), false)?);
-    tree.insert("toolchain".into(), store.put_file(&encode(&toolchain), false)?);
-    if !wants.is_empty() {
-        tree.insert(WANTS.into(), store.put_file(&encode(&wants), false)?);
-    }
-    if let Some(unread) = unread {
-        tree.insert(UNREAD.into(), store.put_file(&encode(&unread), false)?);
+    for (name, bytes) in [
+        ("notes", Some(encode(&step))),
+        (TOOLCHAIN, Some(encode(&toolchain))),
+        (WANTS, (!wants.is_empty()).then(|| encode(&wants))),
+        (UNREAD, unread.as_ref().map(encode)),
+        (HOLES, holes.as_ref().map(encode)),
+        (PARTS, (!parts.is_empty()).then(|| encode(&parts))),
+    ] {
+        if let Some(bytes) = bytes {
+            tree.insert(name.into(), store.put_file(&bytes, false)?);
+        }
     }
     let tree = store.put_tree(tree)?;
 
@@ -157,11 +169,11 @@ pub(super) fn shape_of(store: &Store, step: &StepName) -> Option<Shape> {
     store.get(&SHAPES, step.command)?.into_iter().find(|shape| Digest::of(&encode(shape)) == step.shape)
 }
 
-/// The recorded runs of this command whose inputs, absences and toolchain are as they are now.
+/// The recorded runs of this command whose inputs, absences and toolchain are as they are now, with those inputs.
 pub(super) fn candidates<'a>(
     world: &'a World,
     key: Digest,
-) -> impl Iterator<Item = (StepName, Step, Wants)> + 'a {
+) -> impl Iterator<Item = (StepName, Step, Facts)> + 'a {
     let (store, asked) = (world.store, SystemTime::now());
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
         let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
@@ -174,9 +186,12 @@ pub(super) fn candidates<'a>(
             facts.push(fact);
         }
         let second = second_key(key, &shape, &facts);
-        Some((store.get(&STEPS, second)?, Digest::of(&encode(&shape)), second, folders))
+        let (trees, hash) = (store.get(&STEPS, second)?, Digest::of(&encode(&shape)));
+        let inputs: Facts =
+            shape.into_iter().zip(facts).map(|((path, depth, _), fact)| (path, depth, fact)).collect();
+        Some((trees, hash, second, folders, inputs))
     });
-    trees.flat_map(move |(trees, shape, second, folders)| {
+    trees.flat_map(move |(trees, shape, second, folders, inputs)| {
         trees.into_iter().filter_map(move |tree| {
             let step: Step = part(store, tree, "notes")?;
             let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
@@ -187,14 +202,8 @@ pub(super) fn candidates<'a>(
                 .iter()
                 .all(|path| world.is_absent(path, folders.get(parent(path)).copied(), asked))
                 && (step.root == world.layout.root
-                    || part::<Facts>(store, tree, "toolchain")?.iter().all(holds));
-            fits.then(|| {
-                (
-                    StepName { command: key, shape, second, tree },
-                    step,
-                    part(store, tree, WANTS).unwrap_or_default(),
-                )
-            })
+                    || part::<Facts>(store, tree, TOOLCHAIN)?.iter().all(holds));
+            fits.then(|| (StepName { command: key, shape, second, tree }, step, inputs.clone()))
         })
     })
 }

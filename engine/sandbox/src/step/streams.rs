@@ -106,6 +106,23 @@ impl Streams {
         })
     }
 
+    /// For a step whose writes are not held: its files are read back instead.
+    pub fn lose_sight(&mut self, world: &World, root: Process) -> io::Result<()> {
+        self.outlets.iter_mut().try_for_each(|outlet| match outlet {
+            Outlet::File(file) => file.lose_sight(world, root),
+            Outlet::Pipe(..) => Ok(()),
+        })
+    }
+
+    /// Those of a replay's bytes that go to files, each with the file's device and inode.
+    pub fn to_files(&self, printed: &[Vec<u8>]) -> Vec<((u64, u64), Vec<u8>)> {
+        let to_file = |(outlet, bytes): (&Outlet, &Vec<u8>)| match outlet {
+            Outlet::File(file) => Some((file.identity, bytes.clone())),
+            Outlet::Pipe(..) => None,
+        };
+        self.outlets.iter().zip(printed).filter_map(to_file).collect()
+    }
+
     pub fn are_all_empty(&self) -> bool {
         self.files().all(|file| file.was_empty)
     }

@@ -1,18 +1,31 @@
 //! Takes one step from its start to its end, doing the least work that is sound.
 
-use std::time::Instant;
+use std::collections::HashSet;
+use std::io;
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use engine_store::{Costless, Digest};
 
 use super::command::Command;
-use super::kernel::Image;
+use super::errand::Errand;
+use super::gate::Gate;
+use super::history::{Cost, Entry, History};
+use super::kernel::{Image, Process};
 use super::programs::{Program, is_compiler};
+use super::progress::Course;
 use super::record::Recording;
 use super::replay::{self, Replay};
-use super::stored::{self, Recorded};
+use super::room::Usage;
+use super::stored::{self, Recorded, Step, StepName};
 use super::streams::Streams;
-use super::variables::Unread;
+use super::variables::{Loose, Unread};
 use super::watch::{Held, Order, Watch};
 use super::world::{World, show};
 use super::{Mode, News, Uncached, audit, flight, why};
+
+/// In milliseconds. A step that took less is not worth the way to a cluster.
+const QUICK: u64 = 250;
 
 /// What the steps of one run of a stage share.
 pub(super) struct Steps<'a> {
@@ -20,102 +33,240 @@ pub(super) struct Steps<'a> {
     pub world: World<'a>,
     /// The stage's `steps` argument.
     pub named: &'a [String],
+    earlier: History,
+    /// The trees of those in [`super::Spec::given`].
+    given: Option<HashSet<Digest>>,
+    course: Mutex<Course>,
+    /// With a cluster, it keeps the steps that stay here to this machine's jobs.
+    home: Option<Arc<Gate>>,
 }
 
-impl Steps<'_> {
-    pub fn take(&self, held: Held, program: &Program, image: Image) {
-        let (spec, label, began) = (self.watch.spec, program.label(&image), Instant::now());
-        if spec.lists_compiles
-            && is_compiler(&program.name)
-            && let Ok(folder) = held.process().link("cwd")
-        {
-            spec.report().compiles.push((show(&folder).into_owned().into(), program.words(&image)));
+/// What is known of one step, and what has become of it so far.
+struct Taking {
+    id: u64,
+    label: String,
+    last: Option<Cost>,
+    is_reused: bool,
+    is_remote: bool,
+    cost: Option<Cost>,
+    /// Its own and those of its parts.
+    names: Vec<StepName>,
+}
+
+/// The keys of a command: the one with all its variables, and the one that leaves some out.
+pub(super) struct Keys(Digest, Option<(Digest, Loose)>);
+
+impl<'a> Steps<'a> {
+    pub fn new(watch: &'a Watch<'a>, world: World<'a>, named: &'a [String]) -> io::Result<Self> {
+        let spec = watch.spec;
+        let earlier = spec.given.cloned().unwrap_or_else(|| History::load(spec.store, spec.place));
+        for Entry { program, cost, .. } in earlier.0.values() {
+            cost.inspect(|it| spec.room.kin(spec.place, program).note_end(it.peak));
         }
-        let mut is_reused = None;
-        if let Err(why) = self.reuse_or_run(held, program, image, &label, &mut is_reused) {
-            spec.note_step(&label, format!("it is not kept: {why}"));
-            spec.audience.hear(News::NotKept { label: &label, why: &why });
-        }
-        let is_reused = is_reused.unwrap_or_else(|| self.count(false));
-        spec.audience.hear(News::Ended { label: &label, began, is_reused });
+        spec.report().history = History::default();
+        let given = spec.given.map(|it| it.steps().iter().map(|step| step.tree).collect());
+        let course = Course::new(&earlier, spec.jobs().size()).into();
+        let home = spec.cluster.map(|_| Gate::new(spec.budget)).transpose()?;
+        Ok(Self { watch, world, named, earlier, given, course, home })
     }
 
-    /// Sets `is_reused` when it has counted the step.
+    pub fn tick(&self) {
+        self.watch.spec.room.measure();
+        self.tell();
+    }
+
+    /// The script has ended. One that failed has not come to all its steps.
+    pub fn end(self, has_succeeded: bool) {
+        let (spec, mut report) = (self.watch.spec, self.watch.spec.report());
+        if !has_succeeded {
+            report.history.fill(self.earlier);
+        }
+        if spec.given.is_none() && spec.mode != Mode::Audit {
+            report.history.save(spec.store, spec.place);
+        }
+    }
+
+    pub fn take(&self, held: Held, program: &Program, image: Image) {
+        let (spec, label, began) = (self.watch.spec, program.label(&image), Instant::now());
+        let folder = held.process().link("cwd").unwrap_or_else(|_| Vec::new());
+        if spec.lists_compiles && is_compiler(&program.name) {
+            spec.report().compiles.push((show(&folder).into_owned().into(), program.words(&image)));
+        }
+        let id = why::short(&[&folder, label.as_bytes()].join(&0));
+        let cost_in = |history: &History| history.0.get(&id)?.cost;
+        let last = cost_in(&spec.report().history).or(cost_in(&self.earlier));
+        let mut step =
+            Taking { id, label, last, is_reused: false, is_remote: false, cost: None, names: Vec::new() };
+        if let Err(why) = self.reuse_or_run(held, program, image, &mut step) {
+            spec.note_step(&step.label, format!("it is not kept: {why}"));
+            spec.audience.hear(News::NotKept { label: &step.label, why: &why });
+        }
+        spec.audience.hear(News::Ended { label: &step.label, began, is_reused: step.is_reused });
+        self.count(program, step);
+    }
+
     fn reuse_or_run(
         &self,
         mut held: Held,
         program: &Program,
         image: Image,
-        label: &str,
-        is_reused: &mut Option<bool>,
+        step: &mut Taking,
     ) -> Result<(), Uncached> {
         let (spec, world, process) = (self.watch.spec, &self.world, *held.process());
         let began = if program.may_tie(process)? { None } else { Some(self.watch.disk.now()?) };
         let command = Command::inspect(world, process, program.kind, image)?;
         let mut streams = Streams::inspect(process, &command)?;
-        let key = command.key(world.layout.arch, &streams);
-        let loose = command.loose_key(world.layout.arch, &streams);
-        let shared = loose.as_ref().filter(|_| spec.mode == Mode::On);
+        let keys = self.keys(&command, &streams)?;
+        let shared = keys.1.as_ref().filter(|_| spec.mode == Mode::On);
         let lead = shared.and_then(|(key, _)| flight::lead_or_wait(world, spec.cancel, *key));
-        let keys = Vec::from_iter(loose.iter().map(|(key, loose)| (*key, Some(loose))).chain([(key, None)]));
-        let earlier = match spec.mode {
-            Mode::Afresh => {
-                keys.iter().try_for_each(|&(key, _)| stored::forget(world, key)).map(|()| None)?
-            }
-            _ => keys.iter().find_map(|&(key, loose)| replay::find(world, key, loose, process, &streams)),
-        };
-        if let Some(replay) = earlier.as_ref().filter(|_| spec.mode == Mode::On) {
+        let find = || self.find(&keys, process, &streams, &|_, step| Some(step));
+        let mut earlier = if spec.mode == Mode::Afresh { None } else { find() };
+        step.is_reused = earlier.is_some() && spec.mode == Mode::On;
+        if !step.is_reused {
+            self.course.lock().unwrap().begin(step.id, step.last.map_or(0, |it| it.millis));
+        }
+        let ticket = OnceLock::new();
+        if earlier.is_none() {
+            let free_slot = || self.home.as_ref()?.try_pass(None).or_miss();
+            let stays = || free_slot().is_some_and(|it| ticket.set(it).is_ok());
+            earlier = self.send(program, &command, &streams, step, &stays, find);
+        }
+        if let Some(replay) = earlier.as_ref().filter(|_| spec.mode != Mode::Audit) {
             drop(lead);
-            *is_reused = Some(self.count(true));
+            step.names = [replay.name].into_iter().chain(replay.parts.clone()).collect();
+            spec.report().unsent.extend(step.names.iter().filter(|_| step.is_remote));
             match self.replay(replay, &mut streams, began) {
                 Ok(()) => held.send(Order::Finish),
-                Err(error) => self.watch.fail(error.context(format!("cannot replay the step `{label}`"))),
+                Err(error) => {
+                    self.watch.fail(error.context(format!("cannot replay the step `{}`", step.label)))
+                }
             }
             return Ok(());
         }
-        *is_reused = Some(self.count(false));
-        let mut recorded =
-            Recording::start(self.watch, world, held, &command, streams, lead.as_ref())?.follow()?;
-        let loose = loose.filter(|_| recorded.is_plain);
-        let (loose_key, unread) =
-            loose.and_then(|(key, it)| Some((key, Unread::of(world, it, &recorded)?))).unzip();
-        recorded.unread = unread;
-        match spec.mode {
-            Mode::Audit => {
-                earlier.iter().for_each(|it| audit::compare(spec, label, &it.step, &recorded.step))
-            }
-            _ => self.keep(loose_key.unwrap_or(key), label, &command, recorded)?,
+
+        let _ticket = ticket.into_inner().or_else(|| self.home.as_ref().map(|gate| gate.pass(None)));
+        let usage = Usage::new(spec.room, process, step.last, spec.room.kin(spec.place, &program.name));
+        let _seat = if spec.minds_memory { usage.sit(|| world.is_standing()) } else { usage.squeeze_in() };
+        let (started, has_parts) = (Instant::now(), program.has_parts() && spec.mode != Mode::Audit);
+        let mut recording = Recording::new(self.watch, world, process, &command, streams, lead.as_ref())?;
+        let listener = recording.confine(held, usage.clone(), has_parts)?;
+        let (recorded, parts) = recording.follow(listener);
+        let mut millis = started.elapsed().as_millis() as u64;
+        if recorded.is_err() {
+            usage.note_shortcut();
+            millis = millis.max(step.last.map_or(0, |it| it.millis));
         }
+        usage.note_end();
+        (step.cost, step.names) = (Some(Cost { peak: usage.peak(), millis }), parts);
+        let recorded = recorded?;
+        if spec.mode == Mode::Audit {
+            earlier.iter().for_each(|it| audit::compare(spec, &step.label, &it.step, &recorded.step));
+            return Ok(());
+        }
+        let why = why::compare(spec, &step.label, &command, &recorded);
+        step.names.extend(self.keep(keys, recorded)?);
+        spec.note_step(&step.label, why);
         Ok(())
     }
 
-    fn replay(&self, replay: &Replay, streams: &mut Streams, began: Option<i64>) -> anyhow::Result<()> {
+    /// If the steps are to be replaced, this also forgets those that the keys lead to.
+    pub fn keys(&self, command: &Command, streams: &Streams) -> Result<Keys, Uncached> {
+        let arch = self.world.layout.arch;
+        let keys = Keys(command.key(arch, streams), command.loose_key(arch, streams));
+        if self.watch.spec.mode == Mode::Afresh {
+            keys.1
+                .iter()
+                .map(|it| it.0)
+                .chain([keys.0])
+                .try_for_each(|key| stored::forget(&self.world, key))?;
+        }
+        Ok(keys)
+    }
+
+    /// `adapt` may change a stored step, or pass it over.
+    pub fn find(
+        &self,
+        Keys(key, loose): &Keys,
+        process: Process,
+        streams: &Streams,
+        adapt: &dyn Fn(StepName, Step) -> Option<Step>,
+    ) -> Option<Replay> {
+        let is_trusted = |name: StepName| {
+            let is_own = || self.watch.spec.report().taken.contains(&name);
+            self.given.as_ref().is_none_or(|given| given.contains(&name.tree) || is_own())
+        };
+        let adapt = |name, step| adapt(name, step).filter(|_| is_trusted(name));
+        let mut keys = loose.iter().map(|(key, loose)| (*key, Some(loose))).chain([(*key, None)]);
+        keys.find_map(|(key, loose)| replay::find(&self.world, key, loose, process, streams, &adapt))
+    }
+
+    /// Has the cluster run the step, if there is one and that is worth it. Gives the replay of that run.
+    fn send(
+        &self,
+        program: &Program,
+        command: &Command,
+        streams: &Streams,
+        step: &mut Taking,
+        stays: &dyn Fn() -> bool,
+        find: impl Fn() -> Option<Replay>,
+    ) -> Option<Replay> {
+        let spec = self.watch.spec;
+        let is_worth_it = spec.mode != Mode::Audit && step.last.is_none_or(|it| it.millis >= QUICK);
+        let (cluster, _) = spec.cluster.filter(|_| is_worth_it)?;
+        let mut errand = Errand::new(&step.label, &program.words(&command.image), command, streams)?;
+        errand.last_time = step.last.map(|it| Duration::from_millis(it.millis));
+        if spec.mode == Mode::On {
+            errand.history = self.earlier.only(step.id);
+        }
+        let history = cluster.run(errand, stays)?;
+        let replay = find();
+        step.is_remote = replay.is_some();
+        if step.is_remote {
+            step.cost = history.0.get(&step.id).and_then(|it| it.cost);
+            spec.note_step(&step.label, "it ran on the executor".to_owned());
+        } else {
+            cluster.note_miss(&step.label);
+        }
+        replay
+    }
+
+    pub fn replay(&self, replay: &Replay, streams: &mut Streams, began: Option<i64>) -> anyhow::Result<()> {
         let mut report = self.watch.spec.report();
-        report.taken.push(replay.name);
+        report.taken.extend([replay.name].iter().chain(&replay.parts));
         report.is_native |= replay.step.processor.is_some();
         report.wants.extend(replay.wants.clone());
         drop(report);
         replay.perform(&self.world, &self.watch.disk, began, streams)
     }
 
-    fn keep(
-        &self,
-        key: engine_store::Digest,
-        label: &str,
-        command: &Command,
-        step: Recorded,
-    ) -> Result<(), Uncached> {
-        let (spec, why) = (self.watch.spec, why::compare(self.watch.spec, label, command, &step));
-        let kept = self.world.layout.pending.keep(self.world.store, key, step)?;
-        spec.report().note_kept(kept.as_slice());
-        spec.note_step(label, why);
-        Ok(())
+    pub fn keep(&self, Keys(key, loose): Keys, mut step: Recorded) -> Result<Option<StepName>, Uncached> {
+        let loose = loose.filter(|_| step.is_plain);
+        let (loose_key, unread) =
+            loose.and_then(|(key, it)| Some((key, Unread::of(&self.world, it, &step)?))).unzip();
+        step.unread = unread;
+        let kept = self.world.layout.pending.keep(self.world.store, loose_key.unwrap_or(key), step)?;
+        self.watch.spec.report().note_kept(kept.as_slice());
+        Ok(kept)
     }
 
-    fn count(&self, is_reused: bool) -> bool {
-        let counts = &mut self.watch.spec.report().counts;
-        *if is_reused { &mut counts.reused } else { &mut counts.run } += 1;
-        self.watch.spec.audience.hear(News::Counted(*counts));
-        is_reused
+    fn count(&self, program: &Program, step: Taking) {
+        let mut report = self.watch.spec.report();
+        let counts = &mut report.counts;
+        *if step.is_reused { &mut counts.reused } else { &mut counts.run } += 1;
+        counts.remote += u32::from(step.is_remote);
+        let entry = report.history.0.entry(step.id).or_default();
+        (entry.program, entry.cost) = (program.name.clone(), step.cost.or(step.last));
+        entry.count += 1;
+        entry.steps.extend(step.names);
+        drop(report);
+        self.course.lock().unwrap().end(step.id, step.last.map_or(0, |it| it.millis));
+        self.tell();
+    }
+
+    fn tell(&self) {
+        let progress = self.course.lock().unwrap().progress();
+        if progress.done + progress.running > 0 {
+            self.watch.spec.audience.hear(News::Progress(progress));
+        }
     }
 }

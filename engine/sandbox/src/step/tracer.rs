@@ -11,14 +11,14 @@ use std::thread::Scope;
 
 use engine_store::Costless;
 
-use super::News;
-use super::census::Family;
+use super::census::{Family, Member};
 use super::concern::{self, Concern};
 use super::gate::{Gate, Ticket};
 use super::kernel::{Process, Stop, Tracee, wait_for_any};
 use super::programs::{self, Program};
 use super::take::Steps;
 use super::watch::{Held, Order, WAKE, Watch};
+use super::{News, part};
 use crate::processor;
 use crate::sought::{self, Wants};
 
@@ -181,9 +181,12 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         let member = self.watch.census.remove(tracee.0, signal);
         if signal == Some(libc::SIGKILL)
             && self.script.is_some()
-            && member.is_some_and(|it| !it.may_be_killed)
+            && let Some(member) = member.filter(|it| !it.may_be_killed)
         {
             self.watch.note_killing(libc::SIGKILL);
+            let is_crowded =
+                member.family.is_some_and(|it| it.usage.as_ref().is_some_and(|it| it.note_killing()));
+            self.watch.spec.report().was_crowded |= is_crowded;
         }
         self.script.take_if(|script| *script == tracee && end.is_some());
         drop((self.gates.remove(&tracee.0), self.tickets.remove(&tracee), self.leaving.remove(&tracee)));
@@ -238,10 +241,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
     fn dismiss(&mut self, tracee: Tracee) -> &mut Vec<Sender<()>> {
         self.watch.census.change(tracee.0, |member| {
             member.may_be_killed = true;
-            member
-                .family
-                .iter()
-                .for_each(|it| _ = it.accident.get_or_init(|| "another process traced it".into()));
+            member.note_accident("another process traced it");
         });
         self.leaving.entry(tracee).or_default()
     }
@@ -268,9 +268,10 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             && !self.tickets.contains_key(&tracee)
             && let Some(gate) = self.gates.get(&tracee.0.parent()?).cloned()
         {
-            let Some(ticket) = gate.try_pass() else {
+            let step = self.watch.census.member(tracee.0).and_then(|it| it.family?.usage.clone());
+            let Ok(ticket) = gate.try_pass(step.as_ref()) else {
                 let mut held = Held::new(tracee, self.watch);
-                self.spawn(move || held.send(Order::Admit(gate.pass())));
+                self.spawn(move || held.send(Order::Admit(gate.pass(step.as_ref()))));
                 return Ok(());
             };
             self.tickets.insert(tracee, ticket);
@@ -279,9 +280,11 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
     }
 
     fn examine(&mut self, tracee: Tracee) -> io::Result<()> {
-        let (spec, family) = (self.watch.spec, self.watch.census.member(tracee.0).and_then(|it| it.family));
+        let (spec, Member { family, part, .. }) =
+            (self.watch.spec, self.watch.census.member(tracee.0).unwrap_or_default());
         let is_recorded = family.as_ref().is_some_and(|family| family.filter.is_some());
-        let Some(steps) = self.steps.filter(|_| !is_recorded) else {
+        let may_be_part = part.is_none() && family.as_ref().is_some_and(|family| family.has_parts);
+        let Some(steps) = self.steps.filter(|_| !is_recorded || may_be_part) else {
             return self.resume(tracee, Stop::Starting);
         };
         let mut image = match tracee.image() {
@@ -290,16 +293,27 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             }
             image => image?,
         };
+        if may_be_part {
+            let Some(program) = Program::recognise_part(&steps.world, &image).or_miss().flatten() else {
+                return self.resume(tracee, Stop::Starting);
+            };
+            let held = Held::new(tracee, self.watch);
+            self.spawn(move || part::take(steps, held, &program, image));
+            return Ok(());
+        }
         // The kernel has put the emulator and the program's path before the program's own arguments.
         if image.arguments.len() > 2 && self.watch.sandbox.is_emulator(&image.arguments[0]) {
             image.arguments.drain(..2);
         }
         spec.report().is_native |= image.arguments.iter().any(|argument| processor::is_asked_for(argument));
-        // Steps do not nest, and a program that cannot be examined is none.
+        // Other steps do not nest, and a program that cannot be examined is none.
         if family.is_none()
             && let Some(program) =
                 Program::recognise(&steps.world, tracee.0, &image, steps.named).or_miss().flatten()
         {
+            if program.has_parts() {
+                self.gates.insert(tracee.0, Gate::new(spec.budget)?);
+            }
             let held = Held::new(tracee, self.watch);
             self.spawn(move || steps.take(held, &program, image));
             return Ok(());
@@ -308,14 +322,15 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             self.questions.insert(tracee, sought::packages_in(&image.arguments));
         }
         if programs::runs_jobs_on_its_own(&image) {
-            self.gates.insert(tracee.0, Gate::new(spec.budget)?);
+            self.gates.insert(tracee.0, Gate::new(spec.jobs())?);
         }
         self.resume(tracee, Stop::Starting)
     }
 
     fn obey(&mut self, tracee: Tracee, order: Order) -> io::Result<()> {
         let census = &self.watch.census;
-        let found = |family| census.change(tracee.0, |member| member.family = Some(family));
+        // A part stays in the family of its step.
+        let found = |family| census.change(tracee.0, |member| _ = member.family.get_or_insert(family));
         match order {
             _ if census.member(tracee.0).is_none() => return Ok(()),
             Order::Admit(ticket) => {

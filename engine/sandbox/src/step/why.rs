@@ -23,7 +23,7 @@ struct Last {
     inputs: HashMap<u64, u64>,
 }
 
-fn short(bytes: &[u8]) -> u64 {
+pub(super) fn short(bytes: &[u8]) -> u64 {
     let digest = Digest::of(bytes);
     u64::from_le_bytes(std::array::from_fn(|at| digest.as_ref()[at]))
 }

@@ -213,6 +213,15 @@ impl<'a> World<'a> {
         is_code.then(|| Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd()))).transpose()
     }
 
+    /// Where a folder's path leads when its links are followed.
+    pub fn real_folder(&self, path: &[u8]) -> io::Result<Vec<u8>> {
+        let how =
+            OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_PATH).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let folder = fcntl::openat2(&self.root, path, how)?;
+        let real = Process(Pid::this()).link(&format!("fd/{}", folder.as_raw_fd()))?;
+        Ok(if real == b"/" { Vec::new() } else { real })
+    }
+
     /// The first bytes of a file.
     pub fn read(&self, path: &[u8], most: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);

@@ -1,6 +1,6 @@
 //! An action's input root, and sending what the cluster lacks of it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -49,6 +49,7 @@ impl Inputs {
         run: &Run,
         program: &Program,
         job: &Job,
+        trees: BTreeSet<Digest>,
         recheck: bool,
     ) -> Result<api::Digest> {
         let (store, function) = (&run.runner.store, client.retrying(|| client.capabilities())?.function);
@@ -64,7 +65,7 @@ impl Inputs {
             anyhow::Ok(known.insert(folder).clone())
         };
         let program = once(program.tree, Parcel::add_program)?;
-        let trees = in_parallel(&Vec::from_iter(job.trees()), AT_ONCE, |_, tree| {
+        let trees = in_parallel(&Vec::from_iter(trees), AT_ONCE, |_, tree| {
             Ok((tree.to_string(), once(*tree, Parcel::add_tree)?))
         })?;
         let mut parcel = Parcel { function, blobs: BTreeMap::new() };
@@ -162,13 +163,11 @@ impl Parcel {
                 _ => client.retrying(|| client.write(batch.iter().map(load).collect::<Result<_>>()?))?,
             }
             let done = done.fetch_add(size(batch), Ordering::Relaxed) + size(batch);
-            runner.events.emit(Event::Progress(label, done, Some(total)));
+            super::tell(run, Event::Progress(label, done, Some(total)));
             Ok(())
         });
-        runner.events.emit(Event::Transferred(label));
-        runner
-            .events
-            .emit(Event::Note(&format!("{label}: sent {} bytes to the executor", done.into_inner())));
+        super::tell(run, Event::Transferred(label));
+        super::tell(run, Event::Note(&format!("{label}: sent {} bytes to the executor", done.into_inner())));
         sent.map(drop)
     }
 }

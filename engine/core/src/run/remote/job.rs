@@ -8,8 +8,10 @@ use std::time::Duration;
 use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_sandbox::sought::Wants;
+use engine_sandbox::step::{self, History, StepCounts};
 use engine_store::{Digest, Node, Store};
 
+use super::errands::Sent;
 use crate::model::{Command, Downloads, Item, Platform, Request};
 
 pub(super) const JOB: &str = "job";
@@ -26,7 +28,7 @@ pub(super) const LARGEST_MESSAGE: usize = 256 << 20;
 pub(super) struct Job {
     name: String,
     platform: Platform,
-    command: Command,
+    pub command: Command,
     build: Option<Digest>,
     mounts: BTreeMap<PathBuf, Digest>,
     pinned: Vec<PathBuf>,
@@ -36,6 +38,11 @@ pub(super) struct Job {
     downloads: Option<Downloads>,
     /// The tree of each download, by the digest of its answers.
     pub downloaded: BTreeMap<Digest, Digest>,
+    /// The steps that may be replayed, and the bundle of them.
+    pub history: History,
+    pub steps: Option<Digest>,
+    /// If one step is to run in the place of the script.
+    pub errand: Option<Sent>,
 }
 
 #[derive(Encode, Decode)]
@@ -46,6 +53,12 @@ pub(super) struct Report {
     pub unlisted: BTreeSet<Item>,
     /// The worker's processor, if the output may depend on it.
     pub tuned_to: Option<Digest>,
+    /// The bundle of the steps that it kept.
+    pub steps: Option<Digest>,
+    pub history: History,
+    pub counts: StepCounts,
+    /// Whether the worker has a store that outlasts the action.
+    pub keeps_trees: bool,
 }
 
 #[derive(Encode, Decode)]
@@ -57,6 +70,8 @@ pub(super) enum Ending {
     BareRoot,
     /// The script asked for a download that the worker was not given.
     Unpinned,
+    /// The job came without a tree that the worker does not have.
+    LacksTree,
     Fault {
         message: String,
         hints: Vec<String>,
@@ -95,7 +110,16 @@ impl Job {
             variables,
             downloads,
             downloaded,
+            history: History::default(),
+            steps: None,
+            errand: None,
         }
+    }
+
+    /// Lets the worker replay the steps of an earlier run.
+    pub fn give(&mut self, store: &Store, history: History) -> Result<()> {
+        (self.steps, self.history) = (step::bundle(store, &history.steps(), &History::default())?, history);
+        Ok(())
     }
 
     pub fn open(self) -> Request {
@@ -125,6 +149,12 @@ impl Job {
         }
     }
 
+    /// Those that are of use to this job alone.
+    pub fn own_trees(&self) -> BTreeSet<Digest> {
+        self.steps.into_iter().chain(self.errand.as_ref().map(Sent::files)).collect()
+    }
+
+    /// Those of the stage.
     pub fn trees(&self) -> BTreeSet<Digest> {
         self.build
             .iter()
@@ -133,6 +163,19 @@ impl Job {
             .chain(self.downloaded.values())
             .copied()
             .collect()
+    }
+}
+
+impl Report {
+    pub fn new(ending: Ending, keeps_trees: bool) -> Self {
+        let (log, wants, unlisted, history, counts) = Default::default();
+        Self { ending, log, wants, unlisted, tuned_to: None, steps: None, history, counts, keeps_trees }
+    }
+
+    /// Those that come back with it.
+    pub fn trees(&self) -> Vec<Digest> {
+        let output = if let Ending::Output(output) = self.ending { Some(output) } else { None };
+        output.into_iter().chain(self.steps).collect()
     }
 }
 

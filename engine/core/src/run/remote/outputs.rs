@@ -11,7 +11,7 @@ use engine_store::{Costless, Digest};
 use prost::Message;
 
 use super::AT_ONCE;
-use super::job::{self, Ending, LARGEST_MESSAGE, Piece, REPORT, RESULT, Report};
+use super::job::{self, LARGEST_MESSAGE, Piece, REPORT, RESULT, Report};
 use crate::model::{Event, Platform};
 use crate::reapi::{Client, Fetched, api};
 use crate::run::Run;
@@ -27,7 +27,7 @@ pub(super) fn receive(client: &Client, run: &Run, result: &api::ActionResult) ->
         bail!(crash(client, run, result));
     };
     let report: Report = job::decode(&read(client, report)?).context("the worker's report is not valid")?;
-    if let Ending::Output(output) = report.ending {
+    if !report.trees().is_empty() {
         let store = &run.runner.store;
         let blobs =
             files.into_iter().filter_map(|it| Some((it.digest?, it.name.parse::<Digest>().or_miss()?)));
@@ -40,7 +40,9 @@ pub(super) fn receive(client: &Client, run: &Run, result: &api::ActionResult) ->
             Piece::File { size, .. } => store.has(digest, size),
             Piece::Folder => true,
         };
-        if !job::pieces(store, output).or_miss().is_some_and(|pieces| pieces.into_iter().all(is_there)) {
+        let is_whole =
+            |tree| job::pieces(store, tree).or_miss().is_some_and(|pieces| pieces.into_iter().all(is_there));
+        if !report.trees().into_iter().all(is_whole) {
             bail!(problem!("a part of the output did not come back"));
         }
     }
@@ -49,17 +51,20 @@ pub(super) fn receive(client: &Client, run: &Run, result: &api::ActionResult) ->
 
 /// engine did not start on the worker, or was killed there.
 fn crash(client: &Client, run: &Run, result: &api::ActionResult) -> engine_base::Problem {
+    let mut log = Vec::<u8>::new();
     for (inline, digest) in
         [(&result.stdout_raw, &result.stdout_digest), (&result.stderr_raw, &result.stderr_digest)]
     {
         let stored = digest.as_ref().filter(|_| inline.is_empty()).and_then(|it| read(client, it).or_miss());
-        run.print(stored.as_ref().unwrap_or(inline));
+        log.extend(stored.as_ref().unwrap_or(inline));
+    }
+    if !run.runner.terms.sends_steps {
+        run.print(&log);
     }
     let mut problem = problem!("its action ended with exit status {} and no result", result.exit_code).hint(format!(
         "a worker must run Linux on {}, with the memory and disk for the stage; `--platform NAME=VALUE` chooses workers",
         Platform::HOST.arch()
     ));
-    let log = run.log.bytes();
     problem.excerpt = String::from_utf8_lossy(&log).lines().rev().take(20).map(str::to_owned).collect();
     problem.excerpt.reverse();
     problem
@@ -67,7 +72,7 @@ fn crash(client: &Client, run: &Run, result: &api::ActionResult) -> engine_base:
 
 fn download(client: &Client, run: &Run, blobs: Vec<(api::Digest, Digest)>) -> Result<()> {
     let (runner, capabilities) = (run.runner, client.retrying(|| client.capabilities())?);
-    let (store, label, scratch) = (&runner.store, &run.request.name, runner.store.scratch()?);
+    let (store, scratch) = (&runner.store, runner.store.scratch()?);
     let size = |blobs: &[(api::Digest, Digest)]| {
         blobs.iter().fold(0_u64, |sum, it| sum.saturating_add(it.0.size_bytes as u64))
     };
@@ -87,10 +92,10 @@ fn download(client: &Client, run: &Run, blobs: Vec<(api::Digest, Digest)>) -> Re
             }
         }
         let done = done.fetch_add(size(batch), Ordering::Relaxed) + size(batch);
-        runner.events.emit(Event::Progress(label, done, Some(total)));
+        super::tell(run, Event::Progress(&run.request.name, done, Some(total)));
         Ok(())
     });
-    runner.events.emit(Event::Transferred(label));
+    super::tell(run, Event::Transferred(&run.request.name));
     received.map(drop)
 }
 

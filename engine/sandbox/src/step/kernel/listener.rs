@@ -15,6 +15,7 @@ use super::{Process, VERSION, checked};
 const SYNC_WAKE_UP: usize = 1;
 
 /// A system call that waits for [`Listener::proceed`].
+#[derive(Clone, Copy)]
 pub struct Notice {
     id: u64,
     pub thread: Process,
@@ -106,7 +107,7 @@ impl Listener {
     }
 
     /// Makes the calling process's descriptor `number` a copy of `ours`.
-    pub(super) fn replace(&self, notice: &Notice, number: i32, ours: RawFd) -> io::Result<bool> {
+    pub fn replace(&self, notice: &Notice, number: i32, ours: RawFd) -> io::Result<bool> {
         let (flags, srcfd, newfd) = (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, ours as u32, number as u32);
         let mut order = libc::seccomp_notif_addfd { id: notice.id, flags, srcfd, newfd, newfd_flags: 0 };
         self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut order)

@@ -7,10 +7,12 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
+use engine_store::Costless;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::checked;
+use crate::memory;
 
 /// No page is smaller, so a read that stays within one such block succeeds or fails as a whole.
 const BLOCK: usize = 4096;
@@ -155,6 +157,26 @@ impl Process {
             }
         }
         Ok(Some(sleepers))
+    }
+
+    /// The memory of its own that it and its descendants have, and whether any of them is awake.
+    pub fn load(&self) -> (u64, bool) {
+        let (mut bytes, mut is_awake, mut pending) = (0, false, vec![*self]);
+        while let Some(process) = pending.pop() {
+            let Ok(status) = process.file("status") else { continue };
+            bytes += memory::field(&status, "RssAnon:").unwrap_or(0) << 10;
+            is_awake |= matches!(field_of(&status, "State"), Ok(state) if state.starts_with(['R', 'D']));
+            // The state is that of the first thread alone.
+            is_awake |= memory::field(&status, "Threads:") > Some(1);
+            pending.extend(process.children().or_miss().into_iter().flatten());
+        }
+        (bytes, is_awake)
+    }
+
+    /// The most memory that it has had since its `exec`, without the files that it has mapped.
+    pub fn peak(&self) -> Option<u64> {
+        let status = self.file("status").or_miss()?;
+        Some(memory::field(&status, "VmHWM:")?.saturating_sub(memory::field(&status, "RssFile:")?) << 10)
     }
 
     /// Up to `length` bytes: fewer where the memory ends, but never none.

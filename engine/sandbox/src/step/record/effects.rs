@@ -52,7 +52,16 @@ pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recor
         made,
         printed,
     };
-    Ok(Recorded { inputs, toolchain, step, wants: Default::default(), is_plain: false, unread: None })
+    Ok(Recorded {
+        inputs,
+        toolchain,
+        step,
+        wants: Default::default(),
+        is_plain: false,
+        unread: None,
+        holes: None,
+        parts: Vec::new(),
+    })
 }
 
 fn changes(ledger: &Ledger) -> Result<(Vec<Vec<u8>>, Vec<Made>), Uncached> {

@@ -36,6 +36,8 @@ pub(super) struct Ledger<'a> {
     pub outlets: Vec<(u64, u64)>,
     /// Inherited descriptors, which are in no key.
     pub spare: Vec<i32>,
+    /// The step around a part is no rival of it, and watches for others.
+    pub is_of_part: bool,
     has_rival: Arc<AtomicBool>,
 }
 
@@ -75,6 +77,7 @@ impl<'a> Ledger<'a> {
             kind,
             outlets: Vec::new(),
             spare: Vec::new(),
+            is_of_part: false,
             has_rival: Default::default(),
         }
     }
@@ -160,7 +163,7 @@ impl<'a> Ledger<'a> {
             let holds_only_own = !matches!(fact, Fact::Folder { .. });
             self.touched
                 .insert(path.to_vec(), Touch { is_new, holds_only_own, is_shared, ..Touch::default() });
-            if !is_new && holds_only_own {
+            if !is_new && holds_only_own && !self.is_of_part {
                 self.announce(path);
             }
         }
@@ -273,6 +276,6 @@ pub(super) fn stamp(found: &Found) -> Option<Stamp> {
     found.stat.as_ref().map(Stamp::from_stat)
 }
 
-pub(super) fn changed(path: &[u8]) -> Uncached {
+pub(in crate::step) fn changed(path: &[u8]) -> Uncached {
     uncached!("{} changed while it ran", show(path))
 }

@@ -15,7 +15,7 @@ use self::account::Account;
 use self::calls::{Call, FILTER, PRINTING_FILTER, Place};
 use self::inquiry::{Asked, Inquiry};
 use self::ledger::Ledger;
-pub(super) use self::ledger::Writers;
+pub(super) use self::ledger::{Writers, changed};
 use self::paths::End;
 use super::Uncached;
 use super::census::Family;
@@ -24,7 +24,8 @@ use super::exceptions::{Exception, Kind};
 use super::fact::{Depth, Fact};
 use super::flight::Lead;
 use super::kernel::{Listener, Notice, Process};
-use super::stored::Recorded;
+use super::room::Usage;
+use super::stored::{Recorded, StepName};
 use super::streams::Streams;
 use super::watch::{Held, Order, Watch};
 use super::world::World;
@@ -39,6 +40,7 @@ mod cmake;
 mod effects;
 mod inquiry;
 mod ledger;
+mod parts;
 mod paths;
 mod times;
 
@@ -52,7 +54,6 @@ pub(super) struct Recording<'a> {
     /// The step's first process.
     root: Process,
     family: Arc<Family>,
-    listener: Arc<Listener>,
     streams: Streams,
     state: State<'a>,
     /// Processes that have asked for a new program, whose arguments are yet to be read.
@@ -65,6 +66,7 @@ pub(super) struct Recording<'a> {
     /// Whether its first program is a script.
     is_script: bool,
     lead: Option<&'a Lead>,
+    parts: Vec<StepName>,
 }
 
 enum State<'a> {
@@ -87,28 +89,25 @@ fn is_native(world: &World, process: Process) -> Result<bool, Uncached> {
 }
 
 impl<'a> Recording<'a> {
-    pub fn start(
+    /// `root` is stopped at its start.
+    pub fn new(
         watch: &'a Watch<'a>,
         world: &'a World<'a>,
-        mut held: Held,
+        root: Process,
         command: &Command,
         streams: Streams,
         lead: Option<&'a Lead>,
     ) -> Result<Self, Uncached> {
-        let (root, kind, mut ledger) = (*held.process(), command.kind, Ledger::new(world, command.kind));
+        let (kind, mut ledger) = (command.kind, Ledger::new(world, command.kind));
         ledger.spare.clone_from(&streams.spare);
         ledger.outlets = streams.files().map(|file| file.identity).collect();
         paths::resolve(&mut ledger, root, &command.folder, true)?;
         let is_script =
             paths::program(&mut ledger, root, Place::absolute(&command.folder, &command.image.file))?;
-        let (captures, (reply, answer)) = (streams.capture()?, mpsc::channel());
         if let Err(error) = command.hide_variables(&root) {
             // Its stack may be half rewritten.
             watch.fail_unless_gone(root, error);
         }
-        let family = Family::under(if ledger.outlets.is_empty() { &FILTER } else { &PRINTING_FILTER });
-        held.send(Order::Confine(family.clone(), captures, reply));
-        let listener = answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))?.into();
         let ignores_sizes =
             kind.has(Exception::Sizes) && !command.image.arguments.iter().any(|it| cmake::may_ask(it, false));
         let account = Account {
@@ -126,8 +125,7 @@ impl<'a> Recording<'a> {
             world,
             kind,
             root,
-            family,
-            listener,
+            family: Arc::default(),
             streams,
             state,
             starting,
@@ -137,13 +135,34 @@ impl<'a> Recording<'a> {
             twins: None,
             is_script,
             lead,
+            parts: Vec::new(),
         })
     }
 
-    /// Returns when the step and all that it started have ended. The stage learns whether any of them
-    /// depends on this processor, and what they looked for in vain.
-    pub fn follow(mut self) -> Result<Recorded, Uncached> {
-        let (watch, listener) = (self.watch, self.listener.clone());
+    /// Lets the step run, with its calls held for the listener.
+    pub fn confine(
+        &mut self,
+        mut held: Held,
+        usage: Arc<Usage>,
+        has_parts: bool,
+    ) -> Result<Listener, Uncached> {
+        let (captures, (reply, answer)) = (self.streams.capture()?, mpsc::channel());
+        let filter = if self.streams.files().next().is_none() { &FILTER } else { &PRINTING_FILTER };
+        self.family = Family::under(filter, usage, has_parts);
+        held.send(Order::Confine(self.family.clone(), captures, reply));
+        answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))
+    }
+
+    /// Returns when the step and all that it started have ended. It also gives the parts that are stored.
+    pub fn follow(mut self, listener: Listener) -> (Result<Recorded, Uncached>, Vec<StepName>) {
+        let listener = Arc::new(listener);
+        self.pumping(|this| this.watch.listen(&listener, |notice| this.hear(&listener, notice)));
+        (self.conclude(), self.parts)
+    }
+
+    /// Does the work while what the step prints is passed on.
+    fn pumping(&mut self, work: impl FnOnce(&mut Self)) {
+        let watch = self.watch;
         let lose_output =
             |error| watch.fail(anyhow::Error::from(error).context("cannot pass on what a step printed"));
         std::thread::scope(|scope| {
@@ -153,17 +172,22 @@ impl<'a> Recording<'a> {
             {
                 watch.fail(limits::no_thread(&error).into());
             }
-            watch.listen(&listener, |notice| self.hear(notice));
+            work(self);
         });
         self.streams.flush().unwrap_or_else(lose_output);
-        let mut wants = self.lookups.finish();
-        wants.extend(self.twins);
-        let recorded = match self.state {
+    }
+
+    /// The stage learns whether any of the step's processes depends on this processor, and what they looked for in vain.
+    fn conclude(&mut self) -> Result<Recorded, Uncached> {
+        let (watch, mut wants) = (self.watch, std::mem::take(&mut self.lookups).finish());
+        wants.extend(self.twins.take());
+        let recorded = match self.take_state() {
             _ if watch.fault.get().is_some() => Err(uncached!("its stage failed")),
             State::Running(_) => Err(uncached!("it was killed")),
             State::Ended(mut recorded) => {
                 recorded.step.processor = self.is_native.then(|| *processor::IDENTITY);
                 recorded.wants.clone_from(&wants);
+                recorded.parts.clone_from(&self.parts);
                 Ok(*recorded)
             }
             State::Spoilt(why) => Err(why),
@@ -173,7 +197,28 @@ impl<'a> Recording<'a> {
         recorded
     }
 
-    fn hear(&mut self, notice: &Notice) -> io::Result<()> {
+    fn take_state(&mut self) -> State<'a> {
+        std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())))
+    }
+
+    fn hear(&mut self, listener: &Arc<Listener>, notice: &Notice) -> io::Result<()> {
+        if self.family.has_parts {
+            self.relay(notice, listener);
+        }
+        self.observe(notice)?;
+        self.family.pass(notice);
+        let is_made = self.watch.serve(listener, notice)?;
+        if let State::Running(account) = &mut self.state
+            && let Some((identity, bytes)) = account.printing.take().filter(|_| is_made)
+            && let Some(Err(why)) = self.streams.file(identity).map(|file| file.note(&bytes))
+        {
+            self.state = State::Spoilt(why);
+        }
+        Ok(())
+    }
+
+    /// Enters a call that is about to be made.
+    fn observe(&mut self, notice: &Notice) -> io::Result<()> {
         let mut call = calls::decode(notice);
         if let Some(at) = self.starting.iter().position(|process| *process == notice.thread) {
             match is_native(self.world, self.starting.swap_remove(at)) {
@@ -192,12 +237,14 @@ impl<'a> Recording<'a> {
         }
         self.is_native |= !self.kind.has(Exception::MachineSize)
             && matches!(&call, Ok(Call::Open { at, .. }) if at.0 == b"/proc/cpuinfo");
+        if let (Ok(Call::Exit(_)), Some(usage)) = (&call, &self.family.usage) {
+            notice.thread.peak().inspect(|bytes| usage.note(*bytes));
+        }
         let is_end = matches!(call, Ok(Call::Exit(_))) && self.root.has_thread(notice.thread)?;
         if is_end {
             self.streams.flush()?;
         }
-        let state = std::mem::replace(&mut self.state, State::Spoilt(Uncached(String::new())));
-        let next = match (state, call) {
+        let next = match (self.take_state(), call) {
             (State::Running(account), Ok(Call::Exit(status))) if is_end => {
                 self.end(account, status).map(|recorded| State::Ended(recorded.into()))
             }
@@ -209,14 +256,6 @@ impl<'a> Recording<'a> {
         };
         self.state = next.unwrap_or_else(State::Spoilt);
         if is_end && let Err(why) = self.judge_inquiry() {
-            self.state = State::Spoilt(why);
-        }
-        self.family.pass(notice);
-        let is_made = self.watch.serve(&self.listener, notice)?;
-        if let State::Running(account) = &mut self.state
-            && let Some((identity, bytes)) = account.printing.take().filter(|_| is_made)
-            && let Some(Err(why)) = self.streams.file(identity).map(|file| file.note(&bytes))
-        {
             self.state = State::Spoilt(why);
         }
         Ok(())

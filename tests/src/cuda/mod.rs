@@ -2,6 +2,8 @@
 //!
 //! The toolkit is a gigabyte, so all that needs it is one test, with two stores.
 
+mod parts;
+
 use std::path::{Path, PathBuf};
 
 use crate::insight::clangd_accepts;
@@ -112,6 +114,7 @@ fn the_example_and_its_toolchain() {
     assert_eq!(bare.realize(&["--offline", "--locked"]).built(), NOTHING);
     an_edit_compiles_one_file(&bare, &project, &first);
     nvcc_in_a_script_is_reproducible(&project, &other);
+    parts::are_reused_and_change_no_byte(&project);
     probes_and_find_package_work(&project);
     an_installed_toolkit_is_found(&project);
 }
