@@ -65,6 +65,11 @@ pub fn are_reused_and_change_no_byte(project: &Project) {
     project.write("parts/k.cu", &format!("{SOURCE}void for_the_host() {{}}\n"));
     assert_eq!(parts(&checked("80;90", "-O1")), (3, 2), "ptxas has the same input");
 
+    project.write("parts/k.cu", "int no_kernel() { return 1; }\n");
+    build("80", "-O1", "on");
+    assert_eq!(parts(&checked("80;90", "-O1")), (2, 3));
+    project.write("parts/k.cu", SOURCE);
+
     // The step depends on all that its replayed parts would have read.
     let before = build("80;90", "-O1", "on").field("digest");
     project.write("parts/factor.h", "#define FACTOR 5\n");

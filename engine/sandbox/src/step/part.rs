@@ -69,7 +69,8 @@ fn reuse_or_run(steps: &Steps, mut held: Held, image: Image, label: &str) -> Res
     let recording = Recording::new(watch, world, process, &command, streams, None)?;
     let family = Arc::<Family>::default();
     let line = join(family.clone());
-    recording.follow_part(held, family, line, |mut recorded| {
+    let temporary = command.keyed.iter().find_map(|it| it.strip_prefix(b"TMPDIR=")).unwrap_or(b"/tmp");
+    recording.follow_part(held, family, line, temporary, |mut recorded| {
         holes.take_from(&mut recorded)?;
         steps.keep(keys, recorded)
     })?;

@@ -26,8 +26,8 @@ pub(super) struct Account<'a> {
     pub ignores_sizes: bool,
     /// How many answers the proxy had given when the step first connected to it.
     pub earlier_answers: Option<usize>,
-    /// Those of `Exception::CrateFolders`.
-    pub crate_folders: Vec<Vec<u8>>,
+    /// Those of `Exception::CrateFolders`, or a part's folder for temporary files. The names in them do not count.
+    pub searched_folders: Vec<Vec<u8>>,
     /// What the call at hand prints to a file, with that file's device and inode.
     pub printing: Option<((u64, u64), Vec<u8>)>,
 }
@@ -152,7 +152,7 @@ impl Recording<'_> {
             }
             (Call::Look { stats: true, .. }, Fact::Folder { .. }) => drop(ledger.see(&path, Depth::Size)?),
             (Call::List(_), _)
-                if account.crate_folders.contains(&path) && self.root.has_thread(thread)? => {}
+                if account.searched_folders.contains(&path) && self.root.has_thread(thread)? => {}
             (Call::List(_), Fact::Folder { .. }) => ledger.list(&path)?,
             (Call::Lock(_), _) => needs_quiet = !self.world.is_fixed(&path) && !ledger.is_own(&path),
             (Call::Connect(_), Fact::Special) => {

@@ -116,7 +116,7 @@ impl<'a> Recording<'a> {
             needs_empty_streams: false,
             ignores_sizes,
             earlier_answers: None,
-            crate_folders: command.crate_folders().into_iter().map(<[u8]>::to_vec).collect(),
+            searched_folders: command.crate_folders().into_iter().map(<[u8]>::to_vec).collect(),
             printing: None,
         };
         let (state, starting, lookups) = (State::Running(account.into()), vec![root], Lookups::default());

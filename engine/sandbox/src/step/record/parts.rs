@@ -21,11 +21,14 @@ impl Recording<'_> {
         mut held: Held,
         family: Arc<Family>,
         line: Line,
+        temporary: &[u8],
         keep: impl FnOnce(Recorded) -> Result<Option<StepName>, Uncached>,
     ) -> Result<(), Uncached> {
         self.family = family;
         if let State::Running(account) = &mut self.state {
             account.ledger.is_of_part = true;
+            // ptxas looks there for its own files, to remove them. Each that it touches counts as ever.
+            account.searched_folders.push(temporary.to_vec());
         }
         let (captures, mut keep, mut kept) = (self.streams.capture()?, Some(keep), None);
         held.send(Order::Release);
