@@ -44,7 +44,7 @@ impl Holes {
         }
         for argument in &mut command.image.arguments {
             let is_named = std::mem::replace(&mut is_next, FLAGS.contains(&&argument[..]));
-            if !is_named && (argument.starts_with(b"-") || !INPUTS.iter().any(|it| argument.ends_with(it))) {
+            if argument.starts_with(b"-") || !(is_named || INPUTS.iter().any(|it| argument.ends_with(it))) {
                 continue;
             }
             let name = argument.split_off(argument.len() - base_name(argument).len());
@@ -53,10 +53,12 @@ impl Holes {
             } else {
                 [&command.folder, &argument[..]].join(&b'/')
             };
+            // A program may choose a format by it.
+            let extension = name.rsplit(|byte| *byte == b'.').next().unwrap_or_default().to_vec();
             let path = [world.real_folder(&folder)?, name].join(&b'/');
             let fact = world.look(&path, Depth::Content)?.fact;
             let twin = holes.iter().position(|(other, _)| *other == path).unwrap_or(holes.len());
-            argument.extend([format!("\0{twin} ").into_bytes(), fact.encode()].concat());
+            argument.extend([extension, format!("\0{twin} ").into_bytes(), fact.encode()].concat());
             holes.push((path, fact));
         }
         Ok(Self(holes))

@@ -73,6 +73,8 @@ impl Filter {
                 spans.push((number as u32, rule));
             }
         }
+        // A tracer gives this number to a call that is not to be made. To hold it would overwrite its first argument on aarch64.
+        spans.push((u32::MAX, Rule::Allow));
         let foreign = search(&[(0, otherwise)], hold)[0];
         let mut code = vec![load(ARCHITECTURE), jump(BPF_JEQ, ARCH, 1, 0), foreign, load(NUMBER)];
         code.extend(search(&spans, hold));
