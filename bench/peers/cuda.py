@@ -1,4 +1,4 @@
-"""engine, ninja and sccache on a CMake project with CUDA code. All have the same nvcc and this machine's g++."""
+"""engine, ninja and sccache on a CMake project with CUDA code. All have the same nvcc and g++."""
 
 import functools
 import os
@@ -13,7 +13,8 @@ TOOLKIT = """\
 cuda = cuda_tools(version = "12.9", conda = ["cuda-cuobjdump"])
 toolkit = derivation("toolkit", tools = cuda, steps = False, script = '''
     cd /engine/cuda
-    cp -a --parents nvvm targets bin/{nvcc,nvcc.profile,crt,cudafe++,ptxas,nvlink,fatbinary,bin2c,cuobjdump} $out
+    cp -a --parents nvvm targets bin/{nvcc,nvcc.profile,crt,cudafe++,ptxas,nvlink,fatbinary} $out
+    cp -a --parents bin/{bin2c,cuobjdump} $out
     cd $out; ln -s targets/*/include include; ln -s targets/*/lib lib64
 ''')
 sccache = derivation("sccache", tools = pinned_tools("conda", conda = ["sccache"]), script = '''
@@ -42,9 +43,11 @@ class CudaPeer(CMakePeer):
 
 
 class EngineOnCuda(EngineOnCMake, CudaPeer):
+    tools = 'find_cuda(), host_tools("cc", "c++", "cmake", "ninja")'
+
     def define(self, defines: dict[str, str]) -> None:
         self.variables["CUDA_HOME"] = str(installed("toolkit"))
-        super().define(defines, 'find_cuda(), host_tools("cc", "c++", "cmake", "ninja")')
+        super().define(defines)
 
 
 class NinjaOnCuda(InPlace, CudaPeer):

@@ -47,9 +47,11 @@ class EngineOnGraph(Engine, GraphPeer):
 
 
 class EngineOnCMake(Engine, CMakePeer):
-    def define(self, defines: dict[str, str], tools: str = 'host_tools("cc", "cmake", "ninja")') -> None:
+    tools = 'host_tools("cc", "cmake", "ninja")'
+
+    def define(self, defines: dict[str, str]) -> None:
         lines = [
-            f"tools = [{tools}]",
+            f"tools = [{self.tools}]",
             'toolchain = derivation(name = "toolchain", tools = tools, script = "touch $out/file")',
             f'default = cmake(name = "library", src = source("src"), tools = tools, defines = {defines})',
         ]

@@ -1,4 +1,4 @@
-"""What it costs to send steps to a cluster. They only sleep, so that this machine's cores do not limit them."""
+"""What it costs to send steps to a cluster. They only sleep, so that the cores here do not limit them."""
 
 import json
 import secrets
@@ -55,7 +55,7 @@ class AtHome(Engine):
 
 
 class Sleepers(Workload[Engine]):
-    """The stage has this machine's C compiler among its tools, so that a worker has a toolchain to lay out."""
+    """The stage has a C compiler among its tools, so that a worker has a toolchain to lay out."""
 
     def __init__(self, count: int, seconds: int, parallel: str) -> None:
         self.count, self.seconds, self.parallel = count, seconds, parallel

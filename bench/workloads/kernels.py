@@ -1,4 +1,4 @@
-"""A library of CUDA kernels for several architectures: from nothing, after an edit, and for one more architecture."""
+"""A library of CUDA kernels: from nothing, after an edit, and for one more architecture."""
 
 import secrets
 
@@ -21,7 +21,9 @@ class Kernels(Workload[CudaPeer]):
         self.architectures: dict[str, list[int]] = {}
         label = f"{kernel_library.FILES} CUDA files"
         self.scenarios = [
-            Scenario(f"{label}, first build", 1, self.start_over, at_most_times={"ninja": 1.05}, warms_up=False),
+            Scenario(
+                f"{label}, first build", 1, self.start_over, at_most_times={"ninja": 1.05}, warms_up=False
+            ),
             Scenario(f"{label}, one edit", 3, self.edit, faster_than={"ninja": 1}, warms_up=False),
             Scenario(
                 f"{label}, a fourth architecture",

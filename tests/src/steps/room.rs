@@ -106,6 +106,18 @@ fn a_step_that_is_killed_for_memory_runs_again_unless_it_was_alone() {
 }
 
 #[test]
+fn when_the_memory_fills_the_last_step_makes_room() {
+    let project = project("100 4.0074 first\n100 4.0075 second\n");
+    let child = start_in_group(&project, 1200, &[]);
+    wait_for(|| is_sleeping("4.0074") && is_sleeping("4.0075"));
+    for file in ["memory.current", "memory/memory.usage_in_bytes"] {
+        project.write(&format!("../group/{file}"), &(1199 << 20).to_string());
+    }
+    assert_eq!(Done::of(child).expect(0).saying(&["starts again"]).report().steps("k"), (3, 1));
+    assert_eq!(log(&project), "start first, end first, start second, end second, ");
+}
+
+#[test]
 fn a_log_tells_how_far_a_long_stage_is() {
     let project = project("1 0 a\n1 15 b\n");
     assert!(project.realize(&[]).stderr.contains("1 step done, 1 running\n"));

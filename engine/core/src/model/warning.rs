@@ -45,7 +45,7 @@ pub enum Warning<'a> {
     #[error("steps run here for a while, since the executor does not run them: {}", .0.with_hints())]
     StepsStay(Problem),
     #[error(
-        "the kernel killed a step of stage `{0}` for lack of memory, so the stage starts again with fewer at a \
+        "a step of stage `{0}` was killed for lack of memory, so the stage starts again with fewer at a \
          time; those that had finished are replayed"
     )]
     Crowded(&'a str),

@@ -18,6 +18,8 @@ use crate::memory;
 
 /// For a step none of whose kin has ever ended.
 const FIRST_GUESS: u64 = 512 << 20;
+/// With more than this free, the memory is not full, however large the steps are.
+const LEAST_FREE: u64 = 256 << 20;
 /// How often the step whose turn it is looks at the memory.
 const TICK: Duration = Duration::from_millis(100);
 /// Steps that have all slept for so long may be waiting for the one that is held back.
@@ -52,11 +54,13 @@ pub(super) struct Kin {
 /// The memory of one step.
 pub(super) struct Usage {
     room: Arc<Room>,
-    root: Process,
+    pub root: Process,
     last: Option<Cost>,
     kin: Arc<Kin>,
     peak: AtomicU64,
     has_had_company: AtomicBool,
+    is_put_out: AtomicBool,
+    next_need: OnceLock<u64>,
 }
 
 /// Room for one command of a step, until this is dropped.
@@ -77,10 +81,15 @@ impl Room {
         self.state.lock().unwrap().kin.entry((place, program.to_owned())).or_default().clone()
     }
 
-    /// Notes how large the running steps are.
-    pub(super) fn measure(&self) {
+    /// Notes how large the running steps are. If they have filled the memory, this gives the one that came last.
+    ///
+    /// Near its limit the kernel may kill nothing, and read each program's code from the disk again and again.
+    pub(super) fn survey(&self) -> Option<Arc<Usage>> {
         let seated = self.state.lock().unwrap().seated.clone();
-        measure(&seated);
+        let (used, _) = measure(&seated);
+        let is_crowded = seated.len() > 1 && !seated.iter().any(|it| it.is_put_out.load(Relaxed));
+        let is_full = is_crowded && memory::free()? < (used / 32).min(LEAST_FREE);
+        seated.last().filter(|_| is_full).cloned()
     }
 }
 
@@ -130,7 +139,8 @@ impl Kin {
 
 impl Usage {
     pub fn new(room: &Arc<Room>, root: Process, last: Option<Cost>, kin: Arc<Kin>) -> Arc<Self> {
-        Arc::new(Self { room: room.clone(), root, last, kin, peak: 0.into(), has_had_company: false.into() })
+        let (peak, has_had_company, is_put_out, next_need) = Default::default();
+        Arc::new(Self { room: room.clone(), root, last, kin, peak, has_had_company, is_put_out, next_need })
     }
 
     /// Waits for room, as long as the step `is_wanted`.
@@ -185,11 +195,18 @@ impl Usage {
         self.kin.note_end(self.peak());
     }
 
+    /// The step is about to be killed, to make room.
+    pub fn note_putting_out(&self) {
+        self.is_put_out.store(true, Relaxed);
+    }
+
     /// A process of the step has been killed from outside. Gives whether that was for memory that others had taken.
     pub fn note_killing(&self) -> bool {
-        let was_crowded_out = self.has_had_company.load(Relaxed) && self.room.has_run_out();
+        let was_crowded_out =
+            self.is_put_out.load(Relaxed) || (self.has_had_company.load(Relaxed) && self.room.has_run_out());
         if was_crowded_out {
-            self.kin.least.fetch_max(self.expected() / 2 * 3, Relaxed);
+            // Once, however many of its processes are killed.
+            self.kin.least.fetch_max(*self.next_need.get_or_init(|| self.expected() / 2 * 3), Relaxed);
         }
         was_crowded_out
     }
@@ -204,7 +221,7 @@ impl Usage {
 impl Drop for Seat {
     fn drop(&mut self) {
         let seated = &mut self.0.room.state.lock().unwrap().seated;
-        seated.iter().position(|it| Arc::ptr_eq(it, &self.0)).map(|at| seated.swap_remove(at));
+        seated.iter().position(|it| Arc::ptr_eq(it, &self.0)).map(|at| seated.remove(at));
         self.0.room.changed.notify_all();
     }
 }

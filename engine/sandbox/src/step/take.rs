@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use engine_store::{Costless, Digest};
+use nix::sys::signal::{Signal, kill};
 
 use super::command::Command;
 use super::errand::Errand;
@@ -71,7 +72,16 @@ impl<'a> Steps<'a> {
     }
 
     pub fn tick(&self) {
-        self.watch.spec.room.measure();
+        let Watch { spec, census, .. } = self.watch;
+        // Each stage ends only its own steps, and then starts again.
+        if let Some(step) = spec.room.survey().filter(|_| spec.minds_memory)
+            && let Some(family) = census.member(step.root).and_then(|it| it.family)
+        {
+            step.note_putting_out();
+            for thread in census.find(Some(&family), |_| Ok(true)).into_iter().flatten() {
+                kill(thread.0, Signal::SIGKILL).or_do_without();
+            }
+        }
         self.tell();
     }
 
