@@ -57,19 +57,22 @@ class AtHome(Engine):
 class Sleepers(Workload[Engine]):
     """The stage has a C compiler among its tools, so that a worker has a toolchain to lay out."""
 
-    def __init__(self, count: int, seconds: int, parallel: str) -> None:
-        self.count, self.seconds, self.parallel = count, seconds, parallel
+    def __init__(self, rounds: int, seconds: int, is_parallel: bool) -> None:
+        self.rounds, self.seconds, self.is_parallel = rounds, seconds, is_parallel
         self.words: dict[str, str] = {}
 
+    def count(self, peer: Engine) -> int:
+        return self.rounds * (peer.slots if self.is_parallel and isinstance(peer, OnCluster) else 1)
+
     def prepare(self, peer: Engine) -> None:
-        script = f"seq $COUNT | xargs -P {self.parallel} -n 1 bash compile"
+        script = f"seq $COUNT | xargs -P {'$JOBS' if self.is_parallel else 1} -n 1 bash compile"
         arguments = 'src = source("src"), tools = host_tools("cc", "xargs"), steps = ["compile"]'
         count = '{"COUNT": option("count", "1", env = "COUNT")}'
         peer.write("engine.star", f'default = derivation("k", "{script}", {arguments}, env = {count})\n')
         # A first step takes the toolchain to the worker.
-        self.edit(peer)
+        peer.write("src/compile", "sleep 0.5; touch $out/$1\n")
         peer.run(*peer.command())
-        peer.variables["COUNT"] = str(self.count)
+        peer.variables["COUNT"] = str(self.count(peer))
 
     def edit(self, peer: Peer) -> None:
         word = self.words[peer.name] = secrets.token_hex(8)
@@ -78,9 +81,9 @@ class Sleepers(Workload[Engine]):
     def check(self, peer: Engine, printed: str) -> None:
         report = json.loads(printed)
         texts = [it.read_text().strip() for it in Path(report["outputs"]["k"]).iterdir()]
-        if texts != [self.words[peer.name]] * self.count:
+        if texts != [self.words[peer.name]] * self.count(peer):
             raise WrongResult("a step's output is wrong")
-        if (count := report["stages"][0]["steps"].get("remote", self.count)) != self.count:
+        if (count := report["stages"][0]["steps"].get("remote", len(texts))) != len(texts):
             raise WrongResult(f"only {count} steps ran on the executor")
 
 
@@ -90,16 +93,18 @@ class RemoteStep(Sleepers):
     is_interleaved = True
 
     def __init__(self) -> None:
-        super().__init__(10, 1, "1")
+        super().__init__(10, 1, is_parallel=False)
         label = "10 remote steps of 1 s, one after another"
         self.scenarios = [Scenario(label, 3, self.edit, at_most_times={"local": 1.2}, warms_up=False)]
 
 
 class Slots(Sleepers):
+    """64 slots get 64 times as many steps as one. To be 40 times as fast is to take 1.6 times as long."""
+
     name = "slots"
     peers = (OnCluster, OneSlot)
 
     def __init__(self) -> None:
-        super().__init__(256, 5, "$JOBS")
-        label = "256 remote steps of 5 s, in 64 slots"
-        self.scenarios = [Scenario(label, 1, self.edit, faster_than={"one-slot": 40}, warms_up=False)]
+        super().__init__(4, 20, is_parallel=True)
+        label = "4 remote steps of 20 s for each slot"
+        self.scenarios = [Scenario(label, 1, self.edit, at_most_times={"one-slot": 64 / 40}, warms_up=False)]
