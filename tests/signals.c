@@ -12,6 +12,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* On an emulated machine, one signal takes longer than a millisecond. */
+#ifdef __aarch64__
+#define SLOWNESS 10
+#else
+#define SLOWNESS 1
+#endif
+
 static void nothing(int number) {}
 
 static void handle(int number) { sigaction(number, &(struct sigaction){.sa_handler = nothing}, 0); }
@@ -28,8 +35,8 @@ int main(int count, char **words) {
     struct stat found;
     struct sigaction action;
     if (!strcmp(words[1], "timer")) {
-        tick(1000);
-        for (int round = 0; round < 1000; round++) {
+        tick(1000 * SLOWNESS);
+        for (int round = 0; round < 1000 / SLOWNESS; round++) {
             DIR *folder = opendir("folder");
             for (errno = 0; folder && readdir(folder);) entries++;
             failures += !folder || errno || closedir(folder) || stat("folder/a", &found) || mkdir("d", 0777) || rmdir("d");

@@ -28,7 +28,10 @@ fn signals_break_off_the_calls_that_they_do_outside_and_no_others() {
     let trial = Trial::new();
     trial.write("s/folder/a", "");
     trial.with_variable("FROM", repository()).sh(r#"cc "$FROM/tests/signals.c" -o s/gen"#);
-    behaves_as_outside(&trial, &[], "for trial in timer fifo child ignored stop; do ./gen $trial; done");
+    // The manual names this limit of aarch64.
+    let ignored = if cfg!(target_arch = "aarch64") { "" } else { "ignored" };
+    let command = format!("for trial in timer fifo child {ignored} stop; do ./gen $trial; done");
+    behaves_as_outside(&trial, &[], &command);
 }
 
 #[test]
