@@ -42,11 +42,9 @@ impl Errand {
     /// `words` are the step's command as a shell would split it.
     pub(super) fn new(label: &str, words: &[String], command: &Command, streams: &Streams) -> Option<Self> {
         let image = &command.image;
-        // The kernel has put a script's interpreter before it.
-        let own = image.arguments.iter().take(3).rposition(|it| *it == image.file).unwrap_or(0);
         let start = Start {
             file: image.file.clone(),
-            arguments: image.arguments[own..].to_vec(),
+            arguments: image.arguments[image.own_start()..].to_vec(),
             variables: image.variables.clone(),
             folder: command.folder.clone(),
         };

@@ -2,7 +2,7 @@
 //!
 //! The facts are complete unless [`TABLE`] says otherwise. A step has a [`Kind`] other than `Other` only if
 //! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
-//! The parts of nvcc's work have one more, which is in `holes`.
+//! The parts of nvcc's work have more: `holes`, [`is_for_nvcc_alone`], and the folder in `record::parts`.
 
 use self::Kind::{Compiler, Configure, Other, Rustc, Steered};
 use super::kernel::Image;

@@ -155,10 +155,9 @@ impl Program {
         if let (Some(_), [.., line]) = (&self.through_shell, &image.arguments[..]) {
             return shlex::split(&show(line)).unwrap_or_default();
         }
-        let own = image.arguments.iter().take(3).rposition(|it| *it == image.file).unwrap_or(0);
         [&image.file]
             .into_iter()
-            .chain(image.arguments.iter().skip(own + 1))
+            .chain(image.arguments.iter().skip(image.own_start() + 1))
             .map(|it| show(it).into_owned())
             .collect()
     }

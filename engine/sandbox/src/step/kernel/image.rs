@@ -64,6 +64,11 @@ impl Image {
         Some(Self { file: file?, arguments, variables, pointer, words })
     }
 
+    /// Where the arguments that were given to `exec` start. The kernel puts a script's interpreter before them.
+    pub fn own_start(&self) -> usize {
+        self.arguments.iter().take(3).rposition(|it| *it == self.file).unwrap_or(0)
+    }
+
     /// `new` has an entry for each variable: `None` to drop it, or a text that is no longer than it.
     pub fn replace_variables(&self, process: &Process, new: &[Option<Vec<u8>>]) -> io::Result<()> {
         let (before, rest) = self.words.split_at(self.words[0] as usize + 2);
