@@ -39,7 +39,9 @@ fn a_damaged_output_is_refused() {
     let casd = Casd::executor(&project, &[]);
     casd.client(&project, "first").realize(&[]);
     project.with_variable("CASD", &casd.folder).sh(
-        r#"file=$(find "$CASD" -type f -size 12c | xargs grep -l '42 is right'); chmod u+w $file; echo 43 is wrong > $file"#,
+        r#"for file in $(find "$CASD/cas/objects" -type f -size 12c | xargs grep -l '42 is right'); do
+            chmod u+w $file; echo 43 is wrong > $file
+        done"#,
     );
     casd.client(&project, "second").refused(1, &["stage `t`", "damaged"]);
 }
