@@ -63,12 +63,16 @@ impl Config {
         Ok(switch(host, "ENGINE_PUSH")?.unwrap_or(self.push))
     }
 
+    /// The largest number stands for no limit.
     pub fn max_size(&self, host: &Host) -> Result<Option<u64>> {
         let (place, text) = match (host.variable("ENGINE_MAX_SIZE"), &self.max_size) {
             (Some(text), _) => ("ENGINE_MAX_SIZE", text.to_string_lossy()),
             (None, Some(text)) => ("`max_size` in the configuration file", text.into()),
             (None, None) => return Ok(None),
         };
+        if text.trim().eq_ignore_ascii_case("none") {
+            return Ok(Some(u64::MAX));
+        }
         Ok(Some(arguments::size(&text).map_err(|remedy| problem!("{place} is {text:?}").hint(remedy))?))
     }
 

@@ -12,6 +12,7 @@ mod commands;
 mod config;
 mod editable;
 mod executor;
+mod github;
 mod interrupt;
 mod outputs;
 mod process;
@@ -39,6 +40,7 @@ fn status_of(error: &anyhow::Error) -> u8 {
         None => {
             let problem = Problem::of(error);
             report::to_stderr(&report::problem(&problem));
+            github::annotation(&problem).inspect(|line| report::to_stderr(line));
             if problem.is_misuse { 2 } else { 1 }
         }
     }

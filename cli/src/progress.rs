@@ -86,6 +86,7 @@ impl Progress {
                 }
                 if let Status::Failed(problem) = &outcome.status {
                     self.line(&report::problem(problem));
+                    crate::github::annotation(problem).inspect(|line| self.line(line));
                 }
             }
             Event::Warning(message) if state.warned.insert(message.to_string()) => {

@@ -9,7 +9,7 @@ use engine_python::release::{Folder, Part};
 use engine_store::Node;
 use indicatif::HumanBytes;
 
-use crate::report;
+use crate::{github, report};
 
 /// How the names of a build's stages end.
 const STAGES: [&str; 5] = ["", "-requires", "-build", "-wheel", "-pack"];
@@ -21,6 +21,9 @@ pub fn of_releases(session: &Session, targets: &[Arc<Stage>]) -> Result<()> {
         let mut rows = vec![["build", "tag", "size", "tests", "time"].map(str::to_owned).to_vec()];
         for (part, stage) in folder.parts.iter().zip(release.inputs().filter_map(|it| it.stage())) {
             rows.push(row(session, &outcomes, part, stage)?);
+        }
+        if let Err(error) = github::add_table(&release.name, &rows) {
+            report::to_stderr(&report::warning(&format!("the job gets no summary: {error:#}")));
         }
         report::to_stderr(report::table(&release.name, rows).trim_end());
     }

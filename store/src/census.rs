@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
+use crate::loan::LENT;
 use crate::presence::milliseconds;
 use crate::seal::SEALS;
 use crate::view::{MOUNTS, OUTPUTS, view_key};
@@ -26,7 +27,7 @@ pub struct Entry {
     /// A record's table, or else the folder of the store that holds it.
     pub kind: String,
     pub name: Digest,
-    /// On the disk. A file with several names counts with its blob.
+    /// On the disk. A file with several names counts with its blob, or else with the view that was made last.
     pub bytes: u64,
     /// Its last use, in milliseconds since 1970.
     pub(crate) used: u64,
@@ -34,7 +35,7 @@ pub struct Entry {
 
 impl Entry {
     pub fn is_view(&self) -> bool {
-        [MOUNTS, OUTPUTS].contains(&&*self.kind)
+        [MOUNTS, OUTPUTS].contains(&&*self.kind) || self.kind.starts_with(LENT)
     }
 
     pub fn is_blob(&self) -> bool {
@@ -79,14 +80,15 @@ pub struct Census<'a> {
     opened: HashSet<usize>,
 }
 
-/// The space under a folder, without files that have another name.
-pub(crate) fn space(folder: &Path) -> u64 {
-    let of = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(found) if found.is_dir() => found.blocks() * 512 + space(&entry.path()),
-        Ok(found) if found.nlink() == 1 => found.blocks() * 512,
-        _ => 0,
-    };
-    fs::read_dir(folder).into_iter().flatten().flatten().map(of).sum()
+/// The space at a path, without files that have another name. `shared` gets the inode and the space of those.
+pub(crate) fn space(path: &Path, found: &Metadata, shared: &mut Vec<(u64, u64)>) -> u64 {
+    let own = found.blocks() * 512;
+    if found.is_dir() {
+        let of = |entry: fs::DirEntry| Some(space(&entry.path(), &entry.metadata().or_miss()?, shared));
+        return own + fs::read_dir(path).into_iter().flatten().flatten().filter_map(of).sum::<u64>();
+    }
+    shared.extend((found.nlink() > 1).then(|| (found.ino(), own)));
+    if found.nlink() > 1 { 0 } else { own }
 }
 
 fn sieve_place(start: &[u8]) -> (usize, u64) {
@@ -96,11 +98,14 @@ fn sieve_place(start: &[u8]) -> (usize, u64) {
 
 impl<'a> Census<'a> {
     pub fn take(store: &'a Store) -> Self {
+        let lent = Vec::from_iter(store.lending_areas());
         let under =
             |top: &'static str| store.names_in(&store.root.join(top)).into_iter().map(move |it| (top, it));
+        let areas = [MOUNTS, OUTPUTS, FAILED].into_iter().chain(lent.iter().map(String::as_str));
         let places = under("records")
             .chain(under(BLOBS))
-            .chain([MOUNTS, OUTPUTS, FAILED].map(|it| (it, String::new())));
+            .map(|(top, inner)| -> (&str, _) { (top, inner) })
+            .chain(areas.map(|it| (it, String::new())));
         let list = |(top, inner): (&str, String)| {
             let (kind, start) = if top == "records" { (&*inner, "") } else { (top, &*inner) };
             let entry = |name: String| {
@@ -116,11 +121,19 @@ impl<'a> Census<'a> {
         let measure = |entry: Entry| {
             let path = entry.path(store);
             let found = store.seen(&path, path.symlink_metadata())?;
-            let bytes = found.blocks() * 512 + if found.is_dir() { space(&path) } else { 0 };
-            Some(Entry { bytes, used: entry.time_in(&found), ..entry })
+            let mut shared = Vec::new();
+            let bytes = space(&path, &found, &mut shared);
+            Some((Entry { bytes, used: entry.time_in(&found), ..entry }, shared))
         };
-        let entries: Vec<_> =
-            Vec::from_iter(places).into_par_iter().flat_map(list).filter_map(measure).collect();
+        let (mut entries, shared): (Vec<_>, Vec<_>) =
+            Vec::from_iter(places).into_par_iter().flat_map(list).filter_map(measure).unzip();
+        let (mut sharers, mut counted) =
+            (Vec::from_iter((0..entries.len()).filter(|at| !shared[*at].is_empty())), HashSet::new());
+        sharers.sort_by_key(|at| (!entries[*at].is_blob(), std::cmp::Reverse(entries[*at].used)));
+        for at in sharers {
+            entries[at].bytes +=
+                shared[at].iter().filter(|it| counted.insert(it.0)).map(|it| it.1).sum::<u64>();
+        }
 
         let (mut blobs, mut keyed, mut sieve) =
             (HashMap::new(), HashMap::<_, Vec<_>>::new(), vec![0; 1 << 18]);

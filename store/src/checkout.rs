@@ -1,10 +1,11 @@
 //! From a tree in the store to files on disk.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, FileTimes, OpenOptions, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::AT_FDCWD;
@@ -14,21 +15,30 @@ use rayon::prelude::*;
 
 use crate::blobs::LARGE;
 use crate::error::During;
+use crate::hashing::holds;
 use crate::{Costless, Digest, Node, Result, Store, remove_all};
 
 /// The time of every checked-out file, in seconds since 1970. It is 1980-01-02, a day after the
 /// earliest that a zip file can hold, so that it is valid in any time zone.
 pub const FIXED_TIME: i64 = 315_619_200;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Style {
+static USER: LazyLock<u32> = LazyLock::new(|| nix::unistd::geteuid().as_raw());
+
+/// The files of another output, by their digest and whether they can be run.
+pub(crate) type Twins = HashMap<(Digest, bool), PathBuf>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Style<'a> {
     /// Private files that the caller may change.
     Writable,
     /// For a read-only mount. Large files are hard links to their blobs. The modes allow writing,
     /// so that a script's copy of an input can be changed.
     Mounted,
+    /// The same for a tree that is about to be handed over to this user.
+    Lent(u32),
     /// Files with read-only modes: an edit by hand is hard to make, and harms no blob that was made here.
-    Shown,
+    /// They are hard links to their twins.
+    Shown(&'a Twins),
 }
 
 impl Store {
@@ -42,20 +52,20 @@ impl Store {
         self.lay_out(None, root, destination, Style::Mounted).map(drop)
     }
 
-    /// Gives the number of files. If the folder holds the tree `old`, it writes only what differs.
+    /// Gives the number of files, plus the KiB of those that are no links to blobs. If the folder holds the tree `old`, it writes only what differs.
     pub(crate) fn lay_out(
         &self,
         old: Option<Digest>,
         root: Digest,
         destination: &Path,
         style: Style,
-    ) -> Result<usize> {
+    ) -> Result<u64> {
         self.check_extent(root)?;
         let mut plan = Plan { is_partial: old.is_some(), ..Plan::default() };
         self.make_folders(old, root, destination.to_owned(), &mut plan)?;
         self.gather(plan.files.iter().map(|file| (file.digest, file.size)));
         let write = |file: &Planned| self.make_file(file, style);
-        if plan.files.len() > 16 || plan.linked.len() > 1 {
+        if plan.files.len() > 16 || plan.files.iter().filter(|it| it.may_link).count() > 1 {
             plan.files.par_iter().try_for_each(write)?;
         } else {
             plan.files.iter().try_for_each(write)?;
@@ -64,7 +74,8 @@ impl Store {
         for path in &plan.dated {
             utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).during("write", path)?;
         }
-        Ok(plan.files.len())
+        let is_copy = |it: &&Planned| !it.may_link || matches!(style, Style::Shown(_));
+        Ok(plan.files.len() as u64 + (plan.files.iter().filter(is_copy).map(|it| it.size).sum::<u64>() >> 10))
     }
 
     fn make_folders(
@@ -93,8 +104,9 @@ impl Store {
                         !plan.is_partial
                             || self.blob_path(digest).metadata().or_miss().is_some_and(|it| it.nlink() == 1)
                     };
-                    let may_link = size >= LARGE && is_alone() && plan.linked.insert(digest);
-                    plan.files.push(Planned { path, digest, size, executable, may_link });
+                    let is_first = plan.digests.insert(digest);
+                    let may_link = size >= LARGE && is_first && is_alone();
+                    plan.files.push(Planned { path, digest, size, executable, is_first, may_link });
                 }
                 Node::Link(ref target) => {
                     symlink(target, &path).during("create", &path)?;
@@ -115,12 +127,17 @@ impl Store {
 
     fn make_file(&self, planned: &Planned, style: Style) -> Result<()> {
         let Planned { ref path, digest, executable, may_link, .. } = *planned;
-        let mode = mode(executable) & if style == Style::Shown { 0o555 } else { 0o777 };
-        if style == Style::Mounted && may_link {
+        let mode = mode(executable) & if matches!(style, Style::Shown(_)) { 0o555 } else { 0o777 };
+        if matches!(style, Style::Mounted | Style::Lent(_)) && may_link {
             let blob = self.blob_path(digest);
+            // A stage can see who owns a file, and all of a file's names have one owner.
+            let is_own = |found: &fs::Metadata| match style {
+                Style::Lent(owner) => found.uid() == owner || found.nlink() == 1,
+                _ => found.uid() == *USER,
+            };
             let fits = fs::metadata(&blob)
                 .or_miss()
-                .is_some_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME);
+                .is_some_and(|it| it.mode() & 0o7777 == mode && it.mtime() == FIXED_TIME && is_own(&it));
             if fits && fs::hard_link(&blob, path).is_ok() {
                 return match self.vouches_for(digest) {
                     true => Ok(()),
@@ -128,10 +145,13 @@ impl Store {
                 };
             }
         }
-        if style == Style::Shown && !self.is_wary() && matches!(self.share(planned, mode), Ok(true)) {
+        if let Style::Shown(twins) = style
+            && !self.is_wary()
+            && (matches!(self.share(planned, mode), Ok(true)) || link_to_twin(twins, planned, mode))
+        {
             return Ok(());
         }
-        if style != Style::Writable {
+        if !matches!(style, Style::Writable) {
             self.grow(planned.size);
         }
         let file =
@@ -156,12 +176,26 @@ impl Store {
     }
 }
 
+/// A twin may have been edited by hand, so it is read.
+fn link_to_twin(twins: &Twins, planned: &Planned, mode: u32) -> bool {
+    let Planned { ref path, digest, executable, is_first, .. } = *planned;
+    if !is_first || twins.get(&(digest, executable)).is_none_or(|twin| fs::hard_link(twin, path).is_err()) {
+        return false;
+    }
+    let fits = |it: fs::Metadata| it.mode() == libc::S_IFREG | mode && it.mtime() == FIXED_TIME;
+    let is_right = path.symlink_metadata().or_miss().is_some_and(fits) && holds(path, digest);
+    if !is_right {
+        fs::remove_file(path).or_do_without();
+    }
+    is_right
+}
+
 #[derive(Default)]
 struct Plan {
     /// Whether the folder has other files already.
     is_partial: bool,
     files: Vec<Planned>,
-    linked: HashSet<Digest>,
+    digests: HashSet<Digest>,
     /// Links and folders, which get their time last.
     dated: Vec<PathBuf>,
 }
@@ -171,6 +205,8 @@ struct Planned {
     digest: Digest,
     size: u64,
     executable: bool,
+    /// Whether no earlier file of the plan has these bytes.
+    is_first: bool,
     may_link: bool,
 }
 

@@ -5,7 +5,7 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::census::{Census, Entry, space};
+use crate::census::{Census, Entry};
 use crate::error::During;
 use crate::view::view_key;
 use crate::{Costless, Digest, Result, Store, Table, presence, remove_all};
@@ -110,12 +110,15 @@ impl Store {
         }
         collected.left = census.all_bytes() - collected.removed.iter().map(|it| it.bytes).sum::<u64>();
         if !policy.is_dry {
-            let size = [collected.left, collected.left, policy.max_size.unwrap_or(u64::MAX)];
-            // A full disk must not fail the command that frees it.
-            self.put(&SIZE, size_key(), &size).or_do_without();
-            self.grown.store(0, Ordering::Relaxed);
+            self.note_size(collected.left, policy.max_size);
         }
         Ok(collected)
+    }
+
+    pub(crate) fn note_size(&self, size: u64, aim: Option<u64>) {
+        // A full disk must not fail the command that frees it.
+        self.put(&SIZE, size_key(), &[size, size, aim.unwrap_or(u64::MAX)]).or_do_without();
+        self.grown.store(0, Ordering::Relaxed);
     }
 
     /// `false` if it is in use.
@@ -138,7 +141,9 @@ impl Store {
             return false;
         }
         let _claim = self.claim(size_key());
-        let Some([size, collected, aim]) = self.peek(&SIZE, size_key()) else { return limit.is_some() };
+        let Some([size, collected, aim]) = self.peek(&SIZE, size_key()) else {
+            return limit.is_some();
+        };
         let is_stuck = collected > aim;
         if grown > 0 {
             self.put(&SIZE, size_key(), &[size + grown, collected, aim]).or_do_without();
@@ -147,24 +152,5 @@ impl Store {
         limit.is_some_and(|limit| {
             size + grown > limit.max(if is_stuck { collected + collected / 10 } else { 0 })
         })
-    }
-
-    /// Keeps a [`crate::Scratch`] folder as [`Store::failed`], unless a shell is open in the one before it.
-    pub fn keep_failed(&self, work: &std::path::Path, name: Digest) -> Result<()> {
-        if let Some(_claim) = self.try_claim(name)? {
-            let place = self.failed(name);
-            remove_all(&place).during("remove", &place)?;
-            self.grow(space(work));
-            self.publish(work, &place)?;
-        }
-        Ok(())
-    }
-
-    pub fn forget_failed(&self, name: Digest) {
-        if self.failed(name).exists()
-            && let Ok(Some(_claim)) = self.try_claim(name)
-        {
-            remove_all(&self.failed(name)).or_do_without();
-        }
     }
 }

@@ -59,11 +59,6 @@ impl Store {
         Ok(Scratch(path))
     }
 
-    /// Where the work of a failed stage is kept. Whoever uses or removes it holds the claim on `name`.
-    pub fn failed(&self, name: Digest) -> PathBuf {
-        self.root.join(format!("failed/{name}"))
-    }
-
     /// Starts to remove a large folder of a [`Scratch`], while the caller goes on.
     pub fn discard(&self, folder: &Path) {
         let Some(aside) = self.temporary_name().or_miss().filter(|aside| fs::rename(folder, aside).is_ok())

@@ -44,20 +44,24 @@ impl Seal {
 impl Store {
     /// Whether the folder's seal, under this key, shows that it holds the tree.
     pub(crate) fn is_sealed(&self, key: Digest, folder: &Path, root: Digest) -> bool {
-        let Some(kept) = self.load(&SEALS, key, true) else { return false };
-        let Some((hash, large)) = walk(folder).filter(|(hash, _)| *hash == kept.hash) else { return false };
+        self.holding_seal(key, folder, root).is_some()
+    }
+
+    pub(crate) fn holding_seal(&self, key: Digest, folder: &Path, root: Digest) -> Option<Seal> {
+        let kept = self.load(&SEALS, key, true)?;
+        let (hash, large) = walk(folder).filter(|(hash, _)| *hash == kept.hash)?;
         let is_whole = |path: &Path| {
             let node = self.find(root, path.strip_prefix(folder).or_miss().unwrap_or(path), None);
             matches!(node, Ok(Some(Node::File { digest, .. })) if holds(path, digest))
         };
         if !large.iter().zip(&kept.large).all(|((path, now), before)| now == before || is_whole(path)) {
-            return false;
+            return None;
         }
         let now = Seal { hash, large: large.into_iter().map(|(_, time)| time).collect() };
         if now != kept {
             self.put(&SEALS, key, &now).or_do_without();
         }
-        true
+        Some(now)
     }
 }
 

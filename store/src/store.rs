@@ -2,10 +2,12 @@
 //!
 //! ```text
 //! format             the layout's version
+//! limit              its size limit in bytes, unless a setting gives another; a store may lack it
 //! blobs/ab/cd…       file contents and encoded folders, by digest
 //! records/TABLE/…    small checked values by key: results, stat caches, seals
 //! mounts/DIGEST/     trees laid out for sandboxes
 //! outputs/DIGEST/    trees laid out for users
+//! lent-N/DIGEST/     trees laid out for sandboxes that cannot mount
 //! failed/NAME/       a failed stage's folders, as it left them
 //! tmp/ID/            one running process's unfinished work
 //! locks              one byte for each claim, each running process and each view in use
@@ -19,13 +21,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use crate::error::During;
+use crate::loan::LENT;
 use crate::presence::Presence;
 use crate::scratch::Workspace;
 use crate::{Costless, Digest, Error, Result, Supplier, Tree};
 
 const FORMAT: &str = "engine store 1";
 const FORMAT_FAMILY: &str = "engine store ";
-const LAYOUT: [&str; 8] = ["format", "blobs", "records", "mounts", "outputs", "failed", "tmp", "locks"];
+const NEW_LIMIT: u64 = 50 << 30;
+const LAYOUT: [&str; 9] =
+    ["format", "limit", "blobs", "records", "mounts", "outputs", "failed", "tmp", "locks"];
 
 pub struct Store {
     pub(crate) root: PathBuf,
@@ -44,6 +49,7 @@ pub struct Store {
     pub(crate) used: Mutex<HashSet<Digest>>,
     /// About how many bytes it has added.
     pub(crate) grown: AtomicU64,
+
     wary: AtomicBool,
 }
 
@@ -56,18 +62,25 @@ impl Store {
             Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
             Err(error) => return Err(error).during("open the store at", path),
         };
+        let is_new = found != FORMAT && !path.join("blobs").exists();
         if found != FORMAT {
             if matches!(found.strip_prefix(FORMAT_FAMILY).map(str::parse::<u32>), Some(Ok(2..))) {
                 return Err(Error::Format { path: path.to_owned(), found });
             }
             fs::create_dir_all(path).during("create the store at", path)?;
-            let foreign =
-                |name: std::ffi::OsString| name != "lost+found" && !LAYOUT.iter().any(|known| name == *known);
+            let foreign = |name: std::ffi::OsString| {
+                name != "lost+found"
+                    && !name.to_string_lossy().starts_with(LENT)
+                    && !LAYOUT.iter().any(|known| name == *known)
+            };
             if fs::read_dir(path)
                 .during("list", path)?
                 .any(|it| !matches!(it, Ok(entry) if !foreign(entry.file_name())))
             {
                 return Err(Error::NotAStore(path.to_owned()));
+            }
+            if is_new {
+                fs::write(path.join("limit"), format!("{NEW_LIMIT}\n")).during("write in", path)?;
             }
             // Racing writers write the same bytes, and a reader who sees none of them writes them too.
             fs::write(&marker, format!("{FORMAT}\n")).during("write", &marker)?;
@@ -86,6 +99,9 @@ impl Store {
             grown: AtomicU64::new(0),
             wary: AtomicBool::new(false),
         };
+        if is_new {
+            store.note_size(0, None);
+        }
         // A store that cannot be written to may still be read.
         store.sweep().or_do_without();
         Ok(store)
@@ -113,6 +129,11 @@ impl Store {
     /// The store's folder: absolute, with no symbolic link.
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// The size limit that it was made with.
+    pub fn own_limit(&self) -> Option<u64> {
+        fs::read_to_string(self.root.join("limit")).or_miss()?.strip_suffix('\n')?.parse().or_miss()
     }
 
     /// Stops assuming that a blob is whole because it was stored once. Call this after

@@ -5,18 +5,21 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::checkout::Style;
+use crate::checkout::{Style, Twins};
 use crate::error::During;
 use crate::seal::{SEALS, Seal};
-use crate::{Costless, Digest, Import, Result, Store, Table, presence, remove_all};
+use crate::{Costless, Digest, Import, Node, Result, Store, Table, presence, remove_all};
 
 pub(crate) const MOUNTS: &str = "mounts";
 pub(crate) const OUTPUTS: &str = "outputs";
 
 /// By a role: the large tree that had it last.
-const ROLES: Table<Digest> = Table::new("role-1");
-/// A tree with fewer files is laid out afresh, and its old view stays for when an edit is undone.
-const MANY_FILES: usize = 1000;
+pub(crate) const ROLES: Table<Digest> = Table::new("role-1");
+/// A tree with fewer files and KiB of copies together is laid out afresh, and its old view stays for when an edit is undone.
+pub(crate) const WORTH_KEEPING: u64 = 1000;
+
+/// In the same measure. A smaller output is not worth a note.
+const WORTH_SHARING: u64 = 64;
 
 /// Names a view's seal and its claim.
 pub(crate) fn view_key(area: &str, root: Digest) -> Digest {
@@ -40,13 +43,18 @@ impl Store {
         self.view(OUTPUTS, root, None)
     }
 
+    /// As [`Store::shown`], for one of a series of similar trees. It shares the files that the last one has too.
+    pub fn shown_as(&self, root: Digest, role: Digest) -> Result<PathBuf> {
+        self.view(OUTPUTS, root, Some(view_key(OUTPUTS, role)))
+    }
+
     /// The tree of the output at `path`, if that is one of this store's.
     pub fn shown_at(&self, path: &Path) -> Option<Digest> {
         let is_own = path.parent()?.canonicalize().or_miss()? == self.root.join(OUTPUTS);
         path.file_name()?.to_str()?.parse().or_miss().filter(|_| is_own)
     }
 
-    fn view_path(&self, area: &str, root: Digest) -> PathBuf {
+    pub(crate) fn view_path(&self, area: &str, root: Digest) -> PathBuf {
         self.root.join(format!("{area}/{root}"))
     }
 
@@ -59,7 +67,7 @@ impl Store {
         if !self.is_sealed(key, &path, root) {
             let _claim = self.claim(key)?;
             if !self.is_sealed(key, &path, root) {
-                let style = if area == MOUNTS { Style::Mounted } else { Style::Shown };
+                let style = if area == MOUNTS { Style::Mounted } else { Style::Shown(&Twins::new()) };
                 self.restore(&path, root, style, role)?
                     .map_or(Ok(()), |seal| self.put(&SEALS, key, &seal))?;
             }
@@ -81,10 +89,18 @@ impl Store {
             return Ok(before);
         }
         let fresh = self.scratch()?;
-        let last =
-            role.and_then(|role| self.peek(&ROLES, role)).filter(|last| self.take_over(*last, fresh.path()));
-        let count = self.lay_out(last, root, fresh.path(), style)?;
-        if let Some(role) = role.filter(|_| last.is_some() || count >= MANY_FILES) {
+        let last = role.and_then(|role| self.peek(&ROLES, role));
+        let is_worth_keeping = match style {
+            Style::Shown(_) => {
+                let twins = last.map(|last| self.files_of_output(last)).unwrap_or_default();
+                self.lay_out(None, root, fresh.path(), Style::Shown(&twins))? >= WORTH_SHARING
+            }
+            _ => {
+                let last = last.filter(|last| self.take_over(*last, fresh.path()));
+                self.lay_out(last, root, fresh.path(), style)? >= WORTH_KEEPING || last.is_some()
+            }
+        };
+        if let Some(role) = role.filter(|_| is_worth_keeping) {
             self.put(&ROLES, role, &root)?;
         }
         let old = self.temporary_name()?;
@@ -94,6 +110,18 @@ impl Store {
             remove_all(&old).or_do_without();
         }
         Ok(Seal::of(path))
+    }
+
+    /// Empty if the output is gone.
+    fn files_of_output(&self, root: Digest) -> Twins {
+        let folder = self.view_path(OUTPUTS, root);
+        let leaves =
+            (folder.exists() && self.holds_blob(root)).then(|| self.leaves(root).or_miss()).flatten();
+        let file = |(path, node)| match node {
+            Node::File { digest, executable, .. } => Some(((digest, executable), folder.join(path))),
+            _ => None,
+        };
+        leaves.into_iter().flatten().filter_map(file).collect()
     }
 
     /// Moves a view that is whole and not in use to the empty folder `destination`.

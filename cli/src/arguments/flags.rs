@@ -186,6 +186,7 @@ pub struct Run {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("limit").args(["max_size", "older_than"]).multiple(true))]
 pub struct Gc {
     /// Keep the most recently used, as far as the store stays within this size, such as 20G
     #[arg(long, value_name = "SIZE", value_parser = size)]
@@ -193,6 +194,9 @@ pub struct Gc {
     /// Remove only what was last used longer ago than this, such as 30d or 12h
     #[arg(long, value_name = "AGE", value_parser = age)]
     pub older_than: Option<Duration>,
+    /// Clean the shared cache in this folder, and not the store
+    #[arg(long, value_name = "FOLDER", requires = "limit")]
+    pub shared: Option<PathBuf>,
     /// Say what would be removed, and remove nothing
     #[arg(short = 'n', long)]
     pub dry_run: bool,

@@ -42,7 +42,7 @@ pub fn run(arguments: &Arguments, def: &Option<String>) -> Result<()> {
     let session = session::open_for(arguments, &settings, &python)?;
     let (stage, wheel) = backend::wheel_for(&session, &settings, &python)?;
     let link = editable::link(&session.inputs, &session.outcomes(), unchecked(&stage), &python.abi)?;
-    super::gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
+    super::gc::tidy(&session);
 
     let mut install = start("install");
     install.arg(&wheel.path).arg(link).args(arguments.common.offline.then_some("--offline"));

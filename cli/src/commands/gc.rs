@@ -1,8 +1,11 @@
 //! `engine gc`, and the size limit that keeps itself.
 
 use anyhow::Result;
+use engine_core::cache::{self, Trimmed};
 use engine_core::inspect::upkeep::{self, Collected, Policy};
+use engine_core::keying::Inputs;
 use engine_core::model::Events;
+use engine_core::realize::Session;
 use engine_store::Store;
 use indicatif::HumanBytes;
 
@@ -12,16 +15,18 @@ use crate::warning::Warning;
 
 fn describe(Collected { removed, left }: &Collected, is_dry: bool) -> String {
     let [results, steps, toolchains] = upkeep::count(removed);
-    format!(
-        "{} {}, with {}, {} and {}; {} {}",
-        if is_dry { "would free" } else { "freed" },
-        HumanBytes(removed.iter().map(|it| it.bytes).sum()),
+    let things = format!(
+        "{}, {} and {}",
         count(results, "result"),
         count(steps, "step"),
-        count(toolchains, "toolchain"),
-        HumanBytes(*left),
-        if is_dry { "would be left" } else { "is left" },
-    )
+        count(toolchains, "toolchain")
+    );
+    sentence(removed.iter().map(|it| it.bytes).sum(), &things, *left, is_dry)
+}
+
+fn sentence(freed: u64, things: &str, left: u64, is_dry: bool) -> String {
+    let (frees, is) = if is_dry { ("would free", "would be") } else { ("freed", "is") };
+    format!("{frees} {}, with {things}; {} {is} left", HumanBytes(freed), HumanBytes(left))
 }
 
 fn warn_if_over(events: &Events, collected: &Collected, limit: Option<u64>) {
@@ -31,14 +36,25 @@ fn warn_if_over(events: &Events, collected: &Collected, limit: Option<u64>) {
 }
 
 pub fn run(store: &Store, events: &Events, flags: &Gc) -> Result<()> {
-    let Gc { max_size, older_than, dry_run } = *flags;
-    let collected = upkeep::collect(store, Policy { max_size, older_than, is_dry: dry_run })?;
+    let Gc { max_size, older_than, dry_run, ref shared } = *flags;
+    let policy = Policy { max_size, older_than, is_dry: dry_run };
+    if let Some(folder) = shared {
+        let Trimmed { freed, left, results } = cache::trim(folder, policy)?;
+        return report::line_to_stdout(sentence(freed, &count(results, "result"), left, dry_run));
+    }
+    let collected = upkeep::collect(store, policy)?;
     warn_if_over(events, &collected, max_size);
     report::to_stdout(describe(&collected, dry_run) + "\n")
 }
 
 /// For the end of a command that may have added to the store. It cannot fail that command.
-pub fn keep_limit(store: &Store, events: &Events, limit: Option<u64>) {
+pub fn tidy(session: &Session) {
+    let Inputs { store, events, .. } = &session.inputs;
+    upkeep::drop_failures(store, &session.outcomes());
+    let limit = match session.settings.max_size {
+        Some(u64::MAX) => None,
+        set => set.or_else(|| store.own_limit()),
+    };
     match upkeep::keep_limit(store, limit) {
         Ok(None) => {}
         Ok(Some(collected)) => {

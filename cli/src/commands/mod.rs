@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
             let session = open()?;
             let result = in_session(&session, command, &arguments.common);
             if !matches!(command, Command::Gc(_) | Command::Store(_)) {
-                gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
+                gc::tidy(&session);
             }
             result
         }

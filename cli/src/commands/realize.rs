@@ -63,7 +63,7 @@ fn reporting(
             {
                 report::to_stderr(&line);
             }
-            super::gc::keep_limit(&session.inputs.store, &session.inputs.events, session.settings.max_size);
+            super::gc::tidy(&session);
         }
         let result = result.and(failures(&outcomes).next().map_or(Ok(()), |_| Err(StageFailed.into())));
         if interrupt::happened() { Err(Problem::new("interrupted").into()) } else { result }

@@ -4,8 +4,9 @@
 //!
 //! - `fuzz` lists the parsers that are fuzzed.
 //! - `step` follows the script's programs, and replays those that have run before.
-//! - `weak` makes do where the machine forbids namespaces.
-//! - `namespaces` makes the sandbox. `sought` notes what a script looked for in vain.
+//! - `weak` makes do where the machine allows no sandbox.
+//! - `setup` makes the sandbox, of namespaces or as a chroot.
+//! - `sought` notes what a script looked for in vain.
 //! - `layout` has the fixed paths, `budget` the job slots, `memory` what is free, `processor` the CPU's identity, and
 //!   `process` a few calls that are not safe.
 
@@ -17,10 +18,10 @@ pub mod budget;
 pub mod fuzz;
 pub mod layout;
 pub mod memory;
-#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
-pub mod namespaces;
 pub mod process;
 pub mod processor;
+#[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
+pub mod setup;
 pub mod sought;
 #[deny(clippy::disallowed_methods, clippy::let_underscore_must_use)]
 pub mod step;

@@ -23,7 +23,7 @@ use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::{AccessFlags, Pid, access};
 
 use crate::layout::{BUILD, INPUTS, RUN_SCRIPT, STAGES};
-use crate::namespaces::Exit;
+use crate::setup::Exit;
 
 const FOLDERS: [&str; 3] = [BUILD, INPUTS, STAGES];
 /// While this exists, what the folders hold is engine's. It outlasts only a run that was killed.

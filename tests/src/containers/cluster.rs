@@ -4,7 +4,7 @@
 
 use std::net::{TcpListener, TcpStream};
 
-use super::{OPEN, image};
+use super::{IMAGE, OPEN};
 use crate::remote::casd::Casd;
 use crate::remote::proxy::Proxy;
 use crate::support::{Done, Project, repository, wait_for};
@@ -14,6 +14,15 @@ const DEFINITION: &str = r#"
     default = cmake("k", src = source("library"), tools = cuda)
 "#;
 
+/// BuildBox's own sandbox needs namespaces. This stand-in runs an action in its folder, as workers without them do.
+const RUNNER: &str = r#"#!/bin/bash
+    while [[ $# != 0 && $1 != ./program/* ]]; do
+        if [[ $1 == --bind && $3 == / ]]; then cd "$2"; fi
+        shift
+    done
+    exec "$@"
+"#;
+
 struct Worker {
     project: Project,
     container: String,
@@ -21,15 +30,16 @@ struct Worker {
 }
 
 impl Worker {
-    fn start(project: &Project, storage: &Casd) -> Self {
+    /// `flags` are Docker's.
+    fn start(project: &Project, storage: &Casd, flags: &str) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let programs = repository().join("target/buildbox");
         let container = project.with_variable("PROGRAMS", programs).sh(&format!(
             r#"in=/programs/buildstream/subprojects/buildbox
-            docker run -d --rm --network host {OPEN} --user 1000 -v "$PROGRAMS:/programs:ro" {} bash -c "mkdir /tmp/casd /tmp/kept
+            docker run -d --rm --network host {flags} -v "$PROGRAMS:/programs:ro" {} bash -c "mkdir /tmp/casd /tmp/kept
                 exec $in/buildbox-casd --bind=127.0.0.1:{port} --reserved=1M --jobs=1 --cas-remote={} \
                 --buildbox-run=$in/buildbox-run --runner-arg=--bind-mount=/tmp/kept:/var/cache/engine /tmp/casd""#,
-            image(project),
+            IMAGE,
             storage.url.replace("grpc:", "http:")
         ));
         wait_for(|| TcpStream::connect(("127.0.0.1", port)).is_ok());
@@ -57,7 +67,8 @@ fn the_bytes_are_those_of_a_local_build_though_a_worker_is_stopped() {
     project.define(DEFINITION);
     project.sh("python3 $REPOSITORY/bench/workloads/kernel_library.py library");
     let storage = Casd::cache(&project, &[]);
-    let mut workers = Vec::from_iter((0..3).map(|_| Worker::start(&project, &storage)));
+    let mut workers =
+        Vec::from_iter((0..3).map(|_| Worker::start(&project, &storage, &format!("{OPEN} --user 1000"))));
     let servers: String = workers.iter().map(|it| format!("server 127.0.0.1:{};", it.port)).collect();
     let proxy = Proxy::beside(
         &project.within("../proxy"),
@@ -81,4 +92,28 @@ fn the_bytes_are_those_of_a_local_build_though_a_worker_is_stopped() {
     assert!(workers.iter().all(|it| it.steps() > 16));
     let here = project.realize(&["--rebuild", "k"]);
     assert_eq!((here.steps("k").1, here.field("digest")), (0, there.field("digest")));
+}
+
+#[test]
+#[ignore = "needs Docker; scripts/containers runs it"]
+fn a_worker_in_a_default_container_runs_stages_and_steps() {
+    let project = Project::defined(
+        r#"default = derivation("k", src = source("s"), tools = host_tools("cc"), script = "cc -c a.c; cp a.o $out; id > $out/id")"#,
+    );
+    project.write("s/a.c", "int a;");
+    let storage = Casd::cache(&project, &[]);
+    project.write_program("../bwrap", RUNNER);
+    let worker = Worker::start(
+        &project,
+        &storage,
+        &format!("-v {}:/usr/bin/bwrap:ro", project.path("../bwrap").display()),
+    );
+    let (executor, here) = (format!("--executor=grpc://127.0.0.1:{}", worker.port), project.realize(&[]));
+    let whole = project.with_store("whole").realize(&[&executor]);
+    assert_eq!((whole.having("remote"), whole.field("digest")), (vec!["k".to_owned()], here.field("digest")));
+    let steps = project.with_store("steps").realize(&[&executor, "--remote-steps"]);
+    assert_eq!(
+        (&steps.field("steps")["k"]["remote"], steps.field("digest")),
+        (&1.into(), here.field("digest"))
+    );
 }

@@ -1,6 +1,6 @@
 //! A build in a control group that has too little memory for all its jobs.
 
-use super::{OPEN, image};
+use super::{IMAGE, OPEN};
 use crate::support::Project;
 
 #[test]
@@ -20,11 +20,11 @@ fn engine_finishes_where_ninja_is_killed() {
     // GCC needs about 800 MB for them.
     project.write("s/numbers", &"1,".repeat(5_000_000));
     project.write("s/build.ninja", &rules);
-    let name = image(&project);
+
     let within = |script: &str| {
         project.sh(&format!(
             r#"docker run --rm --network none --memory 2200m --memory-swap 2200m {OPEN} -v "$ENGINE:/usr/bin/engine:ro" \
-                -v "$PWD:/work" -w /work -e ENGINE_STORE=/work/store {name} bash -c '{script}' 2>&1"#
+                -v "$PWD:/work" -w /work -e ENGINE_STORE=/work/store {IMAGE} bash -c '{script}' 2>&1"#
         ))
     };
     let plain = within("cp -r s /tmp; ninja -C /tmp/s -j4 || echo it failed");

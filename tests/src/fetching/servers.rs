@@ -1,6 +1,6 @@
 //! Servers on loopback: one whose every answer a test writes, a real proxy, and a TLS server.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Child, Stdio};
@@ -14,6 +14,8 @@ pub struct Request {
     headers: Vec<String>,
     /// How many requests for this path came before.
     pub repeats: usize,
+    /// Only that of a form is read.
+    pub body: String,
 }
 
 impl Request {
@@ -65,11 +67,16 @@ impl Server {
         std::thread::spawn(move || {
             let mut open = Vec::new();
             for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+                let mut reader = BufReader::new(&stream);
+                let lines = reader.by_ref().lines().map_while(Result::ok);
                 let headers: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 let Some(path) = headers.first().and_then(|line| line.split(' ').nth(1)) else { continue };
                 let repeats = seen.lock().unwrap().iter().filter(|earlier| earlier.path == path).count();
-                let request = Request { path: path.to_owned(), headers, repeats };
+                let mut request = Request { path: path.to_owned(), headers, repeats, body: String::new() };
+                if request.header("content-type") == Some("application/x-www-form-urlencoded") {
+                    let length = request.header("content-length").unwrap().parse().unwrap();
+                    reader.take(length).read_to_string(&mut request.body).unwrap();
+                }
                 seen.lock().unwrap().push(request.clone());
                 let _ = stream.write_all(&reply(&request));
                 open.extend(stall.then_some(stream));

@@ -1,6 +1,7 @@
 //! Machines that lack something: what `engine doctor` says, and the weak sandbox.
 
 mod doctor;
+mod github;
 mod weak;
 
 use crate::support::{Done, Project, binary};

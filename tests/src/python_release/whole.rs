@@ -16,7 +16,14 @@ fn a_release_is_tested_repeatable_and_shared() {
         "import adder, os\nassert (adder.get(), os.environ['CIBUILDWHEEL']) == (42, '1')\n",
     );
     project.write(".gitignore", "result\n");
-    let first = project.realize(&["release", "--out", "dist"]);
+    let in_ci =
+        project.with_variable("GITHUB_ACTIONS", "true").with_variable("GITHUB_STEP_SUMMARY", "../summary");
+    let first = in_ci.realize(&["release", "--out", "dist"]);
+    let summary = project.read("../summary");
+    assert!(
+        summary.contains("| time |\n| --- | --- | --- | --- | --- |\n| cp312\\-manylinux\\_x86\\_64 |"),
+        "{summary}"
+    );
     assert_eq!(files(&first), ["adder-1.0-cp312-cp312", "adder-1.0-cp314-cp314t", "adder-1.0.tar.gz"]);
     for words in [
         "the builds for macOS, Windows, which engine cannot make; and musllinux_x86_64",

@@ -1,10 +1,12 @@
 //! Results and steps that travel between stores.
 
+mod aws;
 mod faults;
 mod misses;
 mod servers;
 pub mod suite;
 mod traffic;
+mod trim;
 mod trust;
 mod unfinished;
 

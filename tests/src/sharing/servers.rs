@@ -23,7 +23,7 @@ pub fn nginx(project: &Project, listen: &str, settings: &str) -> Daemon {
 }
 
 /// Has the bucket `team`, in the region `eu-west-9`, for the key `ann` with the secret `hush-hush`.
-fn minio(project: &Project) -> Daemon {
+pub fn minio(project: &Project) -> Daemon {
     let mut tools = project.clone();
     (tools.folder, tools.store) =
         (repository().join("tests/minio"), repository().join("target/servers/store"));
@@ -83,7 +83,7 @@ fn minio_as_s3() {
         (&[("AWS_PROFILE", "sso")], "export-credentials", 1),
         (&[("AWS_PROFILE", "absent")], "does not exist", 1),
         (&[("ENGINE_CACHE", &missing)], "NoSuchBucket", 1),
-        (&[("AWS_SHARED_CREDENTIALS_FILE", "absent")], "no AWS credentials", 0),
+        (&[("AWS_SHARED_CREDENTIALS_FILE", "absent")], "no AWS credentials", 1),
     ];
     for (variables, words, count) in cases {
         let machine = with(variables);

@@ -56,7 +56,7 @@ fn a_link_keeps_all_that_the_next_build_would_reuse() {
     project.engine(&["gc"]).expect(0);
     assert_eq!(
         project.sh(r#"cd "$ENGINE_STORE"; find . -type f ! -path './records/size-*' | sort | xargs"#),
-        "./format ./locks"
+        "./format ./limit ./locks"
     );
 }
 

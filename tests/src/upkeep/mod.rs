@@ -2,6 +2,7 @@
 
 mod check;
 mod gc;
+mod growth;
 
 use crate::support::Project;
 

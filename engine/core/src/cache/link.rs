@@ -36,7 +36,7 @@ pub(super) fn compress(content: &[u8]) -> Result<Vec<u8>> {
     Ok(zstd::bulk::compress(content, LEVEL)?)
 }
 
-fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
+pub(super) fn decompress(bytes: &[u8]) -> Option<Vec<u8>> {
     let size = zstd::zstd_safe::get_frame_content_size(bytes).ok()??;
     zstd::bulk::decompress(bytes, usize::try_from(size).ok().filter(|size| *size <= LARGEST_CONTENT)?).ok()
 }
@@ -65,7 +65,10 @@ impl Cache {
 
     /// What `parse` makes of the file's content. A file that it refuses is damaged, and counts as absent.
     pub fn read<T>(&self, name: &str, parse: impl FnOnce(Vec<u8>) -> Option<T>) -> Result<Option<T>> {
-        let Some(bytes) = self.ask(&self.dead, || self.backend.get(name))? else { return Ok(None) };
+        let Some(bytes) = self.ask(&self.dead, || self.backend.get(name))? else {
+            self.backend.doubt().into_iter().for_each(|it| self.complain(Complaint::Doubtful(it)));
+            return Ok(None);
+        };
         let value = in_turn(|| decompress(&bytes).and_then(parse));
         if value.is_none() {
             self.damaged.lock().unwrap().insert(name.to_owned());

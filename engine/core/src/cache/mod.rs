@@ -27,6 +27,7 @@ mod promise;
 mod pull;
 mod push;
 mod sign;
+mod trim;
 mod unfinished;
 mod upload;
 
@@ -37,10 +38,12 @@ use anyhow::{Context, Result, bail};
 use engine_base::{Cancel, Host, Problem, problem};
 use engine_store::Digest;
 
+use self::backend::PROBE;
 use self::link::Cache;
 pub(crate) use self::promise::is_promised;
 use self::promise::{Ledger, Opened};
 pub use self::sign::{PublicKey, SecretKey};
+pub use self::trim::{Trimmed, trim};
 pub(crate) use self::unfinished::Unfinished;
 use crate::model::Events;
 use crate::net::Endpoint;
@@ -130,14 +133,14 @@ impl Caches {
 
     /// Reads from each cache, and writes to it if this session could push. Says what worked.
     pub fn try_each(&self) -> impl Iterator<Item = Result<String>> {
-        const PROBE: &str = "v1/probe";
         self.all.iter().map(|cache| {
             let attempt = || {
                 cache.read(PROBE, Some)?;
                 if self.key.is_none() || cache.read_only {
+                    cache.backend.doubt().map_or(Ok(()), Err)?;
                     return Ok(format!("{} answers", cache.name));
                 }
-                cache.write(PROBE, &link::compress(b"probe")?)?;
+                cache.write(PROBE, &backend::probe())?;
                 cache.read(PROBE, Some)?.context("it does not give back what it was sent")?;
                 anyhow::Ok(format!("{} took a file and gave it back", cache.name))
             };
@@ -150,7 +153,7 @@ impl Caches {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Shelf {
     Results,
     Tools,
@@ -161,16 +164,22 @@ enum Shelf {
 }
 
 impl Shelf {
+    const ALL: [Self; 6] =
+        [Self::Results, Self::Tools, Self::Downloads, Self::Steps, Self::Stages, Self::Objects];
+
     fn path(self, name: Digest) -> String {
-        let folder = match self {
+        format!("v1/{}/{name:.2}/{name}", self.folder())
+    }
+
+    fn folder(self) -> &'static str {
+        match self {
             Self::Results => "results",
             Self::Tools => "tools",
             Self::Downloads => "pinned",
             Self::Steps => "steps",
             Self::Stages => "stages",
             Self::Objects => "objects",
-        };
-        format!("v1/{folder}/{name:.2}/{name}")
+        }
     }
 }
 

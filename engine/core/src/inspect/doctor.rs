@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Result, bail};
 use engine_base::{Origin, Problem, problem};
 use engine_sandbox::layout;
-use engine_sandbox::namespaces::Sandbox;
+use engine_sandbox::setup::{Sandbox, Trees, Way};
 use engine_sandbox::weak::landlock;
 use engine_store::{Digest, Store};
 use nix::sys::statfs::{NFS_SUPER_MAGIC, statfs};
@@ -41,7 +41,13 @@ impl Inspector<'_> {
         let executor = &self.session.runner.terms.executor;
         match self.try_script(false, None) {
             Ok(tracing) => {
-                report("sandbox", Health::Good("a script ran in its own namespaces".into()));
+                report(
+                    "sandbox",
+                    Health::Good(match Way::choose(self.store, false) {
+                        Way::Namespaces => "a script ran in its own namespaces".into(),
+                        Way::Chroot(why) => format!("a script ran in a chroot, since engine {why}"),
+                    }),
+                );
                 report("tracing", tracing);
                 report("emulation", emulation(self.store));
             }
@@ -97,16 +103,14 @@ impl Inspector<'_> {
         if has_steps && warnings.is_empty() {
             return Ok(Health::Good("a step was recorded, and folders are listed in order".into()));
         }
-        Ok(Health::Poor(Problem::new(warnings.join("; ")).hint(
-            "allow ptrace and pidfd_getfd: in Docker, add `--cap-add SYS_PTRACE`; in Kubernetes, `capabilities: {add: [SYS_PTRACE]}`; \
-             on a host, keep `kernel.yama.ptrace_scope` at 0 or 1, and run engine under no debugger",
-        )))
+        Ok(Health::Poor(Problem::new(warnings.join("\n"))))
     }
 }
 
 fn emulation(store: &Store) -> Health {
     let others = Platform::ALL.into_iter().filter(|it| it.is_foreign()).map(Platform::arch);
-    match layout::skeleton(store).and_then(|root| Sandbox::try_emulation(store.mountable(root)?)) {
+    let trees = |root| Trees::lay_out(Way::choose(store, false), store, root, &Default::default(), None);
+    match layout::skeleton(store).and_then(trees).and_then(|it| Sandbox::new(it).try_emulation()) {
         Ok(()) => Health::Good(format!("stages for {} can run here", Vec::from_iter(others).join(", "))),
         Err(error) => Health::Poor(Problem::of(&error)),
     }

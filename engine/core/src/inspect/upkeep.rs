@@ -12,7 +12,7 @@ use bincode::{Decode, Encode};
 use engine_base::Cancel;
 use engine_store::{Census, Digest, Entry, Node, Roots, Store, Table, decode_folder};
 
-use crate::model::{Outcome, Stage};
+use crate::model::{Outcome, Stage, Status};
 use crate::{cache, results};
 pub use engine_store::{Collected, Damage, Findings, Policy};
 
@@ -150,6 +150,13 @@ pub fn note_needs(store: &Store, outcomes: &[Outcome], links: &[(&Arc<Stage>, Pa
 pub fn collect(store: &Store, policy: Policy) -> Result<Collected> {
     store.step_aside();
     Ok(store.collect(policy, || roots(store))?)
+}
+
+/// Drops the folders of failed scripts that are of no more use, such as those of stages that now have a result.
+pub fn drop_failures(store: &Store, outcomes: &[Outcome]) {
+    let has_result =
+        |it: &&Outcome| !matches!(it.status, Status::Failed(_) | Status::Skipped | Status::Missing);
+    store.drop_failures(|place| outcomes.iter().filter(has_result).any(|it| it.stage.place() == place));
 }
 
 /// Collects if the store is over its size limit, down to nine tenths, so that the next run need not.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use bincode::{Decode, Encode};
 use engine_base::Origin;
 use engine_sandbox::layout::STAGES;
-use engine_sandbox::namespaces::Emulator;
+use engine_sandbox::setup::Emulator;
 use engine_sandbox::step;
 use engine_store::Digest;
 use serde::{Deserialize, Serialize};
@@ -258,11 +258,13 @@ pub enum Cover {
     ClosedFolder,
 }
 
-/// The host's side of an SDK, which is not copied.
+/// The host's side of an SDK.
 pub trait HostFolder: Send + Sync {
     /// The real paths of the folders and files that are mounted.
     fn parts(&self) -> Vec<PathBuf>;
     fn covers(&self) -> BTreeMap<PathBuf, Cover>;
+    /// Stores its files, for a sandbox that cannot mount them. Gives a tree from `/`.
+    fn copy(&self, store: &engine_store::Store) -> anyhow::Result<Digest>;
     /// A path that was written to since the fingerprint was taken.
     fn change(&self) -> Option<PathBuf>;
 }

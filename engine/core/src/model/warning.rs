@@ -52,10 +52,10 @@ pub enum Warning<'a> {
     #[error("commands of stage `{0}` may be missing: {1}")]
     CommandsMissing(&'a str, &'static str),
 
-    #[error("building without steps, so a changed stage is redone whole: {0}")]
-    NoSteps(String),
+    #[error("building without steps, so a changed stage is redone whole: {}", .0.with_hints())]
+    NoSteps(&'a engine_base::Problem),
     #[error("stages see folders in the file system's own order, which may shape their outputs: {0}")]
-    NoOrder(String),
+    NoOrder(&'a engine_base::Problem),
     #[error(
         "the weak sandbox is in use, so results are not hermetic: a stage can read this machine's programs, \
          libraries and headers, and is not rebuilt when one that it did not name changes"
@@ -99,6 +99,8 @@ pub enum Complaint<'a> {
     OtherTools { stage: &'a str, origin: &'a Origin, tools: String },
     #[error("is not used: {}", .0.with_hints())]
     Unusable(Problem),
+    #[error("may be refusing to let you read: {}", .0.with_hints())]
+    Doubtful(Problem),
     #[error("did not take stage `{stage}`: {}", .problem.with_hints())]
     Refused { stage: &'a str, problem: Problem },
 }

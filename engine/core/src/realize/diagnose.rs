@@ -1,7 +1,7 @@
 //! Turns the end of a failed stage's log into a cause and a hint.
 
 use engine_base::{Problem, problem};
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::setup::Exit;
 use engine_sandbox::sought::{self, Sought};
 use engine_store::Costless;
 use nix::sys::signal::Signal;

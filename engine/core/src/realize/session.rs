@@ -129,8 +129,9 @@ impl Session {
         self.healing(|| {
             self.pass(targets)?;
             let (inputs, store) = (&self.inputs, &self.inputs.store);
-            let show =
-                |_, stage: &Arc<Stage>| Ok(inputs.output(stage).map(|it| store.shown(it)).transpose()?);
+            let show = |_, stage: &Arc<Stage>| {
+                Ok(inputs.output(stage).map(|it| store.shown_as(it, stage.place())).transpose()?)
+            };
             few_or_many(targets, self.settings.jobs, show)
         })
     }

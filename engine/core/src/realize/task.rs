@@ -271,7 +271,7 @@ impl<'a> Task<'a> {
         results::note_steps(store, key, report.taken.clone())?;
         self.story.get().inspect(|story| story.end(store, key, run.time(), &report));
         results::record(store, self.place, ingredients, &made)?;
-        store.forget_failed(self.place);
+
         session.caches.note_made(key.0);
         advice::warn(&session.inputs, stage, &self.request, &made);
         Ok(())

@@ -24,7 +24,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use engine_sandbox::budget::Slot;
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::setup::Exit;
 use engine_sandbox::step::{Audience, History, Mode, News, Report};
 use engine_store::{Digest, Scratch};
 
@@ -202,8 +202,8 @@ impl Audience for Run<'_> {
     fn hear(&self, news: News) {
         let (events, name) = (&self.runner.events, &self.request.name);
         match news {
-            News::NoSteps(cause) => events.warn(Warning::NoSteps(format!("{cause:#}"))),
-            News::NoOrder(cause) => events.warn(Warning::NoOrder(format!("{cause:#}"))),
+            News::NoSteps(cause) => events.warn(Warning::NoSteps(cause)),
+            News::NoOrder(cause) => events.warn(Warning::NoOrder(cause)),
             News::NotKept { label, why } => {
                 events.emit(Event::Note(&format!("{name}: the step `{label}` is not kept: {why}")))
             }

@@ -7,8 +7,8 @@ use std::time::SystemTime;
 use anyhow::{Context, Result, bail};
 use engine_base::{Problem, problem};
 use engine_sandbox::layout::PROXY_PORT;
-use engine_sandbox::namespaces::{Exit, Started};
-use engine_sandbox::sought::{self, Counters, Sought};
+use engine_sandbox::setup::{Exit, Started};
+use engine_sandbox::sought::{self, Sought};
 use engine_sandbox::step::{self, Audience, Layout, Mode, Spec};
 use engine_store::{Costless, Digest, Scratch};
 
@@ -78,7 +78,14 @@ pub(super) fn run_afresh(run: &Run, request: &Request) -> Result<(Exit, Scratch)
 pub(super) fn answering<T>(run: &Run, started: &Started, work: impl FnOnce() -> Result<T>) -> Result<T> {
     let Some(desk) = &run.desk else { return work() };
     let listener = started.listen(PROXY_PORT).context("cannot listen for the stage's downloads")?;
-    Door { listener, desk, login: None, stop: &|| started.signal(libc::SIGKILL) }.open(work)
+    Door {
+        listener,
+        desk,
+        login: None,
+        admits: &|it| started.admits(it),
+        stop: &|| started.signal(libc::SIGKILL),
+    }
+    .open(work)
 }
 
 /// The writable folders are made in `work`.
@@ -91,14 +98,16 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
         jobs.variables = errand.set_up(&runner.store, &mut sandbox, work)?;
     }
     let started = sandbox.start().or_else(|error| sdks.confirm(run).and(Err(error)))?;
-    let counters = (!command.network).then(|| Counters::open(started.pid())).flatten();
+
     run.work()?;
     runner.room.watch();
-    let errands =
-        run.cluster(request).map(|it| Errands::new(it, run, request, &sandbox, &jobs, began)).transpose()?;
+    let errands = run
+        .cluster(request)
+        .map(|it| Errands::new(it, run, request, &started.mounts, &jobs, began))
+        .transpose()?;
     let steps = match command.steps.as_deref().filter(|_| manner.mode != Mode::Off) {
         Some(named) => {
-            let writable = sandbox.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
+            let writable = started.mounts.iter().filter(|mount| mount.writable).map(|mount| mount.at.clone());
             let writable = writable.chain(["/dev/shm".into()]).collect();
             let (mounts, pending, unkeyed) = (sdks.trees()?, sdks.pending.clone(), jobs.variables.clone());
             let (pinned, arch) = (request.pinned.clone(), request.platform.arch());
@@ -110,7 +119,7 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
                     mounts,
                     pinned,
                     arch,
-                    emulator: sandbox.emulator.clone(),
+                    emulator: started.emulator.clone(),
                     pending,
                     writable,
                     unkeyed,
@@ -123,7 +132,7 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
         }
         None => None,
     };
-    let attempts = || counters.as_ref().map(Counters::attempts).unwrap_or_default();
+    let attempts = || started.counters.attempts();
     let spec = Spec {
         name: &request.name,
         place: run.place(),

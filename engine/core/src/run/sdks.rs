@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use engine_base::{problem, text};
 use engine_sandbox::layout::{BUILD, SCRIPT, SETUP};
-use engine_sandbox::namespaces::Mount;
+use engine_sandbox::setup::Mount;
 use engine_sandbox::step::Pending;
 use engine_store::{Costless, Digest, Node, Store};
 
@@ -68,6 +68,12 @@ impl<'a> Sdks<'a> {
     pub fn over(&self, root: Digest) -> Result<Digest> {
         let layers: Vec<_> = self.all.iter().map(|sdk| sdk.content).chain([root]).collect();
         Ok(self.store.overlay(&layers)?)
+    }
+
+    /// The same with the files, for a sandbox that cannot mount the SDKs.
+    pub fn copied_over(&self, root: Digest) -> Result<Digest> {
+        let copies = self.all.iter().map(|sdk| sdk.folder.copy(self.store));
+        Ok(self.store.overlay(&copies.chain([Ok(root)]).collect::<Result<Vec<_>>>()?)?)
     }
 
     /// The stage's read-only trees, with the SDKs' folders among them.

@@ -6,7 +6,8 @@ use std::path::Path;
 use anyhow::Result;
 use engine_base::text;
 use engine_sandbox::layout::{BUILD, SETUP};
-use engine_sandbox::namespaces::{Exit, Streams};
+use engine_sandbox::setup::{Exit, Streams};
+use engine_sandbox::step;
 use engine_store::Digest;
 
 use super::sdks::Sdks;
@@ -66,10 +67,11 @@ pub(crate) fn enter(
     sandbox.variables.extend(terminal.map(|it| ("TERM".to_owned(), it.to_owned())));
     sandbox.streams = Some(streams);
     let started = sandbox.start()?;
-    drop(sandbox);
+
     // The script's own job, as in a build.
     let _slot = runner.budget()?.try_take();
-    let exit = script::answering(&run, &started, || started.run(None, &runner.cancel, &|_| {}));
+    let exit =
+        script::answering(&run, &started, || step::attend(&runner.store, &runner.cancel, &started, &|_| {}));
     run.desk.iter().try_for_each(|desk| desk.settle(false).map(drop))?;
     Ok(match exit? {
         Exit::Status(status) => status,

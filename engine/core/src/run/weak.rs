@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use engine_sandbox::layout::{self, BUILD, DRIVER, INPUTS, OVERRIDES, STAGES};
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::setup::Exit;
 use engine_sandbox::step::Audience;
 use engine_sandbox::weak::{HOME, Limits, Room, SYSTEM, TEMPORARY, landlock};
 use engine_store::{Digest, Node, Store};
@@ -105,7 +105,7 @@ fn run_once(run: &Run, request: &Request) -> Result<(Exit, Option<Digest>)> {
     let exit = match run.desk.as_ref().zip(proxy) {
         Some((desk, listener)) => {
             let (login, stop) = (Some(address::basic(&login)), &|| is_stopped.store(true, Ordering::SeqCst));
-            Door { listener, desk, login, stop }.open(script)
+            Door { listener, desk, login, admits: &|_| true, stop }.open(script)
         }
         None => script(),
     };

@@ -7,14 +7,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use engine_sandbox::layout::{BUILD, DRIVER, HOME, JOBSERVER, RUN_SCRIPT};
-use engine_sandbox::namespaces::{Mount, Sandbox};
-use engine_store::{Costless, Digest, Node, Store};
+use engine_sandbox::setup::{Mount, Sandbox, Trees, Way};
+use engine_store::{Costless, Digest, Store};
 
 use super::jobs::{self, Jobs};
 use super::sdks::Sdks;
 use super::{Run, downloads, root};
 use crate::model::{Request, emulator_in};
-use crate::tools::guest::mountable_root;
 
 /// In a failed stage's folder: the key that it ran under.
 pub(super) const KEY: &str = "key";
@@ -25,7 +24,7 @@ pub(crate) fn failed_key(store: &Store, place: Digest) -> Option<String> {
 }
 
 pub(super) struct Workplace<'a> {
-    pub sandbox: Sandbox,
+    pub sandbox: Sandbox<'a>,
     /// `/` as the script sees it.
     pub root: Digest,
     pub jobs: Jobs<'a>,
@@ -51,35 +50,28 @@ impl<'a> Workplace<'a> {
             mounts.push(Mount { from, at: at.to_owned(), writable: true });
         }
         let root = root::compose(store, request, request.command.network.then_some(&runner.host))?;
-        let (root_folder, parts) = match request.build.filter(|_| is_new) {
-            None => mountable_root(store, root)?,
+        let way = Way::choose(store, runner.terms.is_on_worker);
+        let (shown, mut covers) = match way.is_chroot() {
+            true => (sdks.copied_over(root)?, Vec::new()),
+            false => (root, sdks.mounts(root, work)?),
+        };
+        let lay_out = || Trees::lay_out(way, store, shown, &request.mounts, Some(run.place()));
+        let trees = match request.build.filter(|_| is_new) {
+            None => lay_out()?,
             Some(tree) => std::thread::scope(|scope| {
                 let copy = scope.spawn(|| store.checkout(tree, &work.join("build")));
-                let folder = mountable_root(store, root);
+                let trees = lay_out();
                 copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-                folder
+                trees
             })?,
         };
-        mounts.splice(..0, parts);
         let mut show = |from, at| mounts.push(Mount { from, at, writable: false });
-        for (at, tree) in &request.mounts {
-            let role = Digest::of_fields("mount", [run.place().as_ref(), at.as_os_str().as_encoded_bytes()]);
-            show(store.mountable_as(*tree, role)?, at.clone());
-        }
-        // Host tools may lie in the folders that each stage gets afresh.
-        for private in ["/tmp", "/dev/shm"].map(Path::new) {
-            if let Some(Node::Folder(folder)) = store.find(root, private, None)? {
-                for name in store.tree(folder)?.keys() {
-                    show(store.mountable(folder)?.join(name), private.join(name));
-                }
-            }
-        }
         let jobs = jobs::plan(run, request, root);
         if jobs.has_jobserver {
             let budget = run.cluster(request).map_or_else(|| runner.budget(), |it| runner.wide_budget(it))?;
             show(budget.path().to_owned(), JOBSERVER.into());
         }
-        let (mut covers, root) = (sdks.mounts(root, work)?, sdks.over(root)?);
+        let root = sdks.over(root)?;
         if let Some(gpu) = &request.gpu {
             gpu.libraries.iter().for_each(|(name, real)| show(real.clone(), Path::new(DRIVER).join(name)));
             covers.extend(gpu.devices.iter().map(|at| Mount {
@@ -92,7 +84,6 @@ impl<'a> Workplace<'a> {
         files.extend(sdks.scripts(&request.command.script));
 
         let sandbox = Sandbox {
-            root: root_folder,
             emulator: emulator_in(&request.mounts, request.platform),
             mounts,
             covers,
@@ -102,8 +93,7 @@ impl<'a> Workplace<'a> {
             may_borrow_proc: runner.terms.is_on_worker,
             may_write_proc: request.gpu.is_some(),
             arguments: RUN_SCRIPT.map(Into::into).into(),
-            start: None,
-            streams: None,
+            ..Sandbox::new(trees)
         };
         Ok(Self { sandbox, root, jobs })
     }

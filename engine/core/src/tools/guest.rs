@@ -6,9 +6,10 @@ use std::process::Command;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use engine_sandbox::layout::{self, BUILD, IMAGE_MARK, INPUTS, STAGES};
-use engine_sandbox::namespaces::{Exit, Mount, Sandbox};
-use engine_store::{Digest, Node, Store};
+use engine_sandbox::layout::{self, BUILD};
+use engine_sandbox::setup::{Exit, Mount, Sandbox, Trees, Way};
+use engine_sandbox::step;
+use engine_store::{Digest, Store};
 use url::Url;
 
 use super::pinned::{Installer, Said, conda};
@@ -77,12 +78,10 @@ impl Guest {
             layers.push(store.nest(path.as_ref(), store.put_file(&bytes, false)?)?);
         }
         layers.extend([layout::skeleton(store)?].iter().chain(&self.roots));
-        let (root, mut mounts) = mountable_root(store, store.overlay(&layers)?)?;
+        let trees =
+            Trees::lay_out(Way::choose(store, false), store, store.overlay(&layers)?, &self.mounts, None)?;
         let temporary = store.scratch()?;
-        mounts.push(Mount { from: temporary.path().into(), at: "/tmp".into(), writable: true });
-        for (at, tree) in &self.mounts {
-            mounts.push(Mount { from: store.mountable(*tree)?, at: at.clone(), writable: false });
-        }
+        let mut mounts = vec![Mount { from: temporary.path().into(), at: "/tmp".into(), writable: true }];
         let mut named = Vec::from_iter(named);
         named.dedup_by(|inner, outer| inner.starts_with(outer));
         for path in named {
@@ -92,10 +91,11 @@ impl Guest {
         }
         let emulator = emulator_in(&self.mounts, self.platform);
         let sandbox =
-            Sandbox { root, emulator, mounts, variables, arguments, network: true, ..Sandbox::default() };
+            Sandbox { emulator, mounts, variables, arguments, network: true, ..Sandbox::new(trees) };
         let said = Mutex::new(Vec::new());
-        let exit =
-            sandbox.start()?.run(None, installer.cancel, &|bytes| said.lock().unwrap().extend(bytes))?;
+        let exit = step::attend(store, installer.cancel, &sandbox.start()?, &|bytes| {
+            said.lock().unwrap().extend(bytes)
+        })?;
         let text = String::from_utf8_lossy(&said.into_inner().unwrap()).replace(SHARED, "");
         Ok(Said { is_success: exit == Exit::Status(0), text })
     }
@@ -118,25 +118,4 @@ fn inside(text: &str, named: &mut BTreeSet<PathBuf>) -> String {
         word.replacen("file://", &format!("file://{SHARED}"), 1)
     };
     Vec::from_iter(text.split(' ').map(&mut word)).join(" ")
-}
-
-/// The folder to mount at `/`, and what to mount in it first.
-///
-/// Each top folder of an image is laid out by itself. So a stage that adds a file to `/etc` shares `/usr` with all others.
-pub(crate) fn mountable_root(store: &Store, root: Digest) -> Result<(PathBuf, Vec<Mount>)> {
-    if store.find(root, IMAGE_MARK.as_ref(), None)?.is_none() {
-        return Ok((store.mountable(root)?, Vec::new()));
-    }
-    let (mut top, mut parts) = ((*store.tree(root)?).clone(), Vec::new());
-    for (name, node) in &mut top {
-        let at = Path::new("/").join(name);
-        if let Node::Folder(folder) = node
-            && !store.tree(*folder)?.is_empty()
-            && !["/dev", STAGES, INPUTS].iter().any(|own| at == Path::new(own))
-        {
-            parts.push(Mount { from: store.mountable(*folder)?, at, writable: false });
-            *folder = store.put_tree(Default::default())?;
-        }
-    }
-    Ok((store.mountable(store.put_tree(top)?)?, parts))
 }

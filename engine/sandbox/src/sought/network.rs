@@ -1,13 +1,20 @@
 //! Whether a stage tried the network, by the counters of its own network namespace. They see a
-//! program that hides the failure, and need no tracing.
+//! program that hides the failure, and need no tracing. In a chroot, the supervisor counts.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
+use std::sync::Mutex;
+
 use nix::unistd::Pid;
 
-/// The open file keeps the namespace after its last process has ended.
-pub struct Counters(File);
+#[derive(Default)]
+pub struct Counters {
+    /// The open file keeps the namespace after its last process has ended.
+    kernel: Option<File>,
+    /// With whether the stage has reached a server of its own.
+    own: Mutex<(Attempts, bool)>,
+}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Attempts {
@@ -18,13 +25,21 @@ pub struct Attempts {
 }
 
 impl Counters {
-    pub fn open(init: Pid) -> Option<Self> {
-        File::open(format!("/proc/{init}/net/snmp")).ok().map(Self)
+    pub(crate) fn of_namespace(init: Pid) -> Self {
+        Self { kernel: File::open(format!("/proc/{init}/net/snmp")).ok(), ..Self::default() }
+    }
+
+    pub(crate) fn note(&self, more: Attempts, is_served: bool) {
+        let (all, has_server) = &mut *self.own.lock().unwrap();
+        *has_server |= is_served;
+        all.outward += more.outward;
+        all.refused = if *has_server { 0 } else { all.refused + more.refused };
     }
 
     pub fn attempts(&self) -> Attempts {
+        let Some(file) = &self.kernel else { return self.own.lock().unwrap().0 };
         let mut bytes = [0; 4096];
-        let count = self.0.read_at(&mut bytes, 0).unwrap_or(0);
+        let count = file.read_at(&mut bytes, 0).unwrap_or(0);
         attempts_in(&String::from_utf8_lossy(&bytes[..count]))
     }
 }

@@ -15,7 +15,7 @@ use super::command::Command;
 use super::exceptions::Kind;
 use super::history::History;
 use super::streams::Streams;
-use crate::namespaces::{self, Start};
+use crate::setup::{self, Start};
 
 pub trait Cluster: Sync {
     /// Returns when what the step left there is in the store, and gives the history of that run. While the step
@@ -61,7 +61,7 @@ impl Errand {
     }
 
     /// Streams of the same kinds as the step has at home. Its record has all that it prints, so they lead nowhere.
-    pub fn streams(&self, folder: &Path) -> io::Result<namespaces::Streams> {
+    pub fn streams(&self, folder: &Path) -> io::Result<setup::Streams> {
         let null = || File::options().read(true).write(true).open("/dev/null").map(OwnedFd::from);
         let open = |kind: &str| match kind {
             "file" => tempfile::tempfile_in(folder).map(OwnedFd::from),
@@ -75,6 +75,6 @@ impl Errand {
         let (output, errors) = self.streams.trim_end_matches(',').split_once(',').unwrap_or_default();
         let output = open(output)?;
         let errors = if errors == "merged" { output.try_clone()? } else { open(errors)? };
-        Ok(namespaces::Streams { files: [null()?, output, errors], is_own_terminal: false })
+        Ok(setup::Streams { files: [null()?, output, errors], is_own_terminal: false })
     }
 }

@@ -50,7 +50,8 @@ impl<'a> Hurry<'a> {
         if self.init.sleepers(self.init, |_| Ok(true))?.is_none() {
             return Ok(None);
         }
-        let pausing = self.watch.census.find(None, |thread| thread.is_pausing())?;
+        let pausing =
+            self.watch.census.find(None, |thread| Ok(thread != self.init && thread.is_pausing()?))?;
         Ok(if let [only] = pausing[..] { Some(only) } else { None })
     }
 }

@@ -6,11 +6,14 @@
 //! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
 //! Before it runs it waits for `room`, or goes to a cluster as an `errand`; its `history` guides both. The
 //! programs that nvcc starts are steps within a step, each a `part`.
-//! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off.
+//! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off. In a chroot they
+//! also `stand_in` for namespaces.
 
 use std::sync::{OnceLock, mpsc};
 
 use anyhow::{Context, Result, anyhow};
+use engine_base::{Cancel, Problem};
+use engine_store::{Digest, Store};
 
 pub use self::bundle::{bundle, unbundle};
 use self::disk::Disk;
@@ -29,7 +32,8 @@ use self::tracer::Tracer;
 use self::watch::Watch;
 pub use self::world::Layout;
 use self::world::World;
-use crate::namespaces::{Exit, Started};
+use crate::budget::Budget;
+use crate::setup::{Disguise, Exit, Started};
 
 mod audit;
 mod bundle;
@@ -58,6 +62,7 @@ mod relay;
 mod replay;
 mod room;
 mod spec;
+mod stand_in;
 pub(crate) mod stored;
 mod streams;
 mod take;
@@ -95,8 +100,14 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
     let Spec { work, timeout, cancel, audience, .. } = *spec;
     let print = |bytes: &[u8]| audience.print(bytes);
     let disk = Disk::open(work).with_context(|| format!("cannot write in {}", work.display()))?;
+    let _disguise =
+        sandbox.chroot().map(|_| Disguise::put_on()).transpose().context("cannot act as the stage's user")?;
     let init = match attach(sandbox, steps.is_some()) {
         Ok(init) => init,
+        Err(cause) if sandbox.chroot().is_some() => {
+            return Err(anyhow::Error::from(cause.misuse())
+                .context("cannot set up the sandbox, which is a chroot here"));
+        }
         Err(cause) => {
             steps.inspect(|_| audience.hear(News::NoSteps(&cause)));
             audience.hear(News::NoOrder(&cause));
@@ -104,14 +115,16 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
         }
     };
     spec.report().saw_commands = steps.is_some();
-    if let Err(cause) = concern::FOR_TRACER.impose(sandbox) {
-        audience.hear(News::NoOrder(&cause));
+    if sandbox.chroot().is_some() {
+        stand_in::FOR_TRACER.impose(sandbox).context("cannot put the chroot under a seccomp filter")?;
+    } else if let Err(error) = concern::FOR_TRACER.impose(sandbox) {
+        audience.hear(News::NoOrder(&kernel::no_listener(&error)));
     }
     let ((orders, inbox), (census, folders, fault, killing, was_full)) =
         (mpsc::channel(), Default::default());
     let watch = Watch { spec, sandbox, census, disk, folders, orders, fault, killing, was_full };
     let steps = match steps {
-        Some((layout, named)) => Some(Steps::new(&watch, World::new(spec, sandbox.pid(), layout)?, named)?),
+        Some((layout, named)) => Some(Steps::new(&watch, World::new(spec, sandbox, layout)?, named)?),
         None => None,
     };
     let (status, early) = std::thread::scope(|scope| {
@@ -137,14 +150,57 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
     }
 }
 
-fn attach(sandbox: &Started, has_steps: bool) -> Result<Tracee> {
+/// Runs a script that is no stage's, and passes on what it prints.
+pub fn attend(
+    store: &Store,
+    cancel: &Cancel,
+    sandbox: &Started,
+    print: &(dyn Fn(&[u8]) + Sync),
+) -> Result<Exit> {
+    struct Printer<'a>(&'a (dyn Fn(&[u8]) + Sync));
+    impl Audience for Printer<'_> {
+        fn print(&self, bytes: &[u8]) {
+            self.0(bytes);
+        }
+    }
+    if sandbox.chroot().is_none() {
+        return sandbox.run(None, cancel, print);
+    }
+    let work = store.scratch()?;
+    let spec = Spec {
+        name: "command",
+        place: Digest::of(b""),
+        mode: Mode::Off,
+        timeout: None,
+        work: work.path(),
+        lists_compiles: false,
+        store,
+        cancel,
+        budget: &Budget::new(store, 1)?,
+        room: &Default::default(),
+        minds_memory: false,
+        cluster: None,
+        given: None,
+        audience: &Printer(print),
+        proxy: None,
+        refusals: &|| 0,
+        report: &Default::default(),
+    };
+    supervise(&spec, sandbox, None)
+}
+
+fn attach(sandbox: &Started, has_steps: bool) -> Result<Tracee, Problem> {
     static LISTENS: OnceLock<()> = OnceLock::new();
     kernel::check(sandbox.pid())?;
     // The tracer could let go of no process then, and `steps = False` is the remedy for that.
-    if !has_steps && LISTENS.get().is_none() {
-        Filter::try_a_listener().context("seccomp is refused")?;
+    if !has_steps && sandbox.chroot().is_none() && LISTENS.get().is_none() {
+        Filter::try_a_listener().map_err(|error| kernel::no_listener(&error))?;
         LISTENS.get_or_init(|| ());
     }
-    Tracee::seize(sandbox.pid())
-        .context("ptrace is refused; a debugger may be attached to engine, or the machine may forbid it")
+    Tracee::seize(sandbox.pid()).map_err(|error| {
+        kernel::no_ptrace(
+            "ptrace is refused; a debugger may be attached to engine, or the machine may forbid it",
+            &error,
+        )
+    })
 }

@@ -9,10 +9,11 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::sync::{Arc, Mutex};
 
-use libc::{EBADF, EFAULT, ENOENT, ENOTDIR, ESPIPE};
+use libc::{EBADF, EFAULT, ENOENT, ENOTDIR, ENXIO, ESPIPE};
 use nix::sys::statfs::{PROC_SUPER_MAGIC, fstatfs};
 
 use super::kernel::{Entry, Process, entries};
+use crate::setup::uses_chroot;
 
 /// A position is a snapshot's number, and then this many bits for the next entry's.
 const INDEX_BITS: u32 = 24;
@@ -31,7 +32,8 @@ struct Snapshots {
 }
 
 impl Order {
-    /// Does the call for the thread, and passes its result to `reply`, which says whether that arrived.
+    /// Does the call for the thread, and passes its result to `reply`, which says whether that arrived. In a chroot,
+    /// `reply` also gets the folder, since it must move the thread's own descriptor to the same position.
     /// Gives whether it did. `/proc`, and a call that is to fail, are left to the kernel.
     pub fn list(
         &self,
@@ -39,20 +41,23 @@ impl Order {
         call: c_long,
         [number, address, room, ..]: [u64; 6],
         is_waiting: impl Fn() -> io::Result<bool>,
-        reply: impl FnOnce(i64) -> io::Result<bool>,
+        reply: impl FnOnce(i64, Option<&File>) -> io::Result<bool>,
     ) -> io::Result<bool> {
         let answer = || {
             let mut folder = thread.descriptor(number as i32)?;
             let start = folder.stream_position()?;
             if start == END {
-                return reply(0);
+                return reply(0, None);
             } else if start > END || fstatfs(&folder)?.filesystem_type() == PROC_SUPER_MAGIC {
                 return Ok(false);
             }
             let outcome = self.read(&mut folder, start, call, room as u32 as usize).and_then(|found| {
                 let Some((bytes, next)) = found else { return Ok(false) };
                 folder.seek(SeekFrom::Start(next))?;
-                Ok(is_waiting()? && thread.write(address, &bytes).and_then(|()| reply(bytes.len() as i64))?)
+                Ok(is_waiting()?
+                    && thread
+                        .write(address, &bytes)
+                        .and_then(|()| reply(bytes.len() as i64, uses_chroot().then_some(&folder)))?)
             });
             if !matches!(outcome, Ok(true)) {
                 folder.seek(SeekFrom::Start(start))?;
@@ -61,7 +66,10 @@ impl Order {
         };
         match answer() {
             Err(error)
-                if matches!(error.raw_os_error(), Some(EBADF | EFAULT | ENOENT | ENOTDIR | ESPIPE)) =>
+                if matches!(
+                    error.raw_os_error(),
+                    Some(EBADF | EFAULT | ENOENT | ENOTDIR | ENXIO | ESPIPE)
+                ) =>
             {
                 Ok(false)
             }

@@ -39,7 +39,7 @@ fn reuse_or_run(steps: &Steps, mut held: Held, image: Image, label: &str) -> Res
     let began = watch.disk.now()?;
     let mut command = Command::inspect(world, process, Kind::Compiler, image)?;
     command.drop_variables(is_for_nvcc_alone);
-    let mut streams = Streams::inspect(process, &command)?;
+    let mut streams = Streams::inspect(&held, &command)?;
     let holes = Holes::cut(world, &mut command)?;
     let keys = steps.keys(&command, &streams)?;
     let fill =

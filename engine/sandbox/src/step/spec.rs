@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use engine_base::Cancel;
+use engine_base::{Cancel, Problem};
 use engine_store::{Digest, Store};
 
 use super::errand::Cluster;
@@ -63,9 +63,11 @@ pub enum Mode {
 pub trait Audience: Sync {
     /// Takes what the script prints.
     fn print(&self, bytes: &[u8]);
-    fn hear(&self, news: News);
+    fn hear(&self, _news: News) {}
     /// A path of the sandbox, as the user knows it.
-    fn shown(&self, path: &Path) -> String;
+    fn shown(&self, path: &Path) -> String {
+        path.display().to_string()
+    }
 }
 
 /// Answers a script's downloads. A step that connects to it depends on the answers that it gives meanwhile.
@@ -91,9 +93,9 @@ pub enum News<'a> {
         why: &'a dyn Display,
     },
     /// This machine does not allow steps, for this cause.
-    NoSteps(&'a dyn Display),
+    NoSteps(&'a Problem),
     /// The same for listing folders in order.
-    NoOrder(&'a dyn Display),
+    NoOrder(&'a Problem),
 }
 
 #[derive(Default)]

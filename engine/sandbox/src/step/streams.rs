@@ -17,6 +17,7 @@ use super::command::Command;
 use super::exceptions::Exception;
 use super::kernel::Process;
 use super::printed::{MOST_KEPT, PrintedFile};
+use super::watch::Held;
 use super::world::World;
 use super::{Uncached, uncached};
 
@@ -42,7 +43,8 @@ struct Pipe {
 }
 
 impl Streams {
-    pub fn inspect(process: Process, command: &Command) -> Result<Self, Uncached> {
+    pub fn inspect(held: &Held, command: &Command) -> Result<Self, Uncached> {
+        let process = *held.process();
         let mut numbers = process.descriptors()?;
         numbers.retain(|number| *number < 3 || !command.jobserver.contains(number));
         let may_inherit = command.kind.has(Exception::SpareDescriptors);
@@ -57,7 +59,7 @@ impl Streams {
         }
         let (mut outlets, mut description, mut last) = (Vec::new(), String::new(), None);
         for number in [1, 2] {
-            let original = process.descriptor(number)?;
+            let original = held.stream(number)?;
             let found = original.metadata()?;
             let is_again = last.replace((found.dev(), found.ino())) == last;
             description.push_str(match outlets.last_mut() {

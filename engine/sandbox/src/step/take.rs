@@ -125,7 +125,7 @@ impl<'a> Steps<'a> {
         let (spec, world, process) = (self.watch.spec, &self.world, *held.process());
         let began = if program.may_tie(process)? { None } else { Some(self.watch.disk.now()?) };
         let command = Command::inspect(world, process, program.kind, image)?;
-        let mut streams = Streams::inspect(process, &command)?;
+        let mut streams = Streams::inspect(&held, &command)?;
         let keys = self.keys(&command, &streams)?;
         let shared = keys.1.as_ref().filter(|_| spec.mode == Mode::On);
         let lead = shared.and_then(|(key, _)| flight::lead_or_wait(world, spec.cancel, *key));

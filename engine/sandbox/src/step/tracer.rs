@@ -4,18 +4,22 @@
 //! only waits for engine. A thread has one tracer at most, so it lets go of one that another wants to trace.
 
 use std::collections::{HashMap, HashSet};
-use std::io::{self, ErrorKind};
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::thread::Scope;
 
+use engine_base::problem;
 use engine_store::Costless;
+use nix::sys::signal::{Signal, kill};
 
 use super::census::{Family, Member};
 use super::concern::{self, Concern};
 use super::gate::{Gate, Ticket};
-use super::kernel::{Process, Stop, Tracee, wait_for_any};
+use super::kernel::{Process, Stop, Tracee, no_listener, wait_for_any};
 use super::programs::{self, Program};
+use super::stand_in::{self, Verdict};
 use super::take::Steps;
 use super::watch::{Held, Order, WAKE, Watch};
 use super::{News, part};
@@ -81,6 +85,9 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         loop {
             let (tracee, stop) = wait_for_any()?;
             self.has_ended = tracee == self.init && matches!(stop, Stop::Exited(_) | Stop::Killed(_));
+            if self.has_ended {
+                self.clear();
+            }
             match stop {
                 Stop::Exited(status) if self.has_ended => return Ok(status),
                 Stop::Killed(signal) if self.has_ended => return Ok(128 + signal),
@@ -91,6 +98,19 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
                     self.attempt(tracee, |_| tracee.resume(Stop::Paused));
                 }
                 _ => self.attempt(tracee, |tracer| tracer.handle(tracee, stop)),
+            }
+        }
+    }
+
+    /// Ends what is left in a chroot. The kernel does that for namespaces.
+    fn clear(&self) {
+        let Some(chroot) = self.watch.sandbox.chroot() else { return };
+        let end = |process: Process| kill(process.0, Signal::SIGKILL).or_do_without();
+        self.watch.census.find(None, |it| Ok(it != self.init.0)).into_iter().flatten().for_each(end);
+        stand_in::clear(chroot);
+        while let Ok((tracee, stop)) = wait_for_any() {
+            if !matches!(stop, Stop::Exited(_) | Stop::Killed(_)) {
+                end(tracee.0);
             }
         }
     }
@@ -118,6 +138,16 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             Stop::Starting => {
                 census.note_program(tracee.0, tracee.other()?.0);
                 watch.check_room()?;
+                if watch.sandbox.chroot().is_some()
+                    && matches!(tracee.call(), Err(it) if it.kind() == ErrorKind::Unsupported)
+                {
+                    let problem = problem!(
+                        "stage `{}` runs a 32-bit program, which a chroot cannot hold",
+                        watch.spec.name
+                    );
+                    watch.fail(problem.hint("build it where namespaces are allowed").into());
+                    return Ok(());
+                }
                 self.tell_of_git(tracee)?;
                 return self.admit(tracee);
             }
@@ -223,9 +253,26 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(()),
             call => call?,
         };
+        match self.watch.judge(tracee.0, number, arguments)? {
+            Verdict::Pass => {}
+            Verdict::Answer(result) => return tracee.answer(result),
+            Verdict::Give(gift) => {
+                return tracee.instead(|it| Ok(it.give(&gift)?.min(gift.number.map_or(i64::MAX, |_| 0))));
+            }
+        }
         match Concern::of(number, arguments) {
             Some(Concern::Listing(call)) => {
-                let reply = |result| tracee.answer(result).map(|()| true);
+                let reply = |result, moved: Option<&File>| {
+                    let Some(position) = moved.map(|mut it| it.stream_position()).transpose()? else {
+                        return tracee.answer(result).map(|()| true);
+                    };
+                    let seek = [arguments[0], position, libc::SEEK_SET as u64];
+                    tracee
+                        .instead(|it| {
+                            Ok(Some(it.call(libc::SYS_lseek, &seek)?).filter(|it| *it < 0).unwrap_or(result))
+                        })
+                        .map(|()| true)
+                };
                 self.watch.folders.list(tracee.0, call, arguments, || Ok(true), reply).map(drop)
             }
             Some(Concern::Kill(victims)) => self.watch.excuse(&victims, tracee.0),
@@ -250,7 +297,8 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
     fn let_go(&mut self, tracee: Tracee, stop: Stop) -> io::Result<()> {
         let watch = self.watch;
         if watch.census.member(tracee.0).and_then(|member| member.family?.filter).is_none() {
-            let Ok(listener) = tracee.confine_midway(&concern::FOR_LISTENER)? else {
+            let filter = watch.sandbox.chroot().map_or(&concern::FOR_LISTENER, |_| &stand_in::FOR_LISTENER);
+            let Ok(listener) = tracee.confine_midway(filter)? else {
                 self.leaving.remove(&tracee);
                 self.staying.insert(tracee);
                 return tracee.resume(stop);
@@ -348,16 +396,24 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
                 self.waking = Some(tracee);
                 return tracee.interrupt();
             }
+            // A listener would take the calls for the step's own.
+            Order::Share(..) if census.member(tracee.0).is_some_and(|it| it.family.is_some()) => {
+                return Ok(());
+            }
+            Order::Share(number, reply) => {
+                reply.send(tracee.at_start(|it| it.take(number))?).or_do_without();
+                return Ok(());
+            }
             Order::Finish => return tracee.succeed(),
             Order::Release => found(Arc::default()),
             Order::Confine(family, files, reply) => {
-                match tracee.confine(family.filter.expect("a recorded step has a filter"), &files)? {
+                match tracee.confine(family.filter.expect("a recorded step has a filter"), files)? {
                     Ok(listener) => {
                         found(family);
                         reply.send(listener).map_err(|_| io::Error::other("its recorder has ended"))?;
                     }
                     Err(error) => {
-                        self.watch.spec.audience.hear(News::NoSteps(&format!("seccomp is refused: {error}")));
+                        self.watch.spec.audience.hear(News::NoSteps(&no_listener(&error)));
                         found(Arc::default());
                     }
                 }
@@ -378,6 +434,7 @@ impl Drop for Tracer<'_, '_> {
     fn drop(&mut self) {
         if !self.has_ended {
             self.watch.sandbox.signal(libc::SIGKILL);
+            self.clear();
             while wait_for_any().is_ok() {}
         }
     }

@@ -1,5 +1,7 @@
 //! What the tracer and the listeners of one run of a stage share, and what they do for every process.
 
+use std::ffi::c_long;
+use std::fs::File;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Sender};
@@ -11,16 +13,17 @@ use super::census::{Census, Family, PATIENCE};
 use super::concern::{Concern, Victims};
 use super::disk::Disk;
 use super::gate::Ticket;
-use super::kernel::{Listener, Notice, Process, RESTART, Tracee, is_gone, signal_name};
+use super::kernel::{Gift, Listener, Notice, Process, RESTART, Tracee, is_gone, signal_name};
+use super::stand_in::{Question, Verdict};
 use super::{Spec, order};
-use crate::namespaces::Started;
+use crate::setup::Started;
 
 /// The sandbox's first process ignores this signal, but it stops for it, which wakes its tracer.
 pub(super) const WAKE: i32 = libc::SIGURG;
 
 pub(super) struct Watch<'a> {
     pub spec: &'a Spec<'a>,
-    pub sandbox: &'a Started,
+    pub sandbox: &'a Started<'a>,
     pub census: Census,
     pub disk: Disk,
     pub folders: order::Order,
@@ -41,7 +44,9 @@ pub(super) enum Order {
     Wake,
     Admit(Ticket),
     /// The step gets the family's filter, and these files as the descriptors with those numbers.
-    Confine(Arc<Family>, Vec<(i32, std::fs::File)>, Sender<Listener>),
+    Confine(Arc<Family>, Vec<(i32, File)>, Sender<Listener>),
+    /// The sender gets a copy of this descriptor, and the process stays stopped.
+    Share(i32, Sender<io::Result<File>>),
     /// The sender gets a word when the thread has been interrupted, and is dropped when it has no tracer.
     LetGo(Sender<()>),
 }
@@ -59,6 +64,18 @@ impl<'a> Held<'a> {
 
     pub fn process(&self) -> &Process {
         &self.tracee.0
+    }
+
+    /// A copy of one of its descriptors. That of a file shares its position.
+    pub fn stream(&self, number: i32) -> io::Result<File> {
+        let file = self.process().descriptor(number)?;
+        let Some(watch) = self.watch.filter(|it| it.sandbox.chroot().is_some()) else { return Ok(file) };
+        if !file.metadata()?.is_file() {
+            return Ok(file);
+        }
+        let (reply, answer) = mpsc::channel();
+        watch.send(self.tracee, Order::Share(number, reply));
+        answer.recv().map_err(|_| io::Error::other("a file to which it prints is out of reach"))?
     }
 
     pub fn send(&mut self, order: Order) {
@@ -141,7 +158,7 @@ impl Watch<'_> {
                     if let Err(error) = hear(&notice) {
                         self.fail_unless_gone(notice.thread, error);
                         // If the thread lives after all, it must not wait for ever.
-                        if let Err(error) = listener.proceed(&notice) {
+                        if let Err(error) = listener.answer(&notice, -i64::from(libc::EIO)) {
                             self.fail_unless_gone(notice.thread, error);
                         }
                     }
@@ -154,13 +171,41 @@ impl Watch<'_> {
         }
     }
 
+    /// What becomes of a call, as far as a chroot has a say.
+    pub fn judge(&self, thread: Process, number: c_long, arguments: [u64; 6]) -> io::Result<Verdict> {
+        let (census, counters) = (&self.census, &self.sandbox.counters);
+        let ask = |chroot| Question { chroot, census, counters, thread, number, arguments }.judge();
+        self.sandbox.chroot().map_or(Ok(Verdict::Pass), ask)
+    }
+
     /// Answers a call or lets it happen. Gives whether the kernel goes on to make it.
     pub fn serve(&self, listener: &Listener, notice: &Notice) -> io::Result<bool> {
         let Notice { thread, arguments, .. } = *notice;
+        let result = match notice.number.map_or(Ok(Verdict::Pass), |it| self.judge(thread, it, arguments))? {
+            Verdict::Pass => None,
+            Verdict::Answer(result) => Some(result),
+            Verdict::Give(gift) => Some(match listener.give(notice, &gift) {
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => -i64::from(libc::EMFILE),
+                given => given?.filter(|_| gift.number.is_none()).unwrap_or(0),
+            }),
+        };
+        if let Some(result) = result {
+            return listener.answer(notice, result).map(|_| false);
+        }
         match notice.number.and_then(|number| Concern::of(number, arguments)) {
             Some(Concern::Listing(call)) => {
-                let (is_waiting, reply) = (|| listener.is_waiting(notice), |it| listener.answer(notice, it));
-                if self.folders.list(thread, call, arguments, is_waiting, reply)? {
+                let reply = |result, moved: Option<&File>| {
+                    if let Some(folder) = moved {
+                        let number = arguments[0] as i32;
+                        let closes_on_exec = thread.descriptor_state(number)?.1 & libc::O_CLOEXEC != 0;
+                        listener.give(
+                            notice,
+                            &Gift { file: folder.try_clone()?, number: Some(number), closes_on_exec },
+                        )?;
+                    }
+                    listener.answer(notice, result)
+                };
+                if self.folders.list(thread, call, arguments, || listener.is_waiting(notice), reply)? {
                     return Ok(false);
                 }
             }

@@ -18,14 +18,13 @@ use engine_store::{Costless, Digest, FIXED_TIME, Node, Stamp, Store};
 use nix::errno::Errno;
 use nix::fcntl::{self, AtFlags, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::{FileStat, Mode, fstatat};
-use nix::unistd::Pid;
 
 use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
-use super::kernel::{Process, Sleepers};
+use super::kernel::{Process, Sleepers, within};
 use super::record::Writers;
 use super::{Proxy, Spec, Uncached, uncached};
 use crate::layout::{ANSWERS, INPUTS, STAGES};
-use crate::namespaces::Emulator;
+use crate::setup::{Emulator, Started};
 
 /// What is mounted where, and what else the steps need to know of their stage.
 pub struct Layout {
@@ -65,18 +64,17 @@ pub(super) struct World<'a> {
     /// For `genuine`.
     pub marked: Mutex<HashMap<Digest, bool>>,
     root: OwnedFd,
+    chroot: Option<PathBuf>,
     digests: Mutex<HashMap<Vec<u8>, (Stamp, Digest)>>,
     /// Paths that are absent for as long as their folder has this stamp.
     absences: Mutex<HashMap<Vec<u8>, Stamp>>,
 }
 
 impl<'a> World<'a> {
-    pub fn new(spec: &Spec<'a>, init: Pid, layout: Layout) -> io::Result<Self> {
-        let root = fcntl::open(
-            format!("/proc/{init}/root").as_str(),
-            OFlag::O_PATH | OFlag::O_CLOEXEC,
-            Mode::empty(),
-        )?;
+    pub fn new(spec: &Spec<'a>, sandbox: &Started, layout: Layout) -> io::Result<Self> {
+        let (init, chroot) = (sandbox.pid(), sandbox.chroot().map(|it| it.folder.clone()));
+        let folder = chroot.clone().unwrap_or_else(|| format!("/proc/{init}/root").into());
+        let root = fcntl::open(&folder, OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
         Ok(Self {
             store: spec.store,
             proxy: spec.proxy,
@@ -85,6 +83,7 @@ impl<'a> World<'a> {
             writers: Writers::default(),
             marked: Mutex::default(),
             root,
+            chroot,
             digests: Mutex::default(),
             absences: Mutex::default(),
         })
@@ -117,7 +116,11 @@ impl<'a> World<'a> {
 
     /// Once the sandbox has ended its mounts are gone, and their files seem absent.
     pub fn is_standing(&self) -> bool {
-        self.init.link("root").is_ok()
+        if self.chroot.is_some() {
+            matches!(self.init.is_alive(), Ok(true))
+        } else {
+            self.init.link("root").is_ok()
+        }
     }
 
     /// The stage's processes outside a step, if they are all asleep.
@@ -206,20 +209,21 @@ impl<'a> World<'a> {
 
     /// Where a path leads when its links are followed, if that is a file of machine code.
     pub fn compiled_program(&self, path: &[u8]) -> io::Result<Option<Vec<u8>>> {
-        let how =
-            OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_NONBLOCK).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let (file, mut magic) = (File::from(fcntl::openat2(&self.root, path, how)?), [0; 4]);
+        let ((file, real), mut magic) = (self.follow(path, OFlag::O_NONBLOCK)?, [0; 4]);
         let is_code = io::Read::read(&mut &file, &mut magic)? == 4 && magic == *b"\x7fELF";
-        is_code.then(|| Process(Pid::this()).link(&format!("fd/{}", file.as_raw_fd()))).transpose()
+        Ok(is_code.then_some(real))
     }
 
     /// Where a folder's path leads when its links are followed.
     pub fn real_folder(&self, path: &[u8]) -> io::Result<Vec<u8>> {
-        let how =
-            OpenHow::new().flags(OFlag::O_CLOEXEC | OFlag::O_PATH).resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let folder = fcntl::openat2(&self.root, path, how)?;
-        let real = Process(Pid::this()).link(&format!("fd/{}", folder.as_raw_fd()))?;
-        Ok(if real == b"/" { Vec::new() } else { real })
+        Ok(Some(self.follow(path, OFlag::O_PATH)?.1).filter(|it| it != b"/").unwrap_or_default())
+    }
+
+    fn follow(&self, path: &[u8], flag: OFlag) -> io::Result<(File, Vec<u8>)> {
+        let how = OpenHow::new().flags(OFlag::O_CLOEXEC | flag).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let file = File::from(fcntl::openat2(&self.root, path, how)?);
+        let real = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+        Ok((file, within(self.chroot.as_deref().unwrap_or("/".as_ref()), real)))
     }
 
     /// The first bytes of a file.

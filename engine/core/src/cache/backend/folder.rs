@@ -1,4 +1,6 @@
 //! A cache in a folder, on this machine or on NFS. No reader waits: a file appears by a rename.
+//!
+//! A file's time is that of its last use, by anyone who may write to it.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -7,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Once;
 
 use engine_base::problem;
+use nix::sys::time::TimeSpec;
 
 use super::{Backend, LARGEST_FILE, Opened};
 use crate::net::retry::Fault;
@@ -45,13 +48,16 @@ impl Backend for Folder {
 
     fn get(&self, name: &str) -> Result<Option<Vec<u8>>, Fault> {
         let mut bytes = Vec::new();
-        let read = |file: File| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes);
+        let read = |file: File| note_use(&file).take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes);
         let found = self.found(name, File::open(self.0.join(name)).and_then(read))?;
         Ok(found.map(|_| bytes))
     }
 
     fn size(&self, name: &str) -> Result<Option<u64>, Fault> {
-        self.found(name, fs::metadata(self.0.join(name)).map(|found| found.len()))
+        self.found(
+            name,
+            File::open(self.0.join(name)).and_then(|it| note_use(&it).metadata()).map(|found| found.len()),
+        )
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
@@ -62,6 +68,11 @@ impl Backend for Folder {
             _ => fault("write", name, &error),
         })
     }
+}
+
+fn note_use(file: &File) -> &File {
+    let _ = nix::sys::stat::futimens(file, &TimeSpec::UTIME_NOW, &TimeSpec::UTIME_NOW);
+    file
 }
 
 fn write(folder: &Path, path: &Path, bytes: &[u8]) -> io::Result<()> {

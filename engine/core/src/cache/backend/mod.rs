@@ -9,7 +9,7 @@ mod s3;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use engine_base::{Cancel, Host, problem};
+use engine_base::{Cancel, Host, Problem, problem};
 use url::Url;
 
 use crate::net::retry::Fault;
@@ -17,6 +17,13 @@ use crate::net::{Endpoint, address};
 
 /// No file of a cache is larger, so a larger reply is nonsense and need not be read.
 pub(crate) const LARGEST_FILE: usize = 3 << 20;
+
+/// A file that is there only to be read back.
+pub(super) const PROBE: &str = "v1/probe";
+
+pub(super) fn probe() -> Vec<u8> {
+    zstd::bulk::compress(b"probe", 0).expect("it is done in memory")
+}
 
 /// Each call is one try; the caller repeats it after a passing fault. No fault's text holds a credential.
 pub(crate) trait Backend: Send + Sync {
@@ -28,6 +35,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Replaces the file, so that a reader sees the old one or the new one.
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault>;
+
+    /// Why its misses so far may really be refusals.
+    fn doubt(&self) -> Option<Problem> {
+        None
+    }
 
     /// Whether `--offline` allows it.
     fn is_local(&self) -> bool {

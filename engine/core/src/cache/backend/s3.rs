@@ -1,19 +1,19 @@
 //! A cache in an S3 bucket. Requests are signed in their addresses, so no address is ever shown.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use engine_base::{Cancel, Host, problem};
+use engine_base::{Cancel, Host, Problem, problem};
 use md5::{Digest, Md5};
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 use rusty_s3::{Bucket, S3Action, UrlStyle};
 use url::Url;
 
-use super::aws::Profile;
-use super::{Backend, LARGEST_FILE, Opened, http};
+use super::aws::{self, Keys, Profile};
+use super::{Backend, LARGEST_FILE, Opened, PROBE, http, probe};
 use crate::net::retry::Fault;
 use crate::net::{Client, Endpoint, Reply, address};
 
@@ -22,43 +22,54 @@ const VALID: Duration = Duration::from_secs(900);
 
 struct S3 {
     client: Client<'static>,
-    interrupt: Arc<Cancel>,
-    profile: Profile,
+    keys: Keys,
     /// `None` for AWS itself.
     server: Option<Url>,
+    /// Whether the user wants the bucket in the server's name.
+    is_virtual: Option<bool>,
     /// Replaced when the server names another region.
     bucket: Mutex<Bucket>,
     /// Empty, or ending with a slash.
     prefix: String,
     headers: HeaderMap,
+    /// Whether it lets us read, as the first file that was there or else [`PROBE`] has shown.
+    lets_us_read: OnceLock<bool>,
+    has_probe: OnceLock<()>,
 }
 
 pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<Cancel>) -> Result<Opened> {
     let refuse = |fault: &str| {
         problem!("an s3: cache address {fault}")
-            .hint("write s3://BUCKET/PREFIX?region=REGION&endpoint=URL&profile=NAME, where all but the bucket is optional")
+            .hint("write s3://BUCKET/PREFIX?region=REGION&endpoint=URL&profile=NAME&style=virtual, where all but the bucket is optional")
     };
     if url.authority().contains(['@', ':']) {
         bail!(refuse("has a login or a port").hint("keys go in the AWS variables or in ~/.aws/credentials"));
     }
-    let (mut region, mut server, mut profile) = (None, None, None);
+    let (mut region, mut server, mut profile, mut style) = (None, None, None, None);
     for (key, value) in url.query_pairs() {
         *match &*key {
             "region" => &mut region,
             "endpoint" => &mut server,
             "profile" => &mut profile,
+            "style" => &mut style,
             _ => bail!(refuse("has an unknown setting")),
         } = Some(value.into_owned());
     }
     let profile = Profile::read(host, profile);
-    let region = region.or_else(|| profile.setting(&["AWS_REGION", "AWS_DEFAULT_REGION"], "region"));
-    let server =
-        server.or_else(|| profile.setting(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"], "endpoint_url"));
+    let region = region.or_else(|| profile.region()).unwrap_or(aws::USUAL_REGION.to_owned());
+    let is_virtual = match style.or_else(|| profile.setting(&[], "s3.addressing_style")).as_deref() {
+        None | Some("auto") => None,
+        Some("virtual") => Some(true),
+        Some("path") => Some(false),
+        Some(_) => bail!(refuse(
+            "has a style, or a profile with an `addressing_style`, other than virtual, path and auto"
+        )),
+    };
+    let server = server.map_or_else(|| profile.endpoint("s3"), |it| Ok(Some(it)))?;
     let server = server.map(|text| if text.contains("://") { text } else { format!("https://{text}") });
     let server =
         server.map(|text| text.parse::<Url>()).transpose().map_err(|_| refuse("has no valid endpoint"))?;
-    let bucket =
-        bucket(server.as_ref(), url.host_str().unwrap_or_default(), region.as_deref().unwrap_or("us-east-1"));
+    let bucket = bucket(server.as_ref(), is_virtual, url.host_str().unwrap_or_default(), &region);
     let bucket = bucket.ok_or_else(|| refuse("has no valid bucket, region or endpoint"))?;
 
     let mut name = address::shown(url).trim_end_matches('/').to_owned();
@@ -72,10 +83,12 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
     }
     let path = address::decode(url.path());
     let backend = S3 {
+        keys: Keys::new(profile, &region, settings.clone(), interrupt)?,
         client: Client::new(host, interrupt.clone(), false, settings).for_cache(LARGEST_FILE),
-        interrupt: interrupt.clone(),
-        profile,
         server,
+        is_virtual,
+        lets_us_read: OnceLock::new(),
+        has_probe: OnceLock::new(),
         bucket: bucket.into(),
         prefix: path.split('/').filter(|part| !part.is_empty()).flat_map(|part| [part, "/"]).collect(),
         headers: http::own_headers(endpoint, &name)?,
@@ -88,22 +101,25 @@ fn is_word(text: &str) -> bool {
         && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
 }
 
-fn bucket(server: Option<&Url>, name: &str, region: &str) -> Option<Bucket> {
+fn bucket(server: Option<&Url>, is_virtual: Option<bool>, name: &str, region: &str) -> Option<Bucket> {
     if !is_word(name) || !is_word(region) || region.contains('.') {
         return None;
     }
-    let domain = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
-    let url = server.cloned().or_else(|| format!("https://s3.{region}.{domain}").parse().ok())?;
+
+    let url = server.cloned().or_else(|| aws::own_address("s3", region).parse().ok())?;
     // AWS's certificate does not cover a name with a dot.
     let is_label = !name.contains(|it: char| it == '.' || it == '_' || it.is_ascii_uppercase());
-    let style = if server.is_none() && is_label { UrlStyle::VirtualHost } else { UrlStyle::Path };
+    let style = if is_virtual.unwrap_or(server.is_none() && is_label) {
+        UrlStyle::VirtualHost
+    } else {
+        UrlStyle::Path
+    };
     Bucket::new(url, style, name.to_owned(), region.to_owned()).ok()
 }
 
 /// One word of an error's XML. The rest is never shown, since it repeats the signed request.
 fn field<'a>(reply: &'a Reply, tag: &str) -> Option<&'a str> {
-    let (_, rest) = str::from_utf8(&reply.body).ok()?.split_once(&format!("<{tag}>"))?;
-    Some(rest.split_once('<')?.0).filter(|word| is_word(word))
+    aws::element(&reply.body, tag).filter(|word| is_word(word))
 }
 
 fn sign<'a>(mut action: impl S3Action<'a>, headers: &HeaderMap) -> Url {
@@ -129,7 +145,9 @@ impl S3 {
         let region = reply.header("x-amz-bucket-region").or_else(|| field(&reply, "Region"));
         let region =
             region.filter(|it| matches!(reply.status.as_u16(), 301 | 307 | 400) && *it != used.region());
-        let Some(right) = region.and_then(|it| bucket(self.server.as_ref(), used.name(), it)) else {
+        let Some(right) =
+            region.and_then(|it| bucket(self.server.as_ref(), self.is_virtual, used.name(), it))
+        else {
             return Ok(reply);
         };
         self.bucket.lock().unwrap().clone_from(&right);
@@ -137,8 +155,7 @@ impl S3 {
     }
 
     fn send_to(&self, bucket: &Bucket, method: &Method, name: &str, body: &[u8]) -> Result<Reply<'_>, Fault> {
-        let (credentials, key) =
-            (self.profile.credentials(&self.interrupt)?, format!("{}{name}", self.prefix));
+        let (credentials, key) = (self.keys.get()?, format!("{}{name}", self.prefix));
         let mut headers = http::common_headers(method, name);
         let url = if method == Method::PUT {
             headers.extend(self.headers.clone());
@@ -156,18 +173,30 @@ impl S3 {
         self.client.send(method, &url, headers, body)
     }
 
+    fn remedy(&self) -> &'static str {
+        match self.keys.get() {
+            Ok(None) => {
+                "no AWS credentials were found; set AWS_PROFILE, or for the role of an EC2 instance, AWS_EC2_METADATA_SERVICE_ENDPOINT"
+            }
+            _ => {
+                "check the AWS credentials, this machine's clock, and the rights s3:GetObject and s3:PutObject"
+            }
+        }
+    }
+
     fn refusal(&self, reply: &Reply) -> Fault {
         let code = field(reply, "Code").unwrap_or_default();
         let problem = problem!("the server answered {}", format!("{} {code}", reply.status).trim_end());
         Fault::Lasting(problem.hint(match (reply.status.as_u16(), code) {
-            (_, "RequestTimeout" | "OperationAborted") => return Fault::Passing(problem!("the server answered {code}"), None),
+            (_, "RequestTimeout" | "OperationAborted") => {
+                return Fault::Passing(problem!("the server answered {code}"), None);
+            }
             (_, "NoSuchBucket") => "check the bucket's name, or create it",
             (_, "ExpiredToken" | "InvalidToken") => "renew the AWS credentials",
-            (301 | 307, _) | (_, "AuthorizationQueryParametersError") => "check the address's `region` and `endpoint`",
-            (401 | 403, _) if matches!(self.profile.credentials(&self.interrupt), Ok(None)) => {
-                "no AWS credentials were found; set AWS_PROFILE, or see `aws configure export-credentials`"
+            (301 | 307, _) | (_, "AuthorizationQueryParametersError") => {
+                "check the address's `region` and `endpoint`"
             }
-            (401 | 403, _) => "check the AWS credentials, this machine's clock, and the rights s3:GetObject and s3:PutObject",
+            (401 | 403, _) => self.remedy(),
             _ => return reply.refusal(),
         }))
     }
@@ -180,10 +209,16 @@ impl Backend for S3 {
         let says = |words: &str| memchr::memmem::find(&reply.body, words.as_bytes()).is_some();
         let is_late = || says("expired") || says("valid yet") || says("yet valid");
         match (reply.status.as_u16(), field(&reply, "Code")) {
-            (200, _) => http::content(reply).map(Some),
+            (200, _) => http::content(reply).inspect(|_| _ = self.lets_us_read.set(true)).map(Some),
             (404, code) if code != Some("NoSuchBucket") => Ok(None),
             // Without s3:ListBucket, that is how S3 says that a key is missing.
-            (403, Some("AccessDenied")) if !is_late() => Ok(None),
+            (403, Some("AccessDenied")) if !is_late() => {
+                if self.lets_us_read.get().is_none() {
+                    let status = self.send(&Method::HEAD, PROBE, &[])?.status;
+                    self.lets_us_read.get_or_init(|| status.as_u16() != 403);
+                }
+                Ok(None)
+            }
             _ => Err(self.refusal(&reply)),
         }
     }
@@ -201,7 +236,18 @@ impl Backend for S3 {
     }
 
     fn put(&self, name: &str, bytes: &[u8]) -> Result<(), Fault> {
-        let reply = self.send(&Method::PUT, name, bytes)?;
-        if reply.status.is_success() { http::refuse_page(&reply) } else { Err(self.refusal(&reply)) }
+        let write = |name, bytes| match self.send(&Method::PUT, name, bytes)? {
+            reply if reply.status.is_success() => http::refuse_page(&reply),
+            reply => Err(self.refusal(&reply)),
+        };
+        write(name, bytes)?;
+        if self.has_probe.set(()).is_ok() { write(PROBE, &probe()) } else { Ok(()) }
+    }
+
+    fn doubt(&self) -> Option<Problem> {
+        let problem =
+            problem!("the server answers 403 AccessDenied, even for {PROBE}, which each push writes");
+        let is_new = "if nothing has been pushed there lately, and you lack s3:ListBucket, the next push ends this warning";
+        (self.lets_us_read.get() == Some(&false)).then(|| problem.hint(self.remedy()).hint(is_new))
     }
 }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use engine_base::Problem;
 use engine_sandbox::layout::BUILD;
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::setup::Exit;
 use engine_store::{Digest, Import, Node};
 use serde_json::{Value, json};
 

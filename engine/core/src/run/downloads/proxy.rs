@@ -26,6 +26,8 @@ pub(in crate::run) struct Door<'a, 'r> {
     pub desk: &'a Desk<'r>,
     /// The header that a client must send, where other users' programs can connect too.
     pub login: Option<String>,
+    /// Whether a connection may be the script's.
+    pub admits: &'a (dyn Fn(&TcpStream) -> bool + Sync),
     /// Ends the script.
     pub stop: &'a (dyn Fn() + Sync),
 }
@@ -81,6 +83,9 @@ impl Door<'_, '_> {
     }
 
     fn attend(&self, socket: &TcpStream) {
+        if !(self.admits)(socket) {
+            return;
+        }
         let delays = self.desk.delays();
         match self.converse(socket) {
             Ok(Ok(())) => {}

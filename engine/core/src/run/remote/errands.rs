@@ -10,7 +10,7 @@ use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_base::Problem;
 use engine_sandbox::budget::{Budget, Slot};
-use engine_sandbox::namespaces::Sandbox;
+use engine_sandbox::setup::{Mount, Sandbox};
 use engine_sandbox::step::{self, Errand, History};
 use engine_store::{Digest, Store};
 
@@ -52,13 +52,13 @@ impl<'a, 'r> Errands<'a, 'r> {
         executor: &'a Executor,
         run: &'a Run<'r>,
         request: &'a Request,
-        sandbox: &Sandbox,
+        mounts: &[Mount],
         jobs: &Jobs,
         began: SystemTime,
     ) -> Result<Self> {
         let (runner, budget) = (run.runner, run.runner.wide_budget(executor)?);
         let (folders, _slot) =
-            (Folders::new(&runner.store, sandbox, request.build, began), budget.take(&runner.cancel)?);
+            (Folders::new(&runner.store, mounts, request.build, began), budget.take(&runner.cancel)?);
         Ok(Self { executor, run, request, folders, unkeyed: jobs.variables.clone(), budget, _slot })
     }
 

@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use bincode::{Decode, Encode};
 use engine_sandbox::layout::BUILD;
-use engine_sandbox::namespaces::Sandbox;
+use engine_sandbox::setup::{Mount, Sandbox};
 use engine_store::{Costless, Digest, FIXED_TIME, Node, Stamp, Store, Tree, remove_all};
 
 /// A compile has no use for such files, and they would make each snapshot larger than the last.
@@ -63,8 +63,8 @@ struct Walk {
 }
 
 impl<'a> Folders<'a> {
-    pub fn new(store: &'a Store, sandbox: &Sandbox, source: Option<Digest>, began: SystemTime) -> Self {
-        let (own, covered): (Vec<_>, Vec<_>) = sandbox.mounts.iter().partition(|it| it.writable);
+    pub fn new(store: &'a Store, mounts: &[Mount], source: Option<Digest>, began: SystemTime) -> Self {
+        let (own, covered): (Vec<_>, Vec<_>) = mounts.iter().partition(|it| it.writable);
         let tops = own.iter().map(|it| (it.at.clone(), it.from.clone())).collect();
         let covered = covered.iter().map(|it| it.at.clone()).collect();
         Self { store, tops, covered, source, began, stored: Mutex::default() }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use engine_base::{Cancel, Cause, Host, Problem};
-use engine_sandbox::namespaces::Exit;
+use engine_sandbox::setup::Exit;
 use engine_sandbox::{processor, step};
 use engine_store::{Costless, Digest, Policy, Roots, Store, Table};
 use rayon::prelude::*;

@@ -1,6 +1,6 @@
 //! All that belongs to an SDK: its folder, its set-up script, and what it links to among its siblings.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
 use engine_sandbox::layout::{BUILD, HOME, INPUTS, STAGES};
-use engine_store::Digest;
+use engine_store::{Digest, Import, Selection, Store};
 
 use super::snapshot::Snapshot;
 use crate::model::{Cover, HostFolder, SdkPlace};
@@ -102,7 +102,32 @@ impl Extent {
     }
 }
 
+impl Extent {
+    /// All that a stage can open, as a tree from `/`.
+    pub fn import(&self, store: &Store, stat_cache: Digest, hash_only: bool) -> Result<Digest> {
+        let mut selection = Selection::NOTHING;
+        self.parts.keys().for_each(|part| selection.add_whole(part));
+        let opaque = self.select(|_, it| matches!(it, Snapshot::Opaque { .. }));
+        let hidden: HashSet<_> = opaque.iter().filter_map(|(path, _)| path.strip_prefix("/").ok()).collect();
+        let admit = |path: &Path, _| !hidden.contains(path);
+        let how = Import {
+            selection: &selection,
+            admit: Some(&admit),
+            stat_cache: Some(stat_cache),
+            hash_only,
+            ..Import::default()
+        };
+        Ok(store.import(Path::new("/"), how)?)
+    }
+}
+
 impl HostFolder for Extent {
+    fn copy(&self, store: &Store) -> Result<Digest> {
+        let name =
+            Digest::of_fields("sdk copy", self.parts.keys().map(|it| it.as_os_str().as_encoded_bytes()));
+        self.import(store, name, false)
+    }
+
     fn parts(&self) -> Vec<PathBuf> {
         self.parts.keys().cloned().collect()
     }

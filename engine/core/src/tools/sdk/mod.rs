@@ -8,14 +8,13 @@ mod extent;
 mod find;
 mod snapshot;
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 use bincode::{Decode, Encode};
 use engine_base::{Host, problem};
-use engine_store::{Digest, Import, Node, Selection, Store, Table, Tree};
+use engine_store::{Digest, Node, Store, Table, Tree};
 
 use self::extent::Extent;
 pub use self::find::SdkSearch;
@@ -102,19 +101,8 @@ fn let_settle(extent: &Extent) {
 }
 
 fn hash(store: &Store, extent: &Extent, stat_cache: Digest) -> Result<Digest> {
-    let mut selection = Selection::NOTHING;
-    extent.parts.keys().for_each(|part| selection.add_whole(part));
     let opaque = extent.select(|_, it| matches!(it, Snapshot::Opaque { .. }));
-    let hidden: HashSet<_> = opaque.iter().filter_map(|(path, _)| path.strip_prefix("/").ok()).collect();
-    let admit = |path: &Path, _| !hidden.contains(path);
-    let how = Import {
-        selection: &selection,
-        admit: Some(&admit),
-        stat_cache: Some(stat_cache),
-        hash_only: true,
-        ..Import::default()
-    };
-    let mut layers = vec![store.import(Path::new("/"), how)?];
+    let mut layers = vec![extent.import(store, stat_cache, true)?];
     for (path, found) in &opaque {
         let kind = if **found == (Snapshot::Opaque { is_folder: true }) { "folder" } else { "file" };
         let digest = Digest::of_fields("closed", [kind]);

@@ -3,13 +3,13 @@
 use std::ffi::c_long;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
 use super::registers::ARCH;
-use super::{Process, VERSION, checked};
+use super::{Gift, Process, VERSION, checked};
 
 /// `SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP`: the listener runs on the processor of the call that waits for it.
 const SYNC_WAKE_UP: usize = 1;
@@ -24,7 +24,7 @@ pub struct Notice {
     pub arguments: [u64; 6],
 }
 
-/// A method that gives `false` has found the call broken off by a signal, or its process killed.
+/// A method that gives `false` or `None` has found the call broken off by a signal, or its process killed.
 pub struct Listener(File);
 
 impl Listener {
@@ -106,20 +106,29 @@ impl Listener {
         self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut answer)
     }
 
-    /// Makes the calling process's descriptor `number` a copy of `ours`.
-    pub fn replace(&self, notice: &Notice, number: i32, ours: RawFd) -> io::Result<bool> {
-        let (flags, srcfd, newfd) = (libc::SECCOMP_ADDFD_FLAG_SETFD as u32, ours as u32, number as u32);
-        let mut order = libc::seccomp_notif_addfd { id: notice.id, flags, srcfd, newfd, newfd_flags: 0 };
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut order)
+    /// Puts a descriptor into the calling process. Gives its number there.
+    pub fn give(&self, notice: &Notice, gift: &Gift) -> io::Result<Option<i64>> {
+        let mut order = libc::seccomp_notif_addfd {
+            id: notice.id,
+            flags: gift.number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD as u32),
+            srcfd: gift.file.as_raw_fd() as u32,
+            newfd: gift.number.unwrap_or(0) as u32,
+            newfd_flags: if gift.closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &mut order)
     }
 
     fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<bool> {
+        Ok(self.ask(request, argument)?.is_some())
+    }
+
+    fn ask<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<Option<i64>> {
         loop {
             // SAFETY: each caller above pairs its request with the structure that it is defined on.
             match checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut *argument) }.into()) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-                outcome => return outcome.map(|_| true),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+                outcome => return outcome.map(Some),
             }
         }
     }

@@ -1,21 +1,19 @@
-//! Another process or thread, seen through `/proc` and its memory.
+//! Another process or thread, seen through `/proc`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, IoSlice, IoSliceMut, Read};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::io::{self, Read};
+
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use engine_store::Costless;
-use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
+
 use nix::unistd::Pid;
 
-use super::checked;
 use crate::memory;
-
-/// No page is smaller, so a read that stays within one such block succeeds or fails as a whole.
-const BLOCK: usize = 4096;
+use crate::setup::uses_chroot;
 
 /// How often each thread has been scheduled. Two equal answers show that none ran in between.
 pub type Sleepers = BTreeMap<i32, String>;
@@ -25,13 +23,29 @@ pub fn is_gone(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
 }
 
+/// The path as a process with this root knows it. One that lies elsewhere stays as it is.
+pub fn within(root: &Path, path: PathBuf) -> Vec<u8> {
+    path.strip_prefix(root)
+        .or_miss()
+        .map(|rest| Path::new("/").join(rest))
+        .unwrap_or(path)
+        .into_os_string()
+        .into_vec()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process(pub Pid);
 
 impl Process {
     /// Where a link such as `cwd` or `fd/3` points, as a path in the process's own root.
     pub fn link(&self, name: &str) -> io::Result<Vec<u8>> {
-        Ok(fs::read_link(format!("/proc/{}/{name}", self.0))?.into_os_string().into_vec())
+        let read = |name| fs::read_link(format!("/proc/{}/{name}", self.0));
+        // The kernel gives it from the reader's root, unless it lies in other mounts.
+        Ok(if uses_chroot() {
+            within(&read("root")?, read(name)?)
+        } else {
+            read(name)?.into_os_string().into_vec()
+        })
     }
 
     /// One field of `/proc/…/status`.
@@ -73,16 +87,6 @@ impl Process {
         }
     }
 
-    /// Its own limit on a resource, or `None` if there is none.
-    pub fn limit(&self, resource: nix::sys::resource::Resource) -> io::Result<Option<u64>> {
-        let mut limits = [0_u64; 2];
-        // SAFETY: the kernel writes two words to a live local, and is given no new limits.
-        checked(unsafe {
-            libc::syscall(libc::SYS_prlimit64, self.0, resource as usize, 0_usize, &raw mut limits)
-        })?;
-        Ok(Some(limits[0]).filter(|limit| *limit != u64::MAX))
-    }
-
     /// What one of its descriptors is open on, if it is open.
     pub fn opened(&self, number: i32) -> io::Result<Option<fs::Metadata>> {
         match fs::metadata(format!("/proc/{}/fd/{number}", self.0)) {
@@ -103,20 +107,6 @@ impl Process {
 
     pub fn descriptors(&self) -> io::Result<Vec<i32>> {
         self.numbers("fd")
-    }
-
-    /// A copy of one of its descriptors, which shares its position.
-    pub fn descriptor(&self, number: i32) -> io::Result<File> {
-        // SAFETY: the call takes numbers alone.
-        let open = |process: Self| checked(unsafe { libc::syscall(libc::SYS_pidfd_open, process.0, 0) });
-        // The call refuses a thread that is not its process's first.
-        let handle = open(*self).or_else(|_| open(self.leader()?))?;
-        // SAFETY: this call too takes numbers alone, and each has given a descriptor that nothing else owns.
-        unsafe {
-            let handle = OwnedFd::from_raw_fd(handle as i32);
-            let copy = checked(libc::syscall(libc::SYS_pidfd_getfd, handle.as_raw_fd(), number, 0))?;
-            Ok(File::from_raw_fd(copy as i32))
-        }
     }
 
     pub fn children(&self) -> io::Result<Vec<Self>> {
@@ -179,51 +169,15 @@ impl Process {
         Some(memory::field(&status, "VmHWM:")?.saturating_sub(memory::field(&status, "RssFile:")?) << 10)
     }
 
-    /// Up to `length` bytes: fewer where the memory ends, but never none.
-    pub fn read(&self, address: u64, length: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        let (mut base, end) = (address as usize, (address as usize).saturating_add(length));
-        let blocks = std::iter::from_fn(|| {
-            let len = (BLOCK - base % BLOCK).min(end - base);
-            base += len;
-            (len > 0).then_some(RemoteIoVec { base: base - len, len })
-        });
-        let count =
-            process_vm_readv(self.0, &mut [IoSliceMut::new(&mut bytes)], &blocks.collect::<Vec<_>>())?;
-        bytes.truncate(count);
-        Ok(bytes)
-    }
-
-    /// A path that ends in NUL. It is `None` if the kernel could not read it either.
-    pub fn read_path(&self, address: u64) -> io::Result<Option<Vec<u8>>> {
-        for length in [256, libc::PATH_MAX as usize] {
-            let mut bytes = match self.read(address, length) {
-                Err(error) if error.raw_os_error() == Some(libc::EFAULT) => break,
-                outcome => outcome?,
-            };
-            if let Some(end) = bytes.iter().position(|byte| *byte == 0) {
-                bytes.truncate(end);
-                return Ok(Some(bytes));
-            }
-        }
-        Ok(None)
-    }
-
-    pub fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
-        let place = RemoteIoVec { base: address as usize, len: bytes.len() };
-        let count = process_vm_writev(self.0, &[IoSlice::new(bytes)], &[place])?;
-        if count == bytes.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
-    }
-
     /// One of its files in `/proc`.
     pub fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(BLOCK);
+        let mut bytes = Vec::with_capacity(4096);
         // Through `take`, which does not ask for the size that `/proc` cannot give.
         File::open(format!("/proc/{}/{name}", self.0))?.take(u64::MAX).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 
-    fn file(&self, name: &str) -> io::Result<String> {
+    pub(super) fn file(&self, name: &str) -> io::Result<String> {
         Ok(String::from_utf8_lossy(&self.bytes(name)?).into_owned())
     }
 
@@ -242,7 +196,7 @@ fn number_in(text: &str) -> io::Result<i32> {
     text.parse().map_err(io::Error::other)
 }
 
-fn field_of<'a>(status: &'a str, field: &str) -> io::Result<&'a str> {
+pub(super) fn field_of<'a>(status: &'a str, field: &str) -> io::Result<&'a str> {
     let value = status.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim()));
     Ok(value.ok_or(io::ErrorKind::NotFound)?)
 }

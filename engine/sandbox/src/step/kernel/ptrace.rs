@@ -9,6 +9,8 @@ use nix::unistd::Pid;
 use super::registers::{CALL, EXIT, Registers};
 use super::waiting::PAUSES;
 use super::{Image, Process, checked};
+use crate::layout::ID;
+use crate::setup::uses_chroot;
 
 /// With the last, nothing runs on if engine dies.
 const OPTIONS: c_int = libc::PTRACE_O_TRACESYSGOOD
@@ -111,11 +113,12 @@ impl Tracee {
         Ok(Self(Process(Pid::from_raw(ptrace::getevent(self.0.0)? as i32))))
     }
 
-    /// At [`Stop::Signal`]: whether a process outside its namespace sent the signal.
+    /// At [`Stop::Signal`]: whether a process outside its sandbox sent the signal.
     pub fn is_signalled_from_outside(self) -> io::Result<bool> {
         let signal = ptrace::getsiginfo(self.0.0)?;
-        // SAFETY: with this code, the kernel has filled in the sender.
-        Ok(signal.si_code == libc::SI_USER && unsafe { signal.si_pid() } == 0)
+        // SAFETY: they are integers. With the code below, the kernel has filled them in.
+        let (sender, user) = unsafe { (signal.si_pid(), signal.si_uid()) };
+        Ok(signal.si_code == libc::SI_USER && (sender == 0 || (uses_chroot() && user != ID)))
     }
 
     /// At [`Stop::Starting`]. It is `Unsupported` for a 32-bit program.
@@ -145,8 +148,8 @@ impl Tracee {
     /// At a call's start: it is not made now, and the thread comes to it again.
     pub fn postpone(self) -> io::Result<()> {
         let mut registers = self.registers()?;
-        let (number, [first, second, third, ..]) = registers.call();
-        registers.set_call(number, [first, second, third]);
+        let (number, [first, second, third, fourth, ..]) = registers.call();
+        registers.set_call(number, [first, second, third, fourth]);
         registers.set_code(registers.code() - CALL.len() as u64);
         self.set_without_call(registers)
     }
@@ -188,6 +191,11 @@ impl Tracee {
     pub fn succeed(self) -> io::Result<()> {
         self.patch(self.registers()?.code(), EXIT)?;
         self.resume(Stop::Starting)
+    }
+
+    /// Whether it is at [`Stop::Starting`], and has not been moved since.
+    pub(super) fn is_in_exec(self) -> io::Result<bool> {
+        Ok(ptrace::getsiginfo(self.0.0)?.si_code >> 8 == libc::PTRACE_EVENT_EXEC)
     }
 
     /// Runs it to the next start or end of a system call.

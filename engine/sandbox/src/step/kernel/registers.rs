@@ -44,9 +44,9 @@ mod this {
             self.0.orig_rax = u64::MAX;
         }
 
-        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
+        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 4]) {
             self.0.rax = number as u64;
-            [self.0.rdi, self.0.rsi, self.0.rdx] = arguments;
+            [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10] = arguments;
         }
     }
 }
@@ -88,9 +88,9 @@ mod this {
         /// The call's number lies in a register set of its own.
         pub fn forget_call(&mut self) {}
 
-        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 3]) {
+        pub fn set_call(&mut self, number: libc::c_long, arguments: [u64; 4]) {
             self.0.regs[8] = number as u64;
-            self.0.regs[..3].copy_from_slice(&arguments);
+            self.0.regs[..4].copy_from_slice(&arguments);
         }
     }
 }

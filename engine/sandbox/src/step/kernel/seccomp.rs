@@ -11,7 +11,7 @@ use libc::{
 
 use super::checked;
 use super::registers::ARCH;
-use crate::namespaces::Started;
+use crate::setup::Started;
 
 /// Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
@@ -33,7 +33,9 @@ pub enum Rule {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Test {
     Is(usize, i32),
+    IsNot(usize, i32),
     HasBit(usize, i32),
+    LacksBit(usize, i32),
 }
 
 /// A classic BPF program, and the rules that it was made from.
@@ -87,7 +89,9 @@ impl Filter {
             Rule::Hold => true,
             Rule::HoldIf(tests) => tests.iter().any(|test| match *test {
                 Test::Is(index, value) => arguments[index] as i32 == value,
+                Test::IsNot(index, value) => arguments[index] as i32 != value,
                 Test::HasBit(index, bit) => arguments[index] as i32 & bit != 0,
+                Test::LacksBit(index, bit) => arguments[index] as i32 & bit == 0,
             }),
         }
     }
@@ -137,10 +141,13 @@ fn search(spans: &[(u32, Rule)], hold: u32) -> Vec<[u8; 8]> {
         [(_, Rule::HoldIf(tests))] => {
             let tests = tests.iter().enumerate().flat_map(|(at, test)| {
                 let (kind, index, value) = match *test {
-                    Test::Is(index, value) => (BPF_JEQ, index, value),
-                    Test::HasBit(index, bit) => (BPF_JSET, index, bit),
+                    Test::Is(index, value) | Test::IsNot(index, value) => (BPF_JEQ, index, value),
+                    Test::HasBit(index, bit) | Test::LacksBit(index, bit) => (BPF_JSET, index, bit),
                 };
-                [load(ARGUMENTS + 8 * index as u32), jump(kind, value as u32, 2 * (tests.len() - at) - 1, 0)]
+                let skip = 2 * (tests.len() - at) - 1;
+                let (if_true, if_false) =
+                    if matches!(test, Test::Is(..) | Test::HasBit(..)) { (skip, 0) } else { (0, skip) };
+                [load(ARGUMENTS + 8 * index as u32), jump(kind, value as u32, if_true, if_false)]
             });
             tests.chain([give(SECCOMP_RET_ALLOW), give(hold)]).collect()
         }

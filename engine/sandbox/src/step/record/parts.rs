@@ -1,6 +1,5 @@
 //! Both sides of recording a part: its own account, and what the step around it notes.
 
-use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use super::account::Account;
@@ -8,7 +7,7 @@ use super::ledger::{Change, changed};
 use super::{Recording, State};
 use crate::step::census::Family;
 use crate::step::fact::{Depth, Fact};
-use crate::step::kernel::{Listener, Notice};
+use crate::step::kernel::{Gift, Listener, Notice};
 use crate::step::relay::{Deeds, Line, Reply};
 use crate::step::stored::{Recorded, StepName};
 use crate::step::watch::{Held, Order};
@@ -36,10 +35,9 @@ impl Recording<'_> {
             let mut question = line.next();
             // The loader makes a call before the program can print.
             for (number, file) in captures {
-                let replace = |(notice, listener): &(Notice, Arc<Listener>)| {
-                    listener.replace(notice, number, file.as_raw_fd())
-                };
-                if !matches!(question.as_ref().map(replace), Some(Ok(true))) {
+                let gift = Gift { file, number: Some(number), closes_on_exec: false };
+                let replace = |(notice, listener): &(Notice, Arc<Listener>)| listener.give(notice, &gift);
+                if !matches!(question.as_ref().map(replace), Some(Ok(Some(_)))) {
                     this.state = State::Spoilt(uncached!("what it prints cannot be captured"));
                 }
             }

@@ -4,6 +4,8 @@
 //! it never calls `exec`. So its code makes raw system calls and nothing else: no allocation, no
 //! panic, and no use of what belongs to a thread. It keeps its capabilities, which the stage's
 //! processes lack, and for that reason the kernel lets none of them look into it.
+//!
+//! For a chroot it has a copy of the memory, since a change of user closes a process's memory to tracers.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
@@ -16,9 +18,10 @@ use nix::errno::Errno;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
 use nix::unistd::Pid;
 
-use super::raw::{call, system_call};
-use super::setup::{Call, INTERPRETERS, Plan};
-use crate::layout::HOST_NAME;
+use super::descriptors::exchange;
+use super::plan::{Call, INTERPRETERS, Plan};
+use super::raw::call;
+use crate::layout::{HOST_NAME, ID};
 
 const CONTROL: c_int = 3;
 /// Where the process holds the output's pipe open, if the script has the user's own streams.
@@ -27,41 +30,10 @@ const SPARE: c_int = 4;
 const OWN_PROC: c_int = 5;
 /// The first number of the order to listen on a port. No filter has these flags.
 pub(super) const LISTEN: u64 = u64::MAX;
+/// In instructions.
+pub(super) const LONGEST_FILTER: usize = 1024;
 
-/// A control message that carries one descriptor.
-#[repr(C)]
-struct Rights {
-    head: libc::cmsghdr,
-    descriptor: c_int,
-}
-
-/// Sends or receives a number, and a descriptor with it. Gives the call's result.
-///
-/// # Safety
-/// `call` must be `SYS_sendmsg` or `SYS_recvmsg`.
-pub(super) unsafe fn exchange(
-    call: libc::c_long,
-    socket: c_int,
-    number: &mut i64,
-    descriptor: &mut c_int,
-) -> isize {
-    // SAFETY: both structures are integers and pointers, for which zero is a value, and all that they point to is a
-    // live local of the stated size.
-    unsafe {
-        let (mut message, mut rights): (libc::msghdr, Rights) = std::mem::zeroed();
-        let mut bytes = libc::iovec { iov_base: std::ptr::from_mut(number).cast(), iov_len: 8 };
-        (rights.head.cmsg_level, rights.head.cmsg_type) = (libc::SOL_SOCKET, libc::SCM_RIGHTS);
-        (rights.head.cmsg_len, rights.descriptor) = (libc::CMSG_LEN(4) as _, *descriptor);
-        (message.msg_iov, message.msg_iovlen) = (&raw mut bytes, 1);
-        (message.msg_control, message.msg_controllen) = ((&raw mut rights).cast(), size_of::<Rights>() as _);
-        let flags = if call == libc::SYS_recvmsg { libc::MSG_CMSG_CLOEXEC } else { 0 };
-        let result = system_call(call, &[socket as usize, &raw mut message as usize, flags as usize]);
-        *descriptor = rights.descriptor;
-        result
-    }
-}
-
-/// The running process. When it ends, the kernel kills all others in the sandbox. It ends when this
+/// The running process. When it ends, the kernel or the tracer kills all others in the sandbox. It ends when this
 /// is dropped, and when the thread that started it does.
 pub(super) struct Init {
     pub pid: Pid,
@@ -82,21 +54,20 @@ struct Launch {
 
 impl Init {
     /// The process reports on `control` when it is set up (see [`Init::failure`]), and then reads pairs
-    /// of numbers there: the flags and address of a seccomp filter, whose result it reports; [`LISTEN`] and a port, whose
+    /// of numbers there: the flags and length of a seccomp filter that follows, whose result it reports; [`LISTEN`] and a port, whose
     /// socket it sends; or zeros to start the script.
     pub fn spawn(plan: Plan, output: BorrowedFd, control: BorrowedFd) -> Result<Self, Errno> {
         let addresses =
             |strings: &[CString]| strings.iter().map(|it| it.as_ptr() as usize).chain([0]).collect();
-        let flags = libc::CLONE_NEWUSER
+        let namespaces = libc::CLONE_NEWUSER
             | libc::CLONE_NEWNS
             | libc::CLONE_NEWPID
             | libc::CLONE_NEWUTS
             | libc::CLONE_NEWIPC
             | libc::CLONE_NEWCGROUP
             | if plan.network { 0 } else { libc::CLONE_NEWNET }
-            | libc::CLONE_VM
-            | libc::CLONE_PIDFD
-            | libc::SIGCHLD;
+            | libc::CLONE_VM;
+        let flags = libc::CLONE_PIDFD | libc::SIGCHLD | if plan.is_chroot() { 0 } else { namespaces };
         let launch = Box::new(Launch {
             arguments: addresses(&plan.arguments),
             variables: addresses(&plan.variables),
@@ -188,6 +159,10 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
         if launch.plan.owns_terminal {
             call!(SYS_ioctl, 0, libc::TIOCSCTTY);
         }
+        if launch.plan.is_chroot() {
+            call!(SYS_prctl, libc::PR_SET_DUMPABLE, 1);
+            call!(SYS_prctl, libc::PR_SET_CHILD_SUBREAPER, 1);
+        }
         call!(SYS_umask, 0o022);
         call!(SYS_prctl, libc::PR_SET_NO_NEW_PRIVS, 1);
         call!(SYS_prlimit64, 0, libc::RLIMIT_CORE, &raw const zeros);
@@ -211,7 +186,16 @@ extern "C" fn main(argument: *mut c_void) -> c_int {
                 hand_over_a_listener(order[1] as u16);
                 continue;
             }
-            let result = call!(SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, order[0], order[1]) as i64;
+            let mut code = [MaybeUninit::<u64>::uninit(); LONGEST_FILTER];
+            let length = (order[1] as usize).min(LONGEST_FILTER);
+            let program = libc::sock_fprog { len: length as u16, filter: code.as_mut_ptr().cast() };
+            if call!(SYS_recvfrom, CONTROL, program.filter, 8 * length, libc::MSG_WAITALL)
+                != 8 * length as isize
+            {
+                return 126;
+            }
+            let result =
+                call!(SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, order[0], &raw const program) as i64;
             call!(SYS_write, CONTROL, &raw const result, 8);
         }
         call!(SYS_close, CONTROL);
@@ -255,12 +239,23 @@ fn hand_over_a_listener(port: u16) {
     }
 }
 
-/// The user is not root here, so `exec` drops every capability.
+/// The script's user is not root, so `exec` drops every capability.
 extern "C" fn start_script(argument: *mut c_void) -> c_int {
     // SAFETY: `main` passes its `Launch`, whose lists end in null, and waits until this execs or ends.
     unsafe {
         let Launch { plan, arguments, variables, .. } = &*argument.cast::<Launch>();
-        let error = call!(SYS_execve, plan.file.as_ptr(), arguments.as_ptr(), variables.as_ptr());
+        let mut error = 0;
+        if plan.is_chroot() {
+            error = call!(SYS_setgroups).min(call!(SYS_setresgid, ID, ID, ID)).min(call!(
+                SYS_setresuid,
+                ID,
+                ID,
+                ID
+            ));
+        }
+        if error == 0 {
+            error = call!(SYS_execve, plan.file.as_ptr(), arguments.as_ptr(), variables.as_ptr());
+        }
         for text in ["cannot start /bin/bash in the sandbox: ", Errno::from_raw(-error as i32).desc(), "\n"] {
             call!(SYS_write, 2, text.as_ptr(), text.len());
         }
@@ -338,6 +333,7 @@ fn perform(call: &Call) -> isize {
                 call!(SYS_utimensat, AT_FDCWD, path.as_ptr(), times.as_ptr())
             }
             Call::Enter(path) => call!(SYS_chdir, path.as_ptr()),
+            Call::Chroot(path) => call!(SYS_chroot, path.as_ptr()),
             // pivot_root(2) describes this way to do without a folder for the old root.
             Call::Pivot => match call!(SYS_pivot_root, c".".as_ptr(), c".".as_ptr()) {
                 0 => call!(SYS_umount2, c".".as_ptr(), libc::MNT_DETACH),
@@ -345,7 +341,13 @@ fn perform(call: &Call) -> isize {
             },
             Call::HostName => {
                 call!(SYS_setdomainname, c"(none)".as_ptr(), 6);
-                call!(SYS_sethostname, HOST_NAME.as_ptr(), HOST_NAME.len())
+                let mut names = [[0_u8; 65]; 6];
+                call!(SYS_uname, &raw mut names);
+                // Podman refuses the call, but can be told to give its container that name.
+                match names[1].strip_prefix(HOST_NAME.as_bytes()) {
+                    Some([0, ..]) => 0,
+                    _ => call!(SYS_sethostname, HOST_NAME.as_ptr(), HOST_NAME.len()),
+                }
             }
             Call::Loopback => {
                 let mut request: libc::ifreq = std::mem::zeroed();

@@ -6,23 +6,42 @@ use engine_base::{Problem, problem};
 use engine_store::Costless;
 use nix::errno::Errno;
 
-/// Explains a failure to set up the sandbox. No stage runs without one unless the user says so.
-pub(super) fn denied(action: &str, error: Errno) -> Problem {
-    let problem = problem!("cannot set up the sandbox: cannot {action}: {}", error.desc());
+use super::plan::Call;
+use super::way::obstacle_to_chroot;
+
+pub(super) const START: &str = "cannot set up the sandbox: ";
+
+/// Explains why a call of the set-up failed, or with none, why there are no namespaces to make it in.
+/// No stage runs without a sandbox unless the user says so.
+pub(super) fn denied(call: Option<&Call>, error: Errno) -> Problem {
+    let action = call.map_or("create namespaces".to_owned(), Call::describe);
+    let mut problem = problem!("{START}cannot {action}: {}", error.desc());
     if !matches!(
         error,
         Errno::EPERM | Errno::EACCES | Errno::ENOSPC | Errno::EUSERS | Errno::EINVAL | Errno::ENOSYS
     ) {
         return problem;
     }
-    let mut problem = problem.hint(
-        "every stage runs in unprivileged user namespaces (Linux 5.4 or later), which this machine forbids",
-    );
+    let is_filtered =
+        std::fs::read_to_string("/proc/self/status").or_miss().is_some_and(|it| it.contains("Seccomp:\t2"));
+    problem.hints.push(match (call, error) {
+(None, Errno::EPERM) if is_filtered => "a seccomp profile denies user namespaces here, as a container's does by default",
+(Some(Call::HostName), Errno::EPERM) if is_filtered => "a seccomp profile denies that call here, even in a namespace",
+(Some(Call::Proc { .. }), Errno::EPERM) => "the container hides parts of its /proc, so Linux refuses a new one",
+(Some(Call::Chroot(_)), _) => return problem.hint("the container's security profile denies chroot").misuse(),
+_ => "the sandbox is made of unprivileged user namespaces (Linux 5.4 or later), which this machine forbids",
+}.to_owned());
+    problem.hints.extend(obstacle_to_chroot().map(|it| format!("a chroot would do instead, but {it}")));
     let program = std::env::current_exe().or_miss().unwrap_or_default();
     problem.hints.extend(remedies("/".as_ref(), &program, error));
-    problem
-        .hint("where that cannot be changed, use a cache, `--executor`, or `--sandbox weak`, which promises less")
-        .misuse()
+    problem.hint("where that cannot be changed, use a cache, `--executor`, or `--sandbox weak`, which promises less").misuse()
+}
+
+pub(super) fn no_emulation_in_chroot() -> Problem {
+    let mut problem =
+        problem!("cannot run another processor's programs here: that takes namespaces, which are denied");
+    problem.hints.extend(remedies("/".as_ref(), "engine".as_ref(), Errno::EPERM));
+    problem.hint("or build on a machine with that processor, or through `--executor`").misuse()
 }
 
 pub(super) fn no_emulation(error: Errno) -> Problem {
@@ -56,7 +75,10 @@ fn remedies(root: &Path, program: &Path, error: Errno) -> Vec<String> {
                 .to_owned(),
         );
     } else if has("run/.containerenv") {
-        remedies.push("in Podman, add `--security-opt unmask=ALL --security-opt label=disable`".to_owned());
+        remedies.push(
+            "in Podman, add `--security-opt unmask=ALL --security-opt label=disable --hostname localhost`"
+                .to_owned(),
+        );
     } else if has(".dockerenv") {
         remedies.push(docker.to_owned());
     }

@@ -35,7 +35,7 @@ pub(super) unsafe fn system_call(number: c_long, given: &[usize]) -> isize {
 /// `call!(SYS_close, fd)`. It needs an `unsafe` block, as [`system_call`] does.
 macro_rules! call {
     ($name:ident $(, $argument:expr)* $(,)?) => {
-        $crate::namespaces::raw::system_call(libc::$name, &[$($argument as usize),*])
+        $crate::setup::raw::system_call(libc::$name, &[$($argument as usize),*])
     };
 }
 pub(super) use call;

@@ -11,7 +11,7 @@ use libc::{MS_BIND, MS_NODEV, MS_NOEXEC, MS_NOSUID, MS_PRIVATE, MS_RDONLY, MS_RE
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{getegid, geteuid};
 
-use super::{Emulator, Sandbox, Start};
+use super::{Emulator, Mount, Sandbox, Start};
 use crate::layout::{BUILD, DEVICES, ID, INPUTS, OVERRIDES, STAGES};
 
 pub(super) struct Plan {
@@ -22,6 +22,12 @@ pub(super) struct Plan {
     pub variables: Vec<CString>,
     pub streams: Option<[RawFd; 3]>,
     pub owns_terminal: bool,
+}
+
+impl Plan {
+    pub fn is_chroot(&self) -> bool {
+        matches!(self.calls.first(), Some(Call::Chroot(_)))
+    }
 }
 
 /// After the first `Enter`, relative paths lie in the new root.
@@ -57,6 +63,7 @@ pub(super) enum Call {
     Date(CString),
     Enter(CString),
     Pivot,
+    Chroot(CString),
     /// Mounts a table of interpreters that is the sandbox's own, and writes this line into it.
     Interpreter(Vec<u8>),
     /// Enters a further user namespace, with these maps. The mounts stay, and can no longer be changed.
@@ -85,7 +92,7 @@ impl Call {
             Self::Mount { at, .. } | Self::ReadOnly { at, .. } => format!("mount {}", at.to_string_lossy()),
             Self::Proc { .. } => "mount /proc".to_owned(),
             Self::Enter(path) => format!("enter {}", path.to_string_lossy()),
-            Self::Pivot => "change the root".to_owned(),
+            Self::Pivot | Self::Chroot(_) => "change the root".to_owned(),
             Self::Interpreter(_) => "register the emulator".to_owned(),
             Self::Nest(_) => "create a second user namespace".to_owned(),
             Self::HostName => "set the host name".to_owned(),
@@ -94,7 +101,8 @@ impl Call {
     }
 }
 
-pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
+/// `mounts` are all that the sandbox has, in order.
+pub(super) fn for_namespaces(sandbox: &Sandbox, root: &Path, mounts: &[Mount]) -> Result<Plan> {
     let mut calls = Calls(Vec::new());
     calls.write("/proc/self/setgroups", "deny")?;
     // The table of interpreters belongs to a namespace's root, so there must be one at first.
@@ -102,8 +110,8 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
     calls.write(USER_MAP, &format!("{id} {} 1", geteuid()))?;
     calls.write("/proc/self/gid_map", &format!("{id} {} 1", getegid()))?;
     calls.mount("", "/", c"", MS_REC | MS_PRIVATE, c"")?;
-    calls.bind(&sandbox.root, &sandbox.root, false)?;
-    calls.0.push(Call::Enter(c_path(&sandbox.root)?));
+    calls.bind(root, root, false)?;
+    calls.0.push(Call::Enter(c_path(root)?));
 
     for name in DEVICES {
         calls.bind(&Path::new("/dev").join(name), &Path::new("dev").join(name), false)?;
@@ -142,7 +150,7 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         calls.write(inside(path), text)?;
     }
     let mut made = BTreeSet::new();
-    for mount in &sandbox.mounts {
+    for mount in mounts {
         let at = inside(&mount.at);
         // A mount would follow the link, on the host.
         if let Ok(target) = mount.from.read_link() {
@@ -167,7 +175,22 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
         calls.mount("", holder, c"", MS_REMOUNT | MS_BIND | MS_RDONLY | MS_NOSUID | MS_NODEV, c"")?;
     }
 
-    let Start { file, arguments, variables, folder } = sandbox.start.clone().unwrap_or_else(|| {
+    calls.0.extend([Call::Pivot, enter(sandbox)?, Call::HostName]);
+    calls.0.extend((!sandbox.network).then_some(Call::Loopback));
+    calls.0.extend(sandbox.emulator.iter().map(|_| Call::Nest(format!("{ID} 0 1").into())));
+    finish(sandbox, calls.0)
+}
+
+pub(super) fn for_chroot(sandbox: &Sandbox, root: &Path) -> Result<Plan> {
+    finish(sandbox, vec![Call::Chroot(c_path(root)?), enter(sandbox)?])
+}
+
+fn enter(sandbox: &Sandbox) -> Result<Call> {
+    Ok(Call::Enter(CString::new(sandbox.start.as_ref().map_or(BUILD.as_bytes(), |it| &it.folder))?))
+}
+
+fn finish(sandbox: &Sandbox, calls: Vec<Call>) -> Result<Plan> {
+    let Start { file, arguments, variables, .. } = sandbox.start.clone().unwrap_or_else(|| {
         let arguments: Vec<_> = sandbox.arguments.iter().map(|it| it.as_bytes().to_vec()).collect();
         let variables =
             sandbox.variables.iter().map(|(name, value)| format!("{name}={value}").into()).collect();
@@ -178,12 +201,9 @@ pub(super) fn plan(sandbox: &Sandbox) -> Result<Plan> {
             folder: BUILD.into(),
         }
     });
-    calls.0.extend([Call::Pivot, Call::Enter(CString::new(folder)?), Call::HostName]);
-    calls.0.extend((!sandbox.network).then_some(Call::Loopback));
-    calls.0.extend(sandbox.emulator.iter().map(|_| Call::Nest(format!("{ID} 0 1").into())));
     Ok(Plan {
         network: sandbox.network,
-        calls: calls.0,
+        calls,
         file: CString::new(file)?,
         arguments: arguments.into_iter().map(CString::new).collect::<Result<_, _>>()?,
         streams: sandbox.streams.as_ref().map(|it| it.files.each_ref().map(AsRawFd::as_raw_fd)),
@@ -237,7 +257,7 @@ impl Calls {
     }
 }
 
-fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
+pub(super) fn inside(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
     if let Ok(rest) = path.as_ref().strip_prefix("/") { rest } else { path.as_ref() }
 }
 

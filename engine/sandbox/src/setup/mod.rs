@@ -1,11 +1,13 @@
-//! A rootless sandbox: new user, mount, process, host-name, IPC and network namespaces, in which
-//! only what is listed here exists.
+//! Makes a sandbox, in which only what is listed here exists.
+//!
+//! It is made of new user, mount, process, host-name, IPC and network namespaces, which takes no root. Where those
+//! are denied to a root, the other `way` is a `chroot`.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
-use std::net::TcpListener;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -17,20 +19,32 @@ use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::unistd::Pid;
 
+pub(crate) use self::chroot::Chroot;
+use self::chroot::Root;
+pub(crate) use self::disguise::Disguise;
 use self::init::Init;
 use self::remedy::denied;
+use self::trees::Laid;
+pub use self::trees::Trees;
+pub use self::way::Way;
+pub(crate) use self::way::uses_chroot;
+use crate::sought::Counters;
 
+mod chroot;
+pub(crate) mod descriptors;
+mod disguise;
 mod init;
+mod plan;
 mod raw;
 pub mod remedy;
-mod setup;
+mod trees;
+mod way;
 
 const TICK: Duration = Duration::from_millis(200);
 
-#[derive(Default)]
-pub struct Sandbox {
-    /// The folder that becomes `/`. It holds the mount points of [`crate::layout::skeleton`].
-    pub root: PathBuf,
+pub struct Sandbox<'a> {
+    /// It is taken when the sandbox starts.
+    pub trees: Option<Trees<'a>>,
     pub emulator: Option<Emulator>,
     pub mounts: Vec<Mount>,
     /// Made after `mounts`, on paths that exist by then.
@@ -74,6 +88,7 @@ pub struct Streams {
     pub is_own_terminal: bool,
 }
 
+#[derive(Clone)]
 pub struct Mount {
     pub from: PathBuf,
     pub at: PathBuf,
@@ -89,34 +104,75 @@ pub enum Exit {
 
 /// A sandbox that is set up, and whose first process waits to start the script.
 /// It ends when this is dropped, and when the starting thread does.
-pub struct Started {
+pub struct Started<'a> {
     init: Init,
     control: UnixStream,
     output: PipeReader,
     pub emulator: Option<Emulator>,
+    /// Each folder that is writable, and each that covers a part of one.
+    pub mounts: Vec<Mount>,
+    pub counters: Counters,
+    /// It goes after the processes.
+    root: Option<Root<'a>>,
 }
 
-impl Sandbox {
-    /// Fails if this machine would refuse an emulator. `root` holds [`crate::layout::skeleton`].
-    pub fn try_emulation(root: PathBuf) -> Result<()> {
-        let emulator = Some(Emulator { path: "/none".into(), machine: 0 });
-        Self { root, emulator, ..Self::default() }.start().map(drop)
+impl<'a> Sandbox<'a> {
+    /// One that has nothing but its trees.
+    pub fn new(trees: Trees<'a>) -> Self {
+        let (mounts, covers, files, variables, arguments) = Default::default();
+        Self {
+            trees: Some(trees),
+            emulator: None,
+            mounts,
+            covers,
+            files,
+            variables,
+            network: false,
+            may_borrow_proc: false,
+            may_write_proc: false,
+            arguments,
+            start: None,
+            streams: None,
+        }
     }
 
-    pub fn start(&self) -> Result<Started> {
-        let plan = setup::plan(self)?;
+    /// Fails if this machine would refuse an emulator.
+    pub fn try_emulation(self) -> Result<()> {
+        Self { emulator: Some(Emulator { path: "/none".into(), machine: 0 }), ..self }.start().map(drop)
+    }
+
+    pub fn start(mut self) -> Result<Started<'a>> {
+        let (plan, mounts, root) = match self.trees.take().context("the sandbox has no trees")?.0 {
+            Laid::Views { root, parts, mounts } => {
+                let all = [parts, self.mounts.clone(), mounts].concat();
+                (plan::for_namespaces(&self, &root, &all)?, all, None)
+            }
+            Laid::Chroot(_) if self.emulator.is_some() => bail!(remedy::no_emulation_in_chroot()),
+            Laid::Chroot(mut root) => {
+                root.furnish(&self)?;
+                let covered = root.chroot.mounts.iter().filter(|(_, writable)| !writable);
+                let covered =
+                    covered.map(|(at, _)| Mount { from: PathBuf::new(), at: at.clone(), writable: false });
+                let all = self.mounts.iter().cloned().chain(covered).collect();
+                (plan::for_chroot(&self, &root.chroot.folder)?, all, Some(root))
+            }
+        };
         let (output, writer) = std::io::pipe().context("cannot create a pipe")?;
         let (control, theirs) = UnixStream::pair().context("cannot create a socket")?;
-        let init = Init::spawn(plan, writer.as_fd(), theirs.as_fd())
-            .map_err(|error| denied("create namespaces", error))?;
+        let init = Init::spawn(plan, writer.as_fd(), theirs.as_fd()).map_err(|error| denied(None, error))?;
         drop((writer, theirs));
-        let started = Started { init, control, output, emulator: self.emulator.clone() };
+        let counters = if self.network || root.is_some() {
+            Counters::default()
+        } else {
+            Counters::of_namespace(init.pid)
+        };
+        let started = Started { init, control, output, emulator: self.emulator, mounts, counters, root };
         let mut report = [0; 8];
         (&started.control).read_exact(&mut report).context("the sandbox ended while it was set up")?;
         match started.init.failure(report) {
             Some((call, error)) if call.is_for_emulator() => bail!(remedy::no_emulation(error)),
             Some((call, error)) => {
-                let mut problem = denied(&call.describe(), error);
+                let mut problem = denied(Some(call), error);
                 problem.cause = call.maps_user().then_some(Cause::UserMap);
                 bail!(problem)
             }
@@ -125,9 +181,9 @@ impl Sandbox {
     }
 }
 
-impl Started {
-    /// Runs the script to its end, and passes on what it prints.
-    pub fn run(
+impl Started<'_> {
+    /// Runs the script to its end with no supervisor, which a chroot cannot do without. It passes on what it prints.
+    pub(crate) fn run(
         &self,
         timeout: Option<Duration>,
         cancel: &Cancel,
@@ -158,10 +214,9 @@ impl Started {
 
     /// Before the script starts: puts all processes under this seccomp program.
     pub fn restrict(&self, flags: u64, code: &[[u8; 8]]) -> io::Result<()> {
-        // The first process shares this memory, and only reads it.
-        let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_ptr().cast_mut().cast() };
-        let address = (&raw const program).expose_provenance() as u64;
-        (&self.control).write_all([flags, address].map(u64::to_ne_bytes).as_flattened())?;
+        assert!(code.len() <= init::LONGEST_FILTER);
+        (&self.control)
+            .write_all([&[flags, code.len() as u64].map(u64::to_ne_bytes), code].concat().as_flattened())?;
         let mut result = [0; 8];
         (&self.control).read_exact(&mut result)?;
         match i64::from_ne_bytes(result) as i32 {
@@ -172,17 +227,20 @@ impl Started {
 
     /// Before the script starts: gives a socket that listens on the sandbox's own loopback.
     pub fn listen(&self, port: u16) -> io::Result<TcpListener> {
-        (&self.control).write_all([init::LISTEN, port.into()].map(u64::to_ne_bytes).as_flattened())?;
-        let (mut result, mut socket) = (0, -1);
-        // SAFETY: this is one of the two calls that it takes.
-        let count =
-            unsafe { init::exchange(libc::SYS_recvmsg, self.control.as_raw_fd(), &mut result, &mut socket) };
-        match (count as i64).min(result) {
-            error @ ..0 => Err(io::Error::from_raw_os_error(-error as i32)),
-            _ if socket < 0 => Err(io::Error::other("the sandbox sent no socket")),
-            // SAFETY: the kernel has just opened it, and nothing else owns it.
-            _ => Ok(unsafe { TcpListener::from_raw_fd(socket) }),
+        if let Some(chroot) = self.chroot() {
+            return chroot.listen(port);
         }
+        (&self.control).write_all([init::LISTEN, port.into()].map(u64::to_ne_bytes).as_flattened())?;
+        descriptors::receive(&self.control).map(TcpListener::from)
+    }
+
+    /// Whether a connection to that socket is the sandbox's own.
+    pub fn admits(&self, stream: &TcpStream) -> bool {
+        self.chroot().is_none_or(|it| it.admits(stream))
+    }
+
+    pub(crate) fn chroot(&self) -> Option<&Chroot> {
+        self.root.as_ref().map(|it| &it.chroot)
     }
 
     pub fn is_emulator(&self, path: &[u8]) -> bool {
