@@ -298,3 +298,30 @@ fn unread_variables() {
         assert_eq!(trial.realize(&[]).text("seen"), format!("BUILD_NUMBER={number}"));
     }
 }
+
+#[test]
+fn failures() {
+    let trial = Trial::new();
+    let probe = "if cc -c probe.c 2> said; then echo yes; else echo no $?; fi > $out/o; cat said >> $out/o";
+    trial.write("s/probe.c", "#include \"maybe.h\"\n");
+    // A stage that fails may have failed for it.
+    trial.script(&["cc"], &format!("{probe}; false"));
+    trial.refused(1, &[]);
+    trial.script(&["cc"], probe);
+    trial.expect(1, 0);
+    assert!(trial.expect(0, 1).text("o").starts_with("no 1\nprobe.c:1:10: fatal error"));
+    trial.write("s/maybe.h", "");
+    assert_eq!(trial.expect(1, 0).text("o"), "yes");
+    trial.sh("rm s/maybe.h");
+    trial.expect(0, 1);
+
+    // With these, it may be the machine that is at fault.
+    trial.write("s/probe.c", "#error out of memory\n");
+    trial.never_kept("status 1");
+    trial.write("s/probe.c", "wrong\n");
+    trial.script(&["cc"], "cc -c probe.c 2> /dev/null || true");
+    trial.never_kept("status 1");
+    trial.generator("echo no >&2; exit 1");
+    trial.script(&[], "./gen || true");
+    trial.never_kept("status 1");
+}

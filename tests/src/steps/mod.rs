@@ -13,6 +13,7 @@ mod exceptions;
 mod room;
 mod scripts;
 mod sharing;
+mod shortcut;
 mod tracing;
 mod unkept;
 

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::stored::{Step, What};
+use super::replay::Replay;
+use super::stored::{Recorded, Step, What};
 use super::world::show;
 use super::{Spec, WrongStep};
 
 /// The run keeps the first difference.
-pub(super) fn compare(spec: &Spec, label: &str, stored: &Step, real: &Step) {
+pub(super) fn compare(spec: &Spec, label: &str, replay: &Replay, run: &Recorded) {
+    let (stored, real) = (&replay.step, &run.step);
     let [before, now] = [stored, real].map(outputs);
     // These logs name temporary folders, and so differ in every run.
     let is_log = |path: &[u8]| {
@@ -19,7 +21,8 @@ pub(super) fn compare(spec: &Spec, label: &str, stored: &Step, real: &Step) {
         before.keys().chain(now.keys()).find(|path| before.get(*path) != now.get(*path) && !is_log(path));
     // CMake prints how long it took.
     let is_timed = before.keys().any(|path| path.ends_with(b"/CMakeCache.txt"));
-    if file.is_some() || (stored.printed != real.printed && !is_timed) {
+    if file.is_some() || replay.has_failed != run.has_failed || (stored.printed != real.printed && !is_timed)
+    {
         let file = file.map(|path| show(path).into_owned());
         spec.report().wrong_step.get_or_insert(WrongStep { label: label.to_owned(), file });
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock};
 use std::time::Duration;
 
-use super::kernel::{Filter, Notice, Process, is_gone, signal_name};
+use super::kernel::{Filter, Notice, Process, Stub, is_gone, signal_name};
 use super::relay::Relay;
 use super::room::Usage;
 use super::{Uncached, uncached};
@@ -30,6 +30,18 @@ pub(super) struct Member {
     pub may_be_killed: bool,
     /// It has called `exec`.
     has_own_program: bool,
+    pub diversions: Option<Arc<Diversions>>,
+}
+
+/// What a program has of `record::shortcut`. Its threads and its forked children have the same.
+pub(super) struct Diversions {
+    pub stub: Stub,
+    /// The process that started the program.
+    pub owner: Process,
+    /// Whether its log may have entries.
+    pub is_used: AtomicBool,
+    /// How many calls have come from each address.
+    pub places: Mutex<HashMap<u64, u32>>,
 }
 
 pub(super) struct Part {
@@ -58,6 +70,7 @@ pub(super) struct Family {
     pub filter: Option<&'static Filter>,
     pub usage: Option<Arc<Usage>>,
     pub has_parts: bool,
+    pub takes_shortcuts: bool,
     /// The call that each thread was last allowed to make.
     passed: Mutex<HashMap<Process, Call>>,
     pub has_signalled: AtomicBool,
@@ -66,8 +79,19 @@ pub(super) struct Family {
 }
 
 impl Family {
-    pub fn under(filter: &'static Filter, usage: Arc<Usage>, has_parts: bool) -> Arc<Self> {
-        Arc::new(Self { filter: Some(filter), usage: Some(usage), has_parts, ..Self::default() })
+    pub fn under(
+        filter: &'static Filter,
+        usage: Arc<Usage>,
+        has_parts: bool,
+        takes_shortcuts: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            filter: Some(filter),
+            usage: Some(usage),
+            has_parts,
+            takes_shortcuts,
+            ..Self::default()
+        })
     }
 
     pub fn pass(&self, notice: &Notice) {
@@ -84,6 +108,10 @@ impl Census {
         self.members.lock().unwrap().get(&thread).cloned()
     }
 
+    pub fn diversions(&self, thread: Process) -> Option<Arc<Diversions>> {
+        self.members.lock().unwrap().get(&thread)?.diversions.clone()
+    }
+
     pub fn enter(&self, thread: Process, creator: Option<Process>) {
         let mut members = self.members.lock().unwrap();
         let inherited = creator.and_then(|it| members.get(&it)).cloned().unwrap_or_default();
@@ -94,7 +122,7 @@ impl Census {
     pub fn note_program(&self, process: Process, former: Process) {
         let mut members = self.members.lock().unwrap();
         let member = members.remove(&former).unwrap_or_default();
-        members.insert(process, Member { has_own_program: true, ..member });
+        members.insert(process, Member { has_own_program: true, diversions: None, ..member });
     }
 
     pub fn change(&self, thread: Process, change: impl FnOnce(&mut Member)) {
@@ -105,8 +133,13 @@ impl Census {
     pub fn remove(&self, thread: Process, signal: Option<i32>) -> Option<Member> {
         let mut members = self.members.lock().unwrap();
         let member = members.remove(&thread)?;
-        // A writer dies of `SIGPIPE` when its reader has read enough.
-        if let (Some(family), Some(signal)) = (&member.family, signal.filter(|it| *it != libc::SIGPIPE))
+        // A writer dies of `SIGPIPE` when its reader has read enough. That is no accident, unless a log is lost with it.
+        let has_log = member
+            .diversions
+            .as_ref()
+            .is_some_and(|it| it.owner == thread && it.is_used.load(Ordering::SeqCst));
+        if let (Some(family), Some(signal)) =
+            (&member.family, signal.filter(|it| *it != libc::SIGPIPE || has_log))
             && (member.has_own_program || !family.has_signalled.load(Ordering::SeqCst))
         {
             member.note_accident(&format!("a process of its was killed by {}", signal_name(signal)));

@@ -42,6 +42,9 @@ pub(super) enum Exception {
     /// It may read [`MACHINE_SIZE`], to choose how many threads to start. Its code depends on the processor
     /// only under a flag that `processor` knows.
     MachineSize,
+    /// A run that ends with status 1 is kept too, as an answer to its inputs. A compiler that fails for another reason
+    /// says so in one of [`MISHAPS`], or is killed. It is kept only if the stage then succeeds, and so took it for an answer.
+    Failures,
     /// The size of a file that CMake itself only passes to `stat` does not count, so an edit does not configure
     /// again. CMake compares two sizes only before it reads or copies the files, unless both are empty, so an
     /// empty file's size counts. All sizes count if its code may call `file(SIZE)`.
@@ -69,7 +72,7 @@ pub(super) enum Exception {
 
 const ALL: &[Kind] = &[Compiler, Steered, Configure, Rustc, Other];
 
-const TABLE: [(Exception, &[Kind]); 15] = [
+const TABLE: [(Exception, &[Kind]); 16] = [
     (Exception::Out, &[Compiler]),
     (Exception::Interpreters, &[Compiler]),
     (Exception::UnreadVariables, &[Compiler]),
@@ -77,6 +80,7 @@ const TABLE: [(Exception, &[Kind]); 15] = [
     (Exception::Ages, &[Compiler, Steered, Rustc]),
     (Exception::TiedTimes, &[Compiler]),
     (Exception::MachineSize, &[Compiler, Steered, Rustc]),
+    (Exception::Failures, &[Compiler]),
     (Exception::Sizes, &[Configure]),
     (Exception::ProcessList, &[Configure]),
     (Exception::HostInformation, &[Configure]),
@@ -96,6 +100,28 @@ pub(super) fn is_for_nvcc_alone(name: &[u8]) -> bool {
     let has = |word: &[u8]| memchr::memmem::find(name, word).is_some();
     (name.starts_with(b"CUDA") || name.starts_with(b"NVCC")) && (has(b"ARCH") || has(b"FLAGS"))
 }
+
+/// Parts of what compilers and the C library say when the machine, and not the input, is at fault.
+pub(super) const MISHAPS: &[&str] = &[
+    "of memory",
+    "allocate",
+    "memory exhausted",
+    "bad_alloc",
+    "temporarily unavailable",
+    "Too many open files",
+    "Input/output error",
+    "I/O error",
+    "Stale file handle",
+    "Text file busy",
+    "Interrupted system call",
+    "internal compiler error",
+    "internal error",
+    "with signal",
+    "to signal",
+    "signal terminated",
+    "Broken pipe",
+    "icense",
+];
 
 /// A source can make these assemblers read any variable.
 pub(super) const READ_ANY_VARIABLE: [&[u8]; 2] = [b"nasm", b"yasm"];

@@ -140,8 +140,9 @@ pub fn supervise(spec: &Spec, sandbox: &Started, steps: Option<(Layout, &[String
     });
     let early = early.map_err(|_| anyhow!("cannot follow the stage's output"))??;
     let status = status.context("cannot wait for the sandbox")?;
-    steps.into_iter().for_each(|it| it.end(status == 0));
     let accident = watch.accident();
+    let has_succeeded = status == 0 && early.is_none() && accident.is_none() && watch.fault.get().is_none();
+    steps.into_iter().for_each(|it| it.end(has_succeeded));
     match (early, watch.fault.into_inner(), accident) {
         (Some(exit), ..) => Ok(exit),
         (_, Some(fault), _) => Err(fault),

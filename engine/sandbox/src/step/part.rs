@@ -55,7 +55,7 @@ fn reuse_or_run(steps: &Steps, mut held: Held, image: Image, label: &str) -> Res
         earlier.and_then(|it| deeds_of(steps, &it, &holes, &streams).map(|deeds| (it, deeds)))
     {
         let line = join(Arc::default());
-        held.send(Order::Finish);
+        held.send(Order::Finish(0));
         // Its only call is the one to exit, which wakes the step's recorder.
         if line.next().and_then(|_| line.reply(Reply::Enter(deeds))).is_some() {
             match steps.replay(&replay, &mut streams, Some(began)) {
@@ -78,7 +78,7 @@ fn reuse_or_run(steps: &Steps, mut held: Held, image: Image, label: &str) -> Res
 }
 
 fn deeds_of(steps: &Steps, replay: &Replay, holes: &Holes, streams: &Streams) -> Option<Deeds> {
-    let step = Some(&replay.step).filter(|it| !it.needs_quiet)?;
+    let step = Some(&replay.step).filter(|it| !it.needs_quiet && !replay.has_failed)?;
     let mut seen: Facts = stored::part(steps.world.store, replay.name.tree, stored::TOOLCHAIN)?;
     seen.extend(replay.inputs.iter().cloned().chain(holes.facts()));
     seen.extend(step.absent.iter().map(|path| (path.clone(), Depth::Kind, Fact::Absent)));

@@ -31,6 +31,7 @@ const MOST_IN_MEMORY: u64 = 64 << 20;
 pub(super) struct Replay {
     pub name: StepName,
     pub step: Step,
+    pub has_failed: bool,
     pub wants: Wants,
     pub inputs: Facts,
     pub parts: Vec<StepName>,
@@ -81,6 +82,11 @@ pub(super) fn find(
             printed: step.printed.iter().map(read).collect::<Option<_>>()?,
             name,
             step,
+            has_failed: world
+                .store
+                .tree(name.tree)
+                .or_miss()?
+                .contains_key(std::ffi::OsStr::new(stored::FAILURE)),
             wants: stored::part(world.store, name.tree, stored::WANTS).unwrap_or_default(),
             inputs,
             parts: stored::part(world.store, name.tree, stored::PARTS).unwrap_or_default(),

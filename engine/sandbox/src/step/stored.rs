@@ -7,6 +7,7 @@
 //!
 //! A step is a tree: `notes` and `toolchain` in bincode, and each blob that they name under its digest.
 //! If it looked for something in vain, `sought-1` says what. If its key leaves variables out, `variables-1` has them.
+//! One that ended with status 1 has `failure-1` in the place of `notes`, so that no older version takes it for a success.
 //! A part has the names of its files in `holes-1`, and `parts-1` names the parts of a step, so that they travel with it.
 
 use std::collections::HashMap;
@@ -24,6 +25,8 @@ use crate::sought::Wants;
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");
 const STEPS: Table<Vec<Digest>> = Table::new("step-1");
+const NOTES: &str = "notes";
+pub(super) const FAILURE: &str = "failure-1";
 pub(super) const WANTS: &str = "sought-1";
 pub(super) const UNREAD: &str = "variables-1";
 pub(super) const HOLES: &str = "holes-1";
@@ -53,6 +56,7 @@ pub(super) struct Recorded {
     pub toolchain: Facts,
     pub step: Step,
     pub wants: Wants,
+    pub has_failed: bool,
     /// Whether it ran nothing but machine code of its tools.
     pub is_plain: bool,
     /// If it is kept under a key that leaves variables out.
@@ -122,13 +126,13 @@ impl Step {
 }
 
 pub(super) fn keep(store: &Store, key: Digest, recorded: Recorded) -> Result<StepName> {
-    let Recorded { inputs, toolchain, step, wants, unread, holes, parts, .. } = recorded;
+    let Recorded { inputs, toolchain, step, wants, unread, holes, parts, has_failed, .. } = recorded;
     let file =
         |Blob { digest, size }| (digest.to_string().into(), Node::File { digest, size, executable: false });
     let mut tree: Tree =
         step.files().chain(step.printed.iter().copied()).filter(|blob| blob.size > 0).map(file).collect();
     for (name, bytes) in [
-        ("notes", Some(encode(&step))),
+        (if has_failed { FAILURE } else { NOTES }, Some(encode(&step))),
         (TOOLCHAIN, Some(encode(&toolchain))),
         (WANTS, (!wants.is_empty()).then(|| encode(&wants))),
         (UNREAD, unread.as_ref().map(encode)),
@@ -193,7 +197,7 @@ pub(super) fn candidates<'a>(
     });
     trees.flat_map(move |(trees, shape, second, folders, inputs)| {
         trees.into_iter().filter_map(move |tree| {
-            let step: Step = part(store, tree, "notes")?;
+            let step: Step = part(store, tree, NOTES).or_else(|| part(store, tree, FAILURE))?;
             let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
                 world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact)
             };

@@ -92,6 +92,11 @@ impl Streams {
         &self.description
     }
 
+    /// Whether what it prints to standard error is seen.
+    pub fn has_errors(&self) -> bool {
+        !self.description.ends_with("null,")
+    }
+
     pub fn files(&self) -> impl Iterator<Item = &PrintedFile> {
         self.outlets.iter().filter_map(|it| if let Outlet::File(file) = it { Some(file) } else { None })
     }

@@ -15,7 +15,7 @@ use super::history::{Cost, Entry, History};
 use super::kernel::{Image, Process};
 use super::programs::{Program, is_compiler};
 use super::progress::Course;
-use super::record::Recording;
+use super::record::{Recording, shortcut};
 use super::replay::{self, Replay};
 use super::room::Usage;
 use super::stored::{self, Recorded, Step, StepName};
@@ -38,6 +38,9 @@ pub(super) struct Steps<'a> {
     /// The trees of those in [`super::Spec::given`].
     given: Option<HashSet<Digest>>,
     course: Mutex<Course>,
+    takes_shortcuts: OnceLock<bool>,
+    /// Those of `Exception::Failures`, until the script has ended.
+    failures: Mutex<Vec<(Digest, Recorded)>>,
     /// With a cluster, it keeps the steps that stay here to this machine's jobs.
     home: Option<Arc<Gate>>,
 }
@@ -68,7 +71,17 @@ impl<'a> Steps<'a> {
         let given = spec.given.map(|it| it.steps().iter().map(|step| step.tree).collect());
         let course = Course::new(&earlier, spec.jobs().size()).into();
         let home = spec.cluster.map(|_| Gate::new(spec.budget)).transpose()?;
-        Ok(Self { watch, world, named, earlier, given, course, home })
+        Ok(Self {
+            watch,
+            world,
+            named,
+            earlier,
+            given,
+            course,
+            takes_shortcuts: OnceLock::new(),
+            failures: Mutex::default(),
+            home,
+        })
     }
 
     pub fn tick(&self) {
@@ -88,7 +101,12 @@ impl<'a> Steps<'a> {
     /// The script has ended. One that failed has not come to all its steps.
     pub fn end(self, has_succeeded: bool) {
         let (spec, mut report) = (self.watch.spec, self.watch.spec.report());
-        if !has_succeeded {
+        if has_succeeded {
+            let keep =
+                |(key, step)| self.world.layout.pending.keep(spec.store, key, step).or_miss().flatten();
+            report
+                .note_kept(&Vec::from_iter(self.failures.into_inner().unwrap().into_iter().filter_map(keep)));
+        } else {
             report.history.fill(self.earlier);
         }
         if spec.given.is_none() && spec.mode != Mode::Audit {
@@ -146,7 +164,7 @@ impl<'a> Steps<'a> {
             step.names = [replay.name].into_iter().chain(replay.parts.clone()).collect();
             spec.report().unsent.extend(step.names.iter().filter(|_| step.is_remote));
             match self.replay(replay, &mut streams, began) {
-                Ok(()) => held.send(Order::Finish),
+                Ok(()) => held.send(Order::Finish(replay.has_failed.into())),
                 Err(error) => {
                     self.watch.fail(error.context(format!("cannot replay the step `{}`", step.label)))
                 }
@@ -159,7 +177,12 @@ impl<'a> Steps<'a> {
         let _seat = if spec.minds_memory { usage.sit(|| world.is_standing()) } else { usage.squeeze_in() };
         let (started, has_parts) = (Instant::now(), program.has_parts() && spec.mode != Mode::Audit);
         let mut recording = Recording::new(self.watch, world, process, &command, streams, lead.as_ref())?;
-        let listener = recording.confine(held, usage.clone(), has_parts)?;
+        let listener = recording.confine(
+            held,
+            usage.clone(),
+            has_parts,
+            *self.takes_shortcuts.get_or_init(|| shortcut::is_allowed(spec)),
+        )?;
         let (recorded, parts) = recording.follow(listener);
         let mut millis = started.elapsed().as_millis() as u64;
         if recorded.is_err() {
@@ -170,7 +193,7 @@ impl<'a> Steps<'a> {
         (step.cost, step.names) = (Some(Cost { peak: usage.peak(), millis }), parts);
         let recorded = recorded?;
         if spec.mode == Mode::Audit {
-            earlier.iter().for_each(|it| audit::compare(spec, &step.label, &it.step, &recorded.step));
+            earlier.iter().for_each(|it| audit::compare(spec, &step.label, it, &recorded));
             return Ok(());
         }
         let why = why::compare(spec, &step.label, &command, &recorded);
@@ -254,7 +277,12 @@ impl<'a> Steps<'a> {
         let (loose_key, unread) =
             loose.and_then(|(key, it)| Some((key, Unread::of(&self.world, it, &step)?))).unzip();
         step.unread = unread;
-        let kept = self.world.layout.pending.keep(self.world.store, loose_key.unwrap_or(key), step)?;
+        let key = loose_key.unwrap_or(key);
+        if step.has_failed {
+            self.failures.lock().unwrap().push((key, step));
+            return Ok(None);
+        }
+        let kept = self.world.layout.pending.keep(self.world.store, key, step)?;
         self.watch.spec.report().note_kept(kept.as_slice());
         Ok(kept)
     }

@@ -14,7 +14,7 @@ use engine_base::problem;
 use engine_store::Costless;
 use nix::sys::signal::{Signal, kill};
 
-use super::census::{Family, Member};
+use super::census::{Diversions, Family, Member};
 use super::concern::{self, Concern};
 use super::gate::{Gate, Ticket};
 use super::kernel::{Process, Stop, Tracee, no_listener, wait_for_any};
@@ -333,6 +333,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         let is_recorded = family.as_ref().is_some_and(|family| family.filter.is_some());
         let may_be_part = part.is_none() && family.as_ref().is_some_and(|family| family.has_parts);
         let Some(steps) = self.steps.filter(|_| !is_recorded || may_be_part) else {
+            self.equip(tracee)?;
             return self.resume(tracee, Stop::Starting);
         };
         let mut image = match tracee.image() {
@@ -343,6 +344,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         };
         if may_be_part {
             let Some(program) = Program::recognise_part(&steps.world, &image).or_miss().flatten() else {
+                self.equip(tracee)?;
                 return self.resume(tracee, Stop::Starting);
             };
             let held = Held::new(tracee, self.watch);
@@ -375,6 +377,19 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         self.resume(tracee, Stop::Starting)
     }
 
+    /// Lets a new program of a step take shortcuts, if that step may. A part has a recorder of its own, which reads no log.
+    fn equip(&self, tracee: Tracee) -> io::Result<()> {
+        let (census, owner) = (&self.watch.census, tracee.0);
+        let may = |it: Member| it.part.is_none() && it.family.is_some_and(|it| it.takes_shortcuts);
+        if census.member(owner).is_some_and(may)
+            && let Some(stub) = tracee.make_room_for_stub()?
+        {
+            let diversions = Diversions { stub, owner, is_used: false.into(), places: Default::default() };
+            census.change(owner, |member| member.diversions = Some(diversions.into()));
+        }
+        Ok(())
+    }
+
     fn obey(&mut self, tracee: Tracee, order: Order) -> io::Result<()> {
         let census = &self.watch.census;
         // A part stays in the family of its step.
@@ -404,12 +419,13 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
                 reply.send(tracee.at_start(|it| it.take(number))?).or_do_without();
                 return Ok(());
             }
-            Order::Finish => return tracee.succeed(),
+            Order::Finish(status) => return tracee.finish(status),
             Order::Release => found(Arc::default()),
             Order::Confine(family, files, reply) => {
                 match tracee.confine(family.filter.expect("a recorded step has a filter"), files)? {
                     Ok(listener) => {
                         found(family);
+                        self.equip(tracee)?;
                         reply.send(listener).map_err(|_| io::Error::other("its recorder has ended"))?;
                     }
                     Err(error) => {

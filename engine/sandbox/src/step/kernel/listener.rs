@@ -22,6 +22,8 @@ pub struct Notice {
     /// `None` for a call of another architecture's, such as a 32-bit program makes.
     pub number: Option<c_long>,
     pub arguments: [u64; 6],
+    /// Of the instruction after it.
+    pub address: u64,
 }
 
 /// A method that gives `false` or `None` has found the call broken off by a signal, or its process killed.
@@ -70,6 +72,7 @@ impl Listener {
             thread: Process(Pid::from_raw(notice.pid as i32)),
             number: (notice.data.arch == ARCH).then_some(notice.data.nr.into()),
             arguments: notice.data.args,
+            address: notice.data.instruction_pointer,
         }))
     }
 

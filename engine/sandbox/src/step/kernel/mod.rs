@@ -10,6 +10,7 @@ pub(super) use self::process::{Process, Sleepers, is_gone, within};
 pub(super) use self::ptrace::{RESTART, Stop, Tracee, wait_for_any};
 pub(super) use self::puppet::{Gift, OWN_CALL};
 pub(super) use self::seccomp::{Filter, Rule, Test};
+pub(super) use self::stub::{Logged, Stub};
 
 mod confine;
 mod folder;
@@ -21,6 +22,7 @@ mod puppet;
 mod reach;
 mod registers;
 mod seccomp;
+mod stub;
 mod waiting;
 
 /// Empty, and so older than any, if it cannot be read.

@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use nix::sys::ptrace;
 use nix::unistd::Pid;
 
-use super::registers::{CALL, EXIT, Registers};
+use super::registers::{CALL, Registers, exit};
 use super::waiting::PAUSES;
 use super::{Image, Process, checked};
 use crate::layout::ID;
@@ -187,9 +187,9 @@ impl Tracee {
         self.set_registers(registers).map(|()| false)
     }
 
-    /// At [`Stop::Starting`]: makes the program's first act an exit with status 0, and lets it go on.
-    pub fn succeed(self) -> io::Result<()> {
-        self.patch(self.registers()?.code(), EXIT)?;
+    /// At [`Stop::Starting`]: makes the program's first act an exit with this status, and lets it go on.
+    pub fn finish(self, status: u8) -> io::Result<()> {
+        self.patch(self.registers()?.code(), &exit(status))?;
         self.resume(Stop::Starting)
     }
 

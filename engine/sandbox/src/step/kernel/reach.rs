@@ -96,6 +96,12 @@ impl Process {
         if count == bytes.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
     }
 
+    /// As [`Process::write`], for code.
+    pub(super) fn overwrite(&self, address: u64, code: &[u8]) -> io::Result<()> {
+        let count = self.in_memory(|memory| memory.write_at(code, address))?;
+        if count == code.len() { Ok(()) } else { Err(io::ErrorKind::WriteZero.into()) }
+    }
+
     /// The position of one of its descriptors, and the flags that it was opened with.
     pub fn descriptor_state(&self, number: i32) -> io::Result<(u64, i32)> {
         let text = self.file(&format!("fdinfo/{number}"))?;

@@ -11,8 +11,11 @@ mod this {
     pub const ARCH: u32 = 0xc000_003e;
     /// `syscall`.
     pub const CALL: &[u8] = &[0x0f, 0x05];
-    /// `xor edi, edi; mov eax, SYS_exit_group; syscall`.
-    pub const EXIT: &[u8] = &[0x31, 0xff, 0xb8, 231, 0, 0, 0, 0x0f, 0x05];
+
+    /// `mov edi, status; mov eax, SYS_exit_group; syscall`.
+    pub fn exit(status: u8) -> [u8; 12] {
+        [0xbf, status, 0, 0, 0, 0xb8, 231, 0, 0, 0, 0x0f, 0x05]
+    }
 
     impl super::Registers {
         pub fn code(&self) -> u64 {
@@ -57,8 +60,11 @@ mod this {
     pub const ARCH: u32 = 0xc000_00b7;
     /// `svc 0`.
     pub const CALL: &[u8] = &[0x01, 0, 0, 0xd4];
-    /// `mov x0, 0; mov x8, SYS_exit_group; svc 0`.
-    pub const EXIT: &[u8] = &[0, 0, 0x80, 0xd2, 0xc8, 0x0b, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
+
+    /// `mov x0, status; mov x8, SYS_exit_group; svc 0`.
+    pub fn exit(status: u8) -> [u8; 12] {
+        [status << 5, status >> 3, 0x80, 0xd2, 0xc8, 0x0b, 0x80, 0xd2, 0x01, 0, 0, 0xd4]
+    }
 
     impl super::Registers {
         pub fn code(&self) -> u64 {

@@ -11,11 +11,13 @@ use libc::{
 
 use super::checked;
 use super::registers::ARCH;
+use super::stub::MARK;
 use crate::setup::Started;
 
 /// Offsets in `seccomp_data`. Both architectures are little-endian, so an argument's low half comes first.
 const NUMBER: u32 = 0;
 const ARCHITECTURE: u32 = 4;
+const ADDRESS: u32 = 8;
 const ARGUMENTS: u32 = 16;
 
 /// What becomes of a system call.
@@ -80,6 +82,18 @@ impl Filter {
         let foreign = search(&[(0, otherwise)], hold)[0];
         let mut code = vec![load(ARCHITECTURE), jump(BPF_JEQ, ARCH, 1, 0), foreign, load(NUMBER)];
         code.extend(search(&spans, hold));
+        // A call with the stub's mark is not held. That is tested last, so the kernel can still skip the filter for most calls.
+        let end = code.len();
+        for (at, step) in code.iter_mut().enumerate().skip(4).filter(|it| *it.1 == give(hold)) {
+            *step = jump(BPF_JA, (end - at - 1) as u32, 0, 0);
+        }
+        code.extend([
+            load(ARGUMENTS + 8 * 5),
+            jump(BPF_JEQ, MARK, 0, 3),
+            load(ADDRESS),
+            jump(BPF_JSET, 0xfff, 1, 0),
+        ]);
+        code.extend([give(SECCOMP_RET_ALLOW), give(hold)]);
         Self { code, rules, otherwise }
     }
 

@@ -86,7 +86,7 @@ impl Recording<'_> {
                 }
                 return Ok(());
             }
-            Call::Exit(_) | Call::Harmless => return Ok(()),
+            Call::Exit(_) | Call::EndThread | Call::Harmless => return Ok(()),
         };
         if let Call::Look { at, .. } | Call::Open { at, .. } = &call {
             self.lookups.note(&at.0, found.as_ref().is_some_and(|(_, fact)| *fact != Fact::Absent));

@@ -12,7 +12,7 @@ use libc::*;
 
 use crate::layout::PROXY_PORT;
 use crate::step::kernel::Test::Is;
-use crate::step::kernel::{Filter, Notice, Rule, Test, pairs};
+use crate::step::kernel::{Filter, Logged, Notice, Rule, Test, pairs};
 use crate::step::{Uncached, concern, uncached};
 
 /// These name no path, and reach no process outside the step. Descriptors count when they are opened.
@@ -32,7 +32,7 @@ const HARMLESS: &[c_long] = &[
     SYS_mlock2, SYS_munlock, SYS_mlockall, SYS_munlockall, SYS_mbind, SYS_get_mempolicy, SYS_set_mempolicy,
     SYS_membarrier, SYS_mseal, SYS_pkey_alloc, SYS_pkey_free, SYS_pkey_mprotect,
     // Its own processes, threads and signals.
-    SYS_clone, SYS_clone3, SYS_exit, SYS_wait4, SYS_waitid, SYS_futex, SYS_futex_waitv, SYS_set_tid_address,
+    SYS_clone, SYS_clone3, SYS_wait4, SYS_waitid, SYS_futex, SYS_futex_waitv, SYS_set_tid_address,
     SYS_set_robust_list, SYS_get_robust_list, SYS_rseq, SYS_prctl, SYS_personality, SYS_setsid, SYS_setpgid,
     SYS_rt_sigaction,
     SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending, SYS_rt_sigsuspend, SYS_rt_sigtimedwait, SYS_sigaltstack,
@@ -149,6 +149,7 @@ pub(super) enum Call {
     /// Through this descriptor, which may be open on a file to which the step prints.
     Print(i32, Print),
     Exit(i32),
+    EndThread,
     Harmless,
 }
 
@@ -288,6 +289,7 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         SYS_tkill | SYS_tgkill | SYS_pidfd_send_signal => return Err(uncached!("it sends a signal")),
         SYS_prctl | SYS_close_range | SYS_setrlimit | SYS_prlimit64 => Call::Harmless,
         SYS_exit_group => Call::Exit(int(0) & 0xff),
+        SYS_exit => Call::EndThread,
         #[cfg(target_arch = "x86_64")]
         number => match number {
             SYS_open => Call::Open { at: path(0)?, flags: int(1) },
@@ -308,6 +310,32 @@ pub(super) fn decode(notice: &Notice) -> Result<Call, Uncached> {
         #[cfg(target_arch = "aarch64")]
         _ => return Err(unknown(number)),
     })
+}
+
+/// Zero for a call that has none.
+pub(super) fn flags_of(logged: &Logged) -> i32 {
+    let has_flags = is_open(logged.number) || [SYS_newfstatat, SYS_faccessat2].contains(&logged.number);
+    if has_flags { logged.flags } else { 0 }
+}
+
+#[cfg(target_arch = "x86_64")]
+const OLDER: [c_long; 4] = [SYS_open, SYS_stat, SYS_lstat, SYS_readlink];
+#[cfg(target_arch = "aarch64")]
+const OLDER: [c_long; 4] = [-1; 4];
+
+fn is_open(number: c_long) -> bool {
+    number == SYS_openat || number == OLDER[0]
+}
+
+/// What a call from a log means, and whether it follows a link at the end of its path.
+pub(super) fn of_log(logged: &Logged) -> (Call, bool) {
+    let (at, number, flags, [_, stat, lstat, readlink]) =
+        (Place(logged.path.to_vec()), logged.number, flags_of(logged), OLDER);
+    if is_open(number) {
+        return (Call::Open { at, flags }, flags & O_NOFOLLOW == 0);
+    }
+    let follow = flags & AT_SYMLINK_NOFOLLOW == 0 && ![lstat, readlink, SYS_readlinkat].contains(&number);
+    (Call::Look { at, follow, stats: [stat, lstat, SYS_newfstatat].contains(&number) }, follow)
 }
 
 fn unknown(number: c_long) -> Uncached {

@@ -57,6 +57,7 @@ pub(super) fn conclude(ledger: &mut Ledger, printed: &[Vec<u8>]) -> Result<Recor
         toolchain,
         step,
         wants: Default::default(),
+        has_failed: false,
         is_plain: false,
         unread: None,
         holes: None,

@@ -86,7 +86,8 @@ impl<'a> Ledger<'a> {
     pub fn see(&mut self, path: &[u8], depth: Depth) -> Result<Fact, Uncached> {
         let before = self.seen.get(path);
         let is_fixed = self.world.is_fixed(path);
-        self.has_left_trees |= !is_fixed;
+        // The folders that hold the mounts lie in no tree, and cannot change either.
+        self.has_left_trees |= !is_fixed && self.world.is_writable(path);
         if let Some((_, found)) = before.filter(|(known, _)| is_fixed && *known >= depth) {
             return Ok(found.fact.clone());
         }

@@ -2,7 +2,7 @@
 //!
 //! Each call waits until it has been noted, so the files are seen as they are just before it.
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
-//! `ledger`, and `effects` works out at the end what a replay must do.
+//! `ledger`, and `effects` works out at the end what a replay must do. Only a look into the toolchain may take a `shortcut`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -20,7 +20,7 @@ use self::paths::End;
 use super::Uncached;
 use super::census::Family;
 use super::command::Command;
-use super::exceptions::{Exception, Kind};
+use super::exceptions::{Exception, Kind, MISHAPS};
 use super::fact::{Depth, Fact};
 use super::flight::Lead;
 use super::kernel::{Listener, Notice, Process};
@@ -42,6 +42,7 @@ mod inquiry;
 mod ledger;
 mod parts;
 mod paths;
+pub(super) mod shortcut;
 mod times;
 
 /// How a program tells of a write that failed. A quota shows in no figure that engine could ask for.
@@ -62,6 +63,9 @@ pub(super) struct Recording<'a> {
     /// That of each CMake among its processes.
     inquiries: HashMap<Process, Inquiry>,
     lookups: Lookups,
+    noted: shortcut::Noted,
+    /// What [`Recording::runs_its_program`] has found, until the thread ends or runs another.
+    same_program: HashMap<Process, bool>,
     twins: Option<Sought>,
     /// Whether its first program is a script.
     is_script: bool,
@@ -132,6 +136,8 @@ impl<'a> Recording<'a> {
             is_native: false,
             inquiries: HashMap::new(),
             lookups,
+            noted: Default::default(),
+            same_program: HashMap::new(),
             twins: None,
             is_script,
             lead,
@@ -145,10 +151,11 @@ impl<'a> Recording<'a> {
         mut held: Held,
         usage: Arc<Usage>,
         has_parts: bool,
+        takes_shortcuts: bool,
     ) -> Result<Listener, Uncached> {
         let (captures, (reply, answer)) = (self.streams.capture()?, mpsc::channel());
         let filter = if self.streams.files().next().is_none() { &FILTER } else { &PRINTING_FILTER };
-        self.family = Family::under(filter, usage, has_parts);
+        self.family = Family::under(filter, usage, has_parts, takes_shortcuts && self.kind != Kind::Other);
         held.send(Order::Confine(self.family.clone(), captures, reply));
         answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))
     }
@@ -244,7 +251,20 @@ impl<'a> Recording<'a> {
         if is_end {
             self.streams.flush()?;
         }
+        let is_last = matches!(call, Ok(Call::Exit(_) | Call::Run(_)));
+        if is_last || matches!(call, Ok(Call::EndThread)) {
+            self.state = match self.take_state() {
+                State::Running(mut account) => self
+                    .read_log(&mut account, notice, is_last)
+                    .map_or_else(State::Spoilt, |()| State::Running(account)),
+                state => state,
+            };
+            self.same_program.remove(&notice.thread);
+        } else if let State::Running(_) = self.state {
+            self.count_place(notice);
+        }
         let next = match (self.take_state(), call) {
+            (state, Ok(Call::EndThread)) => Ok(state),
             (State::Running(account), Ok(Call::Exit(status))) if is_end => {
                 self.end(account, status).map(|recorded| State::Ended(recorded.into()))
             }
@@ -262,8 +282,14 @@ impl<'a> Recording<'a> {
     }
 
     /// Whether a thread runs the same program as the step's first process, as the CMake of a sub-build does.
-    fn runs_its_program(&self, thread: Process) -> io::Result<bool> {
-        Ok(thread == self.root || self.world.program_of(thread)? == self.world.program_of(self.root)?)
+    fn runs_its_program(&mut self, thread: Process) -> io::Result<bool> {
+        if let Some(known) = self.same_program.get(&thread) {
+            return Ok(*known);
+        }
+        let is_same =
+            thread == self.root || self.world.program_of(thread)? == self.world.program_of(self.root)?;
+        self.same_program.insert(thread, is_same);
+        Ok(is_same)
     }
 
     fn judge_inquiry(&mut self) -> Result<(), Uncached> {
@@ -288,8 +314,12 @@ impl<'a> Recording<'a> {
     fn end(&mut self, mut account: Box<Account>, status: i32) -> Result<Recorded, Uncached> {
         self.read_cmake_cache(&account.ledger);
         self.twins = times::twin_headers(&account.ledger)?;
-        if status != 0 {
-            return Err(uncached!("it exited with status {status}"));
+        let failed = || uncached!("it exited with status {status}");
+        let may_fail = account.ledger.kind.has(Exception::Failures)
+            && !account.ledger.is_of_part
+            && self.streams.has_errors();
+        if status != 0 && !(status == 1 && may_fail) {
+            return Err(failed());
         }
         self.watch.census.confirm_end(&self.family, self.root)?;
         let printed = self.streams.close(self.world, self.root)?;
@@ -298,7 +328,13 @@ impl<'a> Recording<'a> {
         if self.watch.was_full() || NO_ROOM.iter().any(tells_of) {
             return Err(uncached!("the disk was full"));
         }
+        if status != 0
+            && (printed.iter().all(Vec::is_empty) || MISHAPS.iter().any(|it| tells_of(&it.as_bytes())))
+        {
+            return Err(failed());
+        }
         let mut recorded = effects::conclude(&mut account.ledger, &printed)?;
+        recorded.has_failed = status != 0;
         if let (Some(proxy), Some(earlier)) = (self.world.proxy, account.earlier_answers) {
             // Those that other programs got meanwhile count too, which can only cost a replay.
             let answers = BTreeSet::from_iter(proxy.answered().split_off(earlier));

@@ -1,0 +1,236 @@
+//! Code that engine puts into a process, so that it can look up some paths without waiting for its listener.
+//!
+//! A place that makes such a call, as `mov eax, NUMBER; syscall`, is made to jump to the stub. If the path lies under
+//! one of the given folders, the stub writes it into a log, and makes the call with a mark that the filters let pass.
+//! For any other path it goes back, and the call is held as ever. Only x86-64 has it.
+//!
+//! ```text
+//! 0      the folders, each after its length
+//! JUMPS  a few instructions for each place
+//! PAGE   the stub's own `syscall` ends here, which is half of the mark
+//! LOG    where the next entry goes, the limit, how far it has been read, and the entries
+//! ```
+//!
+//! A forked child gets the log zeroed, so its limit lets it write nothing.
+
+use std::ffi::c_long;
+use std::io::{self, ErrorKind};
+
+use super::{Process, Tracee, pairs};
+
+/// The other half: the sixth argument, which none of these calls has.
+pub(super) const MARK: u32 = 0x9e37_79b1;
+
+const JUMPS: u64 = 2048;
+const JUMP_SIZE: u64 = 48;
+const MOST_PLACES: usize = 24;
+const PAGE: u64 = 4096;
+const LOG: u64 = 2 * PAGE;
+const HEAD: u64 = 32;
+const ROOM: u64 = 4 << 20;
+/// An entry has the call's number in two bytes, which are written last; the path's length in two; the flags in four;
+/// and the path.
+const LONGEST_ENTRY: u64 = 1008;
+
+#[cfg(target_arch = "x86_64")]
+mod code {
+    // It takes the path in `rcx` and the flags in `r11`, which the call would lose anyway, and changes no other
+    // register but `rax`. It sets the carry flag if it has made the call.
+    std::arch::global_asm!(
+        ".pushsection .rodata",
+        ".globl engine_stub, engine_stub_page, engine_stub_end",
+        ".hidden engine_stub, engine_stub_page, engine_stub_end",
+        "engine_stub:",
+        "   test rcx, rcx; jz 29f",
+        "   cmp eax, {openat}; je 20f; cmp eax, {open}; jne 21f",
+        "20: test r11d, {writes}; jnz 29f",
+        // An empty path names nothing.
+        "21: cmp byte ptr [rcx], 0; je 30f",
+        "   push rsi; push rdi; push rdx; push r8",
+        "   lea rsi, [rip + 31f - {page}]",
+        "22: movzx edx, byte ptr [rsi]; inc rsi; test edx, edx; jz 28f; xor edi, edi",
+        "23: mov r8b, [rcx + rdi]; cmp r8b, [rsi + rdi]; jne 24f; inc edi; cmp edi, edx; jb 23b",
+        "   mov r8b, [rcx + rdi]; test r8b, r8b; jz 25f; cmp r8b, 47; je 25f",
+        "24: add rsi, rdx; jmp 22b",
+        "25: cmp byte ptr [rcx + rdi], 0; je 26f; inc edi; cmp edi, {longest} - 8; jb 25b; jmp 28f",
+        "26: lea edx, [rdi + 8]; lea r8, [rip + 31f + {log} - {page}]",
+        "   mov rsi, rdx; lock xadd [r8], rsi; add rdx, rsi; cmp rdx, [r8 + 8]; ja 28f",
+        "   lea r8, [r8 + rsi + {head}]; mov [r8 + 4], r11d; mov [r8 + 2], di",
+        "27: dec edi; mov dl, [rcx + rdi]; mov [r8 + rdi + 8], dl; jnz 27b",
+        "   mov [r8], ax",
+        "   pop r8; pop rdx; pop rdi; pop rsi; jmp 30f",
+        "28: pop r8; pop rdx; pop rdi; pop rsi",
+        "29: clc; ret",
+        "30: push r9; mov r9d, {mark}; syscall",
+        "engine_stub_page:",
+        "31: pop r9; stc; ret",
+        "engine_stub_end:",
+        ".popsection",
+        open = const libc::SYS_open,
+        openat = const libc::SYS_openat,
+        writes = const libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | (libc::O_TMPFILE & !libc::O_DIRECTORY),
+        page = const super::PAGE,
+        log = const super::LOG,
+        head = const super::HEAD,
+        longest = const super::LONGEST_ENTRY,
+        mark = const super::MARK,
+    );
+
+    unsafe extern "C" {
+        static engine_stub: u8;
+        static engine_stub_page: u8;
+        static engine_stub_end: u8;
+    }
+
+    /// The stub, and how much of it lies before the page's end.
+    pub fn stub() -> (&'static [u8], usize) {
+        let start = &raw const engine_stub;
+        let length = |end: *const u8| end.addr() - start.addr();
+        // SAFETY: the labels enclose bytes of this program that never change.
+        (
+            unsafe { std::slice::from_raw_parts(start, length(&raw const engine_stub_end)) },
+            length(&raw const engine_stub_page),
+        )
+    }
+
+    /// Instructions that put a call's path into `rcx`, and its flags into `r11`.
+    #[expect(non_upper_case_globals, reason = "the names of system calls are the C library's")]
+    pub fn moves(number: libc::c_long) -> Option<[[u8; 3]; 2]> {
+        use libc::*;
+        let (first, second) = ([0x48, 0x89, 0xf9], [0x48, 0x89, 0xf1]);
+        Some(match number {
+            SYS_open | SYS_stat | SYS_lstat | SYS_access | SYS_readlink => [first, [0x49, 0x89, 0xf3]],
+            SYS_openat | SYS_faccessat | SYS_readlinkat => [second, [0x49, 0x89, 0xd3]],
+            SYS_newfstatat | SYS_faccessat2 => [second, [0x4d, 0x89, 0xd3]],
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod code {
+    pub fn stub() -> (&'static [u8], usize) {
+        (&[], 0)
+    }
+
+    pub fn moves(_: libc::c_long) -> Option<[[u8; 3]; 2]> {
+        None
+    }
+}
+
+/// The address of the memory that a process has for all this.
+#[derive(Clone, Copy)]
+pub struct Stub(u64);
+
+/// A call that the stub has made.
+pub struct Logged<'a> {
+    pub number: c_long,
+    /// Of a call that has them.
+    pub flags: i32,
+    pub path: &'a [u8],
+}
+
+impl Tracee {
+    /// At [`super::Stop::Starting`]. It gets the memory, with nothing in it yet.
+    pub fn make_room_for_stub(self) -> io::Result<Option<Stub>> {
+        if code::stub().0.is_empty()
+            || matches!(self.registers(), Err(it) if it.kind() == ErrorKind::Unsupported)
+        {
+            return Ok(None);
+        }
+        let access = (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC) as u64;
+        let kind = (libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE) as u64;
+        // The last two arguments are zero, as all registers are at a program's start.
+        self.at_start(|puppet| {
+            let Ok(address) =
+                u64::try_from(puppet.call(libc::SYS_mmap, &[0, LOG + PAGE + ROOM, access, kind])?)
+            else {
+                return Ok(None);
+            };
+            let wiped = puppet
+                .call(libc::SYS_madvise, &[address + LOG, PAGE + ROOM, libc::MADV_WIPEONFORK as u64])?;
+            Ok((wiped == 0).then_some(Stub(address)))
+        })
+    }
+}
+
+impl Stub {
+    pub fn serves(number: c_long) -> bool {
+        code::moves(number).is_some()
+    }
+
+    /// Do this before the first [`Stub::divert`]. Folders that do not fit are left out.
+    pub fn fill(self, process: Process, folders: &[&[u8]]) -> io::Result<()> {
+        let ((stub, before), mut bytes) = (code::stub(), Vec::new());
+        for folder in folders.iter().filter(|it| (1..256).contains(&it.len())) {
+            if bytes.len() + folder.len() + 2 <= JUMPS as usize {
+                bytes.extend([folder.len() as u8].iter().chain(*folder));
+            }
+        }
+        bytes.resize(PAGE as usize - before, 0);
+        bytes.extend(stub);
+        bytes.resize(LOG as usize + 8, 0);
+        bytes.extend(ROOM.to_ne_bytes());
+        process.write(self.0, &bytes)
+    }
+
+    /// Has the call that ends at the address `end` go through the stub from now on, if its code allows that.
+    /// No other thread may be running. `place` counts those that were diverted before.
+    pub fn divert(self, process: Process, number: c_long, end: u64, place: usize) -> io::Result<()> {
+        let [a, b, c, d] = (number as u32).to_le_bytes();
+        let (load, found) = ([0xb8, a, b, c, d], process.read(end - 8, 8)?);
+        let start = self.0 + JUMPS + JUMP_SIZE * place as u64;
+        // With a prefix, the same bytes would load another register.
+        let is_usual = found[0] & 0xf0 != 0x40 && found[1..] == [&load[..], &[0x0f, 0x05]].concat();
+        let Some(moves) =
+            code::moves(number).filter(|_| is_usual && place < MOST_PLACES && start.abs_diff(end) < 1 << 30)
+        else {
+            return Ok(());
+        };
+        let jump = |bytes: &mut Vec<u8>, base: u64, code: &[u8], to: u64| {
+            let after = base + (bytes.len() + code.len()) as u64 + 4;
+            bytes.extend(code.iter().chain(&(to.wrapping_sub(after) as u32).to_le_bytes()));
+        };
+        // The stack pointer passes the 128 bytes below it, which a function may use, and comes back.
+        let mut bytes = [&[0x48, 0x8d, 0x64, 0x24, 0x80][..], moves.as_flattened(), &load].concat();
+        jump(&mut bytes, start, &[0xe8], self.0 + PAGE - code::stub().1 as u64);
+        bytes.extend([0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]);
+        jump(&mut bytes, start, &[0x0f, 0x82], end);
+        jump(&mut bytes, start, &[0xe9], end - 2);
+        process.write(start, &bytes)?;
+        let mut bytes = Vec::new();
+        jump(&mut bytes, end - 7, &[0xe9], start);
+        process.overwrite(end - 7, &bytes)
+    }
+
+    /// Passes on each call that is new in the log. Gives whether that was all: a thread may be writing one.
+    pub fn read<E: From<io::Error>>(
+        self,
+        process: Process,
+        mut take: impl FnMut(Logged) -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let head = Vec::from_iter(pairs(&process.read(self.0 + LOG, HEAD as usize)?));
+        let [(next, limit), (start, _)] = head[..] else {
+            return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
+        };
+        let (end, mut bytes) = (next.min(limit), Vec::new());
+        while start + (bytes.len() as u64) < end {
+            let at = start + bytes.len() as u64;
+            bytes.extend(process.read(self.0 + LOG + HEAD + at, (end - at).min(1 << 20) as usize)?);
+        }
+        let mut rest = &bytes[..];
+        while let Some((&[a, b, c, d, e, f, g, h], tail)) = rest.split_first_chunk()
+            && let number @ 1.. = u16::from_ne_bytes([a, b])
+            && let Some((path, tail)) = tail.split_at_checked(u16::from_ne_bytes([c, d]).into())
+        {
+            take(Logged { number: number.into(), flags: i32::from_ne_bytes([e, f, g, h]), path })?;
+            rest = tail;
+        }
+        if rest.len() < bytes.len() {
+            process.write(self.0 + LOG + 16, &(end - rest.len() as u64).to_ne_bytes())?;
+        }
+        // The entry that did not fit has left a gap.
+        Ok(rest.is_empty()
+            || (next > limit && (rest.len() as u64) < LONGEST_ENTRY && rest.iter().all(|it| *it == 0)))
+    }
+}
