@@ -1,6 +1,6 @@
 //! Code that engine puts into a process, so that it can look up some paths without waiting for its listener.
 //!
-//! A place that makes such a call, as `mov eax, NUMBER; syscall`, is made to jump to the stub. If the path lies under
+//! A place that makes such a call is made to jump to the stub. If the path lies under
 //! one of the given folders, the stub writes it into a log, and makes the call with a mark that the filters let pass.
 //! For any other path it goes back, and the call is held as ever. Only x86-64 has it.
 //!
@@ -22,7 +22,7 @@ use super::{Process, Tracee, pairs};
 pub(super) const MARK: u32 = 0x9e37_79b1;
 
 const JUMPS: u64 = 2048;
-const JUMP_SIZE: u64 = 48;
+const JUMP_SIZE: u64 = 64;
 const MOST_PLACES: usize = 24;
 const PAGE: u64 = 4096;
 const LOG: u64 = 2 * PAGE;
@@ -177,11 +177,12 @@ impl Stub {
     /// Has the call that ends at the address `end` go through the stub from now on, if its code allows that.
     /// No other thread may be running. `place` counts those that were diverted before.
     pub fn divert(self, process: Process, number: c_long, end: u64, place: usize) -> io::Result<()> {
-        let [a, b, c, d] = (number as u32).to_le_bytes();
-        let (load, found) = ([0xb8, a, b, c, d], process.read(end - 8, 8)?);
-        let start = self.0 + JUMPS + JUMP_SIZE * place as u64;
-        // With a prefix, the same bytes would load another register.
-        let is_usual = found[0] & 0xf0 != 0x40 && found[1..] == [&load[..], &[0x0f, 0x05]].concat();
+        let (found, start) = (process.read(end - 8, 8)?, self.0 + JUMPS + JUMP_SIZE * place as u64);
+        let (before, [a, b, c, d]) = (&found[1..6], (number as u32).to_le_bytes());
+        // `mov eax, NUMBER` or `mov edi, AT_FDCWD`. With a prefix, the same bytes would load another register.
+        let is_known = before == [0xb8, a, b, c, d]
+            || (number == libc::SYS_openat && before == [0xbf, 0x9c, 0xff, 0xff, 0xff]);
+        let is_usual = is_known && found[0] & 0xf0 != 0x40 && found[6..] == [0x0f, 0x05];
         let Some(moves) =
             code::moves(number).filter(|_| is_usual && place < MOST_PLACES && start.abs_diff(end) < 1 << 30)
         else {
@@ -191,8 +192,11 @@ impl Stub {
             let after = base + (bytes.len() + code.len()) as u64 + 4;
             bytes.extend(code.iter().chain(&(to.wrapping_sub(after) as u32).to_le_bytes()));
         };
+        // The instruction that makes way comes first. If the place now makes another call, it goes back at once.
+        let mut bytes = [before, &[0x3d, a, b, c, d]].concat();
+        jump(&mut bytes, start, &[0x0f, 0x85], end - 2);
         // The stack pointer passes the 128 bytes below it, which a function may use, and comes back.
-        let mut bytes = [&[0x48, 0x8d, 0x64, 0x24, 0x80][..], moves.as_flattened(), &load].concat();
+        bytes.extend([0x48, 0x8d, 0x64, 0x24, 0x80].iter().chain(moves.as_flattened()));
         jump(&mut bytes, start, &[0xe8], self.0 + PAGE - code::stub().1 as u64);
         bytes.extend([0x48, 0x8d, 0xa4, 0x24, 0x80, 0, 0, 0]);
         jump(&mut bytes, start, &[0x0f, 0x82], end);

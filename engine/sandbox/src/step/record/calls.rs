@@ -323,7 +323,7 @@ const OLDER: [c_long; 4] = [SYS_open, SYS_stat, SYS_lstat, SYS_readlink];
 #[cfg(target_arch = "aarch64")]
 const OLDER: [c_long; 4] = [-1; 4];
 
-fn is_open(number: c_long) -> bool {
+pub(super) fn is_open(number: c_long) -> bool {
     number == SYS_openat || number == OLDER[0]
 }
 

@@ -27,6 +27,10 @@ pub(super) struct Ledger<'a> {
     /// Where paths lead that stay within read-only trees, without and with a last link followed.
     pub settled: [HashMap<Vec<u8>, End>; 2],
     pub has_left_trees: bool,
+    /// The programs of machine code in read-only trees that are noted, with their loaders.
+    pub programs: HashSet<Vec<u8>>,
+    /// Folders that the step has made and has never asked to remove. `None` once it has renamed any folder.
+    own_folders: Option<HashMap<Vec<u8>, Fact>>,
     pub sets_times: bool,
     /// The processes of the step's own program that have sent a signal.
     pub signallers: HashSet<Process>,
@@ -72,6 +76,8 @@ impl<'a> Ledger<'a> {
             aged: Default::default(),
             settled: Default::default(),
             has_left_trees: false,
+            programs: HashSet::new(),
+            own_folders: Some(HashMap::new()),
             sets_times: false,
             signallers: HashSet::new(),
             kind,
@@ -91,8 +97,17 @@ impl<'a> Ledger<'a> {
         if let Some((_, found)) = before.filter(|(known, _)| is_fixed && *known >= depth) {
             return Ok(found.fact.clone());
         }
-        if self.touched.contains_key(path) {
-            return Ok(self.world.look(path, Depth::Kind)?.fact);
+        if let Some(touch) = self.touched.get(path) {
+            if let Some(fact) = self.own_folders.as_ref().and_then(|it| it.get(path)) {
+                return Ok(fact.clone());
+            }
+            let fact = self.world.look(path, Depth::Kind)?.fact;
+            if let (Some(own), Fact::Folder { .. }, true) =
+                (&mut self.own_folders, &fact, touch.is_new && !touch.is_replaced)
+            {
+                own.insert(path.to_vec(), fact.clone());
+            }
+            return Ok(fact);
         }
         if self.is_in_own_folder(path) {
             let fact = self.world.look(path, Depth::Kind)?.fact;
@@ -169,6 +184,7 @@ impl<'a> Ledger<'a> {
             }
         }
         self.sets_times |= change == Change::Date;
+        self.own_folders.iter_mut().for_each(|it| drop(it.remove(path)));
         if let Some(touch) = self.touched.get_mut(path) {
             touch.is_dated |= matches!(change, Change::Date | Change::Replace);
             touch.is_replaced |= change == Change::Replace;
@@ -177,7 +193,9 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), Uncached> {
-        if matches!(self.see(from, Depth::Kind)?, Fact::Folder { .. }) && !self.is_own(from) {
+        let is_folder = matches!(self.see(from, Depth::Kind)?, Fact::Folder { .. });
+        self.own_folders.take_if(|_| is_folder);
+        if is_folder && !self.is_own(from) {
             return Err(uncached!("it renames {}, a folder that it did not make", show(from)));
         }
         let mut moved: Vec<_> =

@@ -93,6 +93,9 @@ pub(super) fn program(ledger: &mut Ledger, thread: Process, mut place: Place) ->
     let mut is_users = false;
     for _ in 0..MOST_INTERPRETERS {
         let End::At(path, Fact::File { .. }) = resolve(ledger, thread, &place.0, true)? else { break };
+        if ledger.programs.contains(&path) {
+            break;
+        }
         ledger.see(&path, Depth::Content)?;
         let start = ledger.world.read(&path, 256)?;
         is_users |= start.starts_with(b"#!") || !ledger.world.is_fixed(&path);
@@ -106,6 +109,13 @@ pub(super) fn program(ledger: &mut Ledger, thread: Process, mut place: Place) ->
                 // The emulator opens the loader itself.
                 let emulator = ledger.world.layout.emulator.as_ref().filter(|it| it.machine == elf.machine.0);
                 let loader = emulator.map(|it| it.path.clone().into()).or(elf.loader);
+                if ledger.world.is_fixed(&path)
+                    && loader.as_ref().is_none_or(|it| {
+                        it.is_absolute() && ledger.world.is_fixed(it.as_os_str().as_encoded_bytes())
+                    })
+                {
+                    ledger.programs.insert(path);
+                }
                 loader.map(|loader| loader.into_os_string().into_vec())
             }
             None => None,

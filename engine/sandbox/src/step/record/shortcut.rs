@@ -23,9 +23,9 @@ use crate::step::{Spec, Uncached, uncached};
 /// By a stage's place: that a path in one of its logs has left the trees, so it takes no more shortcuts.
 const STRAYED: Table<()> = Table::new("step-strayed-1");
 /// Beside the pinned toolchains.
-const FOLDERS: [&str; 4] = ["/usr", "/lib", "/lib64", "/opt"];
+const FOLDERS: [&str; 5] = ["/usr", "/lib", "/lib32", "/lib64", "/opt"];
 /// A place is diverted after so many calls, since that costs as much as a few do.
-const WORTH_IT: u32 = 6;
+const WORTH_IT: u32 = 4;
 
 /// The calls that have been noted from logs. Each process of a step repeats most of them.
 #[derive(Default)]
@@ -57,8 +57,9 @@ impl Recording<'_> {
         place: usize,
     ) -> io::Result<()> {
         let (thread, world) = (notice.thread, self.world);
-        // The order of CMake's own calls tells what it asks about the machine.
-        let is_cmake = self.kind == Kind::Configure && self.runs_its_program(thread)?;
+        // The order in which CMake itself opens files tells what it asks about the machine.
+        let is_cmake =
+            self.kind == Kind::Configure && calls::is_open(number) && self.runs_its_program(thread)?;
         if thread != diversions.owner
             || is_cmake
             || !world.is_fixed(&thread.link("exe")?)
