@@ -8,6 +8,7 @@ use crate::support::{Project, Report};
 mod accidents;
 mod cmake;
 mod compilers;
+mod configure;
 mod differential;
 mod exceptions;
 mod room;

@@ -2,11 +2,16 @@
 
 use std::io;
 
+use engine_store::{Digest, Table};
+
 use super::exceptions::{Exception, Kind};
 use super::kernel::{Image, Process};
 use super::world::{World, base_name, show};
 use super::{Uncached, genuine};
 use crate::layout::{JOBSERVER, OVERRIDES};
+
+/// By the digest of a `configure` script: that a run of it could not be kept. Its test compiles are the steps then.
+pub(super) const UNFIT: Table<()> = Table::new("step-unfit-1");
 
 /// Under any prefix that ends in `-`, and any version suffix, if the program is the real one.
 const COMPILERS: &[&str] = &[
@@ -87,6 +92,8 @@ pub(super) struct Program {
     pub name: String,
     /// The compiler's path, if the process is a shell that is only there to start it.
     through_shell: Option<Vec<u8>>,
+    /// The digest of a `configure` script that is a step though nobody has asked for that.
+    pub on_trial: Option<Digest>,
 }
 
 impl Program {
@@ -106,6 +113,7 @@ impl Program {
             kind,
             name: show(base_name(path)).into_owned(),
             through_shell,
+            on_trial: None,
         };
         // Ninja starts each command through a shell, which costs more than a replay does.
         if let (b"/bin/sh", [_, flag, line]) = (&file[..], &arguments[..])
@@ -116,17 +124,25 @@ impl Program {
             return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
         }
         let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
-        if is_compiler(&own) || own == "rustc" || (is_cmake(&own) && !arguments.iter().any(is_mode)) {
-            let path = if file.starts_with(b"/") {
-                file.clone()
+        let absolute = |path: &[u8]| {
+            io::Result::Ok(if path.starts_with(b"/") {
+                path.to_vec()
             } else {
-                [&process.link("cwd")?, &file[..]].join(&b'/')
-            };
-            if let Some(kind) = kind_of(world, &path, image)? {
-                return Ok(Some(step(kind, file, None)));
-            }
+                [&process.link("cwd")?, path].join(&b'/')
+            })
+        };
+        if (is_compiler(&own) || own == "rustc" || (is_cmake(&own) && !arguments.iter().any(is_mode)))
+            && let Some(kind) = kind_of(world, &absolute(file)?, image)?
+        {
+            return Ok(Some(step(kind, file, None)));
         }
-        Ok(asked_for(file, arguments, named).map(|path| step(Kind::Other, path, None)))
+        if let Some(path) = asked_for(file, arguments, named) {
+            return Ok(Some(step(Kind::Other, path, None)));
+        }
+        let Some(path) = asked_for(file, arguments, &["configure".to_owned()]) else { return Ok(None) };
+        let script = genuine::autoconf_script(world, &absolute(path)?)?
+            .filter(|it| world.store.get(&UNFIT, *it).is_none());
+        Ok(script.map(|_| Self { on_trial: script, ..step(Kind::Other, path, None) }))
     }
 
     /// The part that a process of nvcc's is about to run, if it is one.
@@ -136,7 +152,7 @@ impl Program {
             && image.file.starts_with(b"/")
             && Kind::of_compiler(image) == Kind::Compiler
             && genuine::binary(world, &image.file)?.is_some_and(|it| it.is_marked);
-        Ok(is_part.then_some(Self { kind: Kind::Compiler, name, through_shell: None }))
+        Ok(is_part.then_some(Self { kind: Kind::Compiler, name, through_shell: None, on_trial: None }))
     }
 
     pub fn has_parts(&self) -> bool {

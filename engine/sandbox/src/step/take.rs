@@ -13,7 +13,7 @@ use super::errand::Errand;
 use super::gate::Gate;
 use super::history::{Cost, Entry, History};
 use super::kernel::{Image, Process};
-use super::programs::{Program, is_compiler};
+use super::programs::{Program, UNFIT, is_compiler};
 use super::progress::Course;
 use super::record::{Recording, shortcut};
 use super::replay::{self, Replay};
@@ -38,6 +38,8 @@ pub(super) struct Steps<'a> {
     /// The trees of those in [`super::Spec::given`].
     given: Option<HashSet<Digest>>,
     course: Mutex<Course>,
+    /// The scripts on trial that were not kept. If the stage fails, they may only have failed.
+    unfit: Mutex<Vec<Digest>>,
     takes_shortcuts: OnceLock<bool>,
     /// Those of `Exception::Failures`, until the script has ended.
     failures: Mutex<Vec<(Digest, Recorded)>>,
@@ -78,6 +80,7 @@ impl<'a> Steps<'a> {
             earlier,
             given,
             course,
+            unfit: Mutex::default(),
             takes_shortcuts: OnceLock::new(),
             failures: Mutex::default(),
             home,
@@ -102,6 +105,11 @@ impl<'a> Steps<'a> {
     pub fn end(self, has_succeeded: bool) {
         let (spec, mut report) = (self.watch.spec, self.watch.spec.report());
         if has_succeeded {
+            self.unfit
+                .into_inner()
+                .unwrap()
+                .into_iter()
+                .for_each(|it| spec.store.set(&UNFIT, it, &()).or_do_without());
             let keep =
                 |(key, step)| self.world.layout.pending.keep(spec.store, key, step).or_miss().flatten();
             report
@@ -126,6 +134,7 @@ impl<'a> Steps<'a> {
         let mut step =
             Taking { id, label, last, is_reused: false, is_remote: false, cost: None, names: Vec::new() };
         if let Err(why) = self.reuse_or_run(held, program, image, &mut step) {
+            self.unfit.lock().unwrap().extend(program.on_trial);
             spec.note_step(&step.label, format!("it is not kept: {why}"));
             spec.audience.hear(News::NotKept { label: &step.label, why: &why });
         }

@@ -219,7 +219,8 @@ impl<'a> World<'a> {
         Ok(Some(self.follow(path, OFlag::O_PATH)?.1).filter(|it| it != b"/").unwrap_or_default())
     }
 
-    fn follow(&self, path: &[u8], flag: OFlag) -> io::Result<(File, Vec<u8>)> {
+    /// Opens what a path leads to when its links are followed, and gives its path.
+    pub fn follow(&self, path: &[u8], flag: OFlag) -> io::Result<(File, Vec<u8>)> {
         let how = OpenHow::new().flags(OFlag::O_CLOEXEC | flag).resolve(ResolveFlag::RESOLVE_IN_ROOT);
         let file = File::from(fcntl::openat2(&self.root, path, how)?);
         let real = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;

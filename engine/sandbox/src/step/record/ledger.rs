@@ -124,7 +124,7 @@ impl<'a> Ledger<'a> {
         }
         // Reading it again would show no more than its stamp does, until the step ends.
         let is_deeper = depth > *known;
-        let now = self.world.look(path, if is_deeper { depth } else { Depth::Size })?;
+        let now = self.look_again(path, if is_deeper { depth } else { Depth::Size })?;
         if !agree(*known, before, &now) {
             return Err(changed(path));
         }
@@ -237,7 +237,7 @@ impl<'a> Ledger<'a> {
             if matches!(before.fact, Fact::Folder { listing: Some(_), .. }) {
                 listed.push(path.clone());
             } else if !self.touched.contains_key(path) {
-                let now = self.world.look(path, *depth)?;
+                let now = self.look_again(path, *depth)?;
                 if now.fact != before.fact || !agree(*depth, before, &now) {
                     return Err(changed(path));
                 }
@@ -264,6 +264,20 @@ impl<'a> Ledger<'a> {
     pub fn identity(&self, path: &[u8]) -> Option<(u64, u64)> {
         let (_, found) = self.seen.get(path).filter(|(depth, _)| *depth > Depth::Kind)?;
         found.stat.map(|stat| (stat.st_dev, stat.st_ino))
+    }
+
+    /// A folder that was dated by hand loses that date when the step changes its entries, and in a replay too.
+    fn look_again(&self, path: &[u8], depth: Depth) -> Result<Found, Uncached> {
+        let mut now = self.world.look(path, depth)?;
+        if let (
+            Fact::Folder { time: time @ None, .. },
+            Some((_, Found { fact: Fact::Folder { time: Some(before), .. }, .. })),
+        ) = (&mut now.fact, self.seen.get(path))
+            && self.touched_under(path).any(|it| parent(it) == path)
+        {
+            *time = Some(*before);
+        }
+        Ok(now)
     }
 
     fn touched_under(&self, folder: &[u8]) -> impl Iterator<Item = &Vec<u8>> {
