@@ -64,7 +64,7 @@ class Many(GraphWorkload):
             Scenario(
                 f"{count} tiny stages, first build", 3, lambda peer: peer.forget(), faster_than={"nix": 7}
             ),
-            Scenario(f"{count} tiny stages, no-op", 15, faster_than={"nix": 2}),
+            Scenario(f"{count} tiny stages, no-op", 15, faster_than={"nix": 3}),
         ]
 
     def answers(self) -> list[str]:
@@ -83,6 +83,7 @@ class Tree(GraphWorkload):
         command = "(cd {input} && find -L . -type f | LC_ALL=C sort | xargs cat) | md5sum > {output}"
         self.graph = Graph([Stage("sum", command, source="src")], ["sum"], files)
         self.scenarios = [
+            Scenario(f"{count:,} files, first build", 3, lambda peer: peer.forget(), faster_than={"nix": 1}),
             Scenario(f"{count:,} files, no-op", 5, at_most_times={"ninja": 1.5}, within_megabytes=60),
             Scenario(f"{count:,} files, one edit", 5, self.edit, beyond_script=3),
         ]

@@ -22,6 +22,8 @@ class Library:
     edited: str
     """A source file of middling size."""
     installed: str
+    edit_target: float
+    """How many times as long as in-place ninja an edit may take."""
 
     def download(self) -> Path:
         return self.sdist.download() / self.folder
@@ -35,6 +37,7 @@ C_ARES = Library(
     | {f"CARES_{it}": "OFF" for it in ("STATIC", "BUILD_TOOLS", "BUILD_TESTS")},
     edited="src/lib/ares_send.c",
     installed="lib/libcares.so",
+    edit_target=1.2,
 )
 C_BLOSC = Library(
     name="c-blosc",
@@ -43,6 +46,7 @@ C_BLOSC = Library(
     defines={f"BUILD_{it}": "OFF" for it in ("STATIC", "TESTS", "FUZZERS", "BENCHMARKS")},
     edited="blosc/blosclz.c",
     installed="lib/libblosc.so",
+    edit_target=1.1,
 )
 
 
@@ -59,7 +63,7 @@ class LibraryWorkload(Workload[CMakePeer]):
                 f"{self.name}, first build",
                 3,
                 self.start_over,
-                at_most_times={"ninja": 1.15},
+                at_most_times={"ninja": 1.05},
                 warms_up=False,
                 once_for=("ccache",),
             ),
@@ -67,7 +71,7 @@ class LibraryWorkload(Workload[CMakePeer]):
                 f"{self.name}, one edit",
                 5,
                 self.edit,
-                at_most_times={"ninja": 1.5},
+                at_most_times={"ninja": library.edit_target},
                 faster_than={"ccache": 5},
                 warms_up=False,
             ),
@@ -90,3 +94,34 @@ class LibraryWorkload(Workload[CMakePeer]):
         file = peer.prefix(printed) / self.library.installed
         if self.markers[peer.name] not in file.read_bytes():
             raise WrongResult(f"{file} lacks the last edit to {self.library.edited}")
+
+
+class SmallFiles(Workload[CMakePeer]):
+    """One library of many tiny files, so that all the time of an edit is the tool's own and the linker's."""
+
+    name = "small-files"
+    peers = (EngineOnCMake, InPlace)
+    is_interleaved = True
+    count = 2000
+
+    def __init__(self) -> None:
+        self.markers: dict[str, bytes] = {}
+        label = f"{self.count:,} small files, one edit"
+        self.scenarios = [Scenario(label, 3, self.edit, at_most_times={"ninja": 1.5})]
+
+    def prepare(self, peer: CMakePeer) -> None:
+        for number in range(self.count):
+            peer.write(f"src/f{number}.c", f"int f{number}(void) {{ return {number}; }}\n")
+        lines = ["cmake_minimum_required(VERSION 3.18)", "project(small C)", "file(GLOB all *.c)"]
+        lines += ["add_library(small SHARED ${all})", "install(TARGETS small DESTINATION lib)"]
+        peer.write("src/CMakeLists.txt", "\n".join(lines))
+        peer.define({})
+
+    def edit(self, peer: Peer) -> None:
+        text, self.markers[peer.name] = marked("")
+        peer.write("src/f7.c", text)
+        peer.note_edit()
+
+    def check(self, peer: CMakePeer, printed: str) -> None:
+        if self.markers[peer.name] not in (peer.prefix(printed) / "lib/libsmall.so").read_bytes():
+            raise WrongResult("the library lacks the last edit")

@@ -17,6 +17,8 @@ class Project(Workload[WheelPeer]):
     sdist: Sdist
     edited: str
     wheels = 1
+    is_built_first = False
+    """Whether the first round is an edit already."""
     is_interleaved = True
 
     def __init__(self) -> None:
@@ -25,6 +27,8 @@ class Project(Workload[WheelPeer]):
     def prepare(self, peer: WheelPeer) -> None:
         shutil.copytree(self.sdist.download(), peer.project, symlinks=True, dirs_exist_ok=True)
         peer.define()
+        if self.is_built_first and peer.name != "pip":
+            peer.run(*peer.command())
 
     def mark(self, text: str) -> tuple[str, bytes]:
         return marked(text)
@@ -68,7 +72,7 @@ class Cmarkgfm(Project):
                 "cmarkgfm, one edit",
                 3,
                 self.edit,
-                faster_than={"pip": 4},
+                faster_than={"pip": 20},
                 warms_up=False,
                 once_for=("auditwheel",),
             ),
@@ -77,6 +81,25 @@ class Cmarkgfm(Project):
     def start_over(self, peer: Peer) -> None:
         peer.forget()
         self.edit(peer)
+
+
+class Jq(Project):
+    name = "jq"
+    peers = (EngineOnProject, Pip)
+    sdist = Sdist("jq-1.13.0.tar.gz", "e62bdddeab3b8a0a404581a7bb6f1e8c4cc6082280870031f746074f4cac52c0")
+    edited = "jq.pyx"
+    is_built_first = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scenarios = [
+            Scenario("jq, one edit", 3, self.edit, faster_than={"pip": 10}, warms_up=False, once_for=("pip",))
+        ]
+
+    def mark(self, text: str) -> tuple[str, bytes]:
+        marker = secrets.token_hex(16)
+        # Cython would compress a Python string.
+        return f'{text}\ncdef public const char *marker():\n    return "{marker}"\n', marker.encode()
 
 
 class Release(Project):
@@ -123,6 +146,7 @@ NH3 = Sdist("nh3-0.3.8.tar.gz", "5c5a315abc2e9d5d78ce1ba6b592a1ef8cbc7e535dfb1e6
 class Rust(Project):
     peers = (EngineOnProject, Pip, Maturin)
     edited = "src/lib.rs"
+    is_built_first = True
 
     def __init__(self, name: str, sdist: Sdist) -> None:
         super().__init__()
@@ -138,11 +162,6 @@ class Rust(Project):
                 once_for=("pip",),
             )
         ]
-
-    def prepare(self, peer: WheelPeer) -> None:
-        super().prepare(peer)
-        if peer.name != "pip":
-            peer.run(*peer.command())
 
     def mark(self, text: str) -> tuple[str, bytes]:
         marker = secrets.token_hex(16)

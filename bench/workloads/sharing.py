@@ -46,7 +46,7 @@ class Cache(Workload[CachePeer]):
                 f"{label}, cache hit",
                 5,
                 lambda peer: peer.forget(),
-                faster_than={"nix": 1.5},
+                faster_than={"nix": 2},
                 within_megabytes=150,
             ),
             Scenario(f"{label}, push after one edit", 3, self.edit, sends_under=0.02, warms_up=False),

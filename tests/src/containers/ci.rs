@@ -55,10 +55,7 @@ fn the_action_keeps_compiles_from_run_to_run() {
         line += &match step["uses"].as_str() {
             Some("actions/cache/restore@v4") => format!("test ! -d ../saved || cp -a ../saved {folder}"),
             Some("actions/cache/save@v4") => format!("rm -rf ../saved; cp -a {folder} ../saved"),
-            other => format!(
-                "PATH=$(tr '\\n' : < /tmp/path)$PATH {}",
-                step["run"].as_str().expect(other.unwrap_or_default())
-            ),
+            _ => format!("PATH=$(tr '\\n' : < /tmp/path)$PATH {}", step["run"].as_str().unwrap()),
         };
         script += &format!("{line} || status=$?\n");
     }

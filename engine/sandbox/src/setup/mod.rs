@@ -113,7 +113,7 @@ pub struct Started<'a> {
     pub mounts: Vec<Mount>,
     pub counters: Counters,
     /// It goes after the processes.
-    root: Option<Root<'a>>,
+    root: Option<Box<Root<'a>>>,
 }
 
 impl<'a> Sandbox<'a> {

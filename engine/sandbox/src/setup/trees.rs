@@ -22,7 +22,7 @@ pub(super) enum Laid<'a> {
         parts: Vec<Mount>,
         mounts: Vec<Mount>,
     },
-    Chroot(Root<'a>),
+    Chroot(Box<Root<'a>>),
 }
 
 impl<'a> Trees<'a> {
@@ -39,7 +39,7 @@ impl<'a> Trees<'a> {
         }
         let mut laid = Root::new(store, root)?;
         mounts.iter().try_for_each(|(at, tree)| laid.show(at, *tree, place.map(|it| role(it, at))))?;
-        Ok(Self(Laid::Chroot(laid)))
+        Ok(Self(Laid::Chroot(laid.into())))
     }
 
     pub(super) fn in_views(
