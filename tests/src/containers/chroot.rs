@@ -25,6 +25,7 @@ const TRIALS: &str = r#"
     cat <(echo one) /dev/stdin <<< two; echo three > /dev/stdout; echo four | tee /dev/stderr > /dev/null
     head -c 5 /dev/zero | od -c; head -c 9 /dev/urandom | wc -c; echo x > /dev/full; test -c /dev/null
     readlink /proc/self/exe /proc/self/cwd /proc/self/root; realpath /proc/self/cwd/given; grep -c /usr/bin/grep /proc/self/maps
+    ln -s /dev/zero z; ln -s /proc/self s; head -c 3 z | wc -c; stat -Lc %F z; head -1 s/status; cd /dev; head -c 2 zero | wc -c
     echo 1 > /proc/sys/vm/drop_caches; grep -c ^MemTotal /proc/meminfo
     mkdir d; touch d/{c,a,b}; chmod 700 d; tar -c d | tar -xpC /tmp; ls -U /tmp/d; stat -c %a /tmp/d
     mkdir many; (cd many; seq 3000 | xargs touch); ls -U many | sha256sum; rm -r many

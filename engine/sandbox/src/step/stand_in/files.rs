@@ -11,7 +11,8 @@ use std::path::{Component, Path, PathBuf};
 
 use engine_store::Costless;
 use libc::*;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -77,25 +78,31 @@ impl Question<'_> {
         let Some(text) = address.map_or(Ok(Some(Vec::new())), |it| self.thread.read_path(it))? else {
             return Ok(None);
         };
-        let may_leave = text.split(|byte| *byte == b'/').any(|it| matches!(it, b"proc" | b"dev" | b"sys"));
-        if !may_leave && matches!(name.purpose, Use::Look | Use::ReadLink) {
-            return Ok(None);
-        }
-        let path = PathBuf::from(OsString::from_vec(text));
-        if path.is_absolute() {
-            return Ok(self.walk(&path, name.follows));
-        }
-        let base = match name.folder.map(|at| self.int(at)) {
-            None | Some(AT_FDCWD) => format!("/proc/{}/cwd", self.thread.0),
-            Some(number) => format!("/proc/{}/fd/{number}", self.thread.0),
-        };
-        let Ok(target) = fs::read_link(&base) else { return Ok(None) };
-        Ok(match self.inside(&target) {
-            inside if path.as_os_str().is_empty() => {
-                Some(End { path: inside, real: base.into(), is_roundabout: false })
+        let mut path = PathBuf::from(OsString::from_vec(text));
+        if !path.is_absolute() {
+            let base = match name.folder.map(|at| self.int(at)) {
+                None | Some(AT_FDCWD) => format!("/proc/{}/cwd", self.thread.0),
+                Some(number) => format!("/proc/{}/fd/{number}", self.thread.0),
+            };
+            let Ok(target) = fs::read_link(&base) else { return Ok(None) };
+            let inside = self.inside(&target);
+            if path.as_os_str().is_empty() {
+                return Ok(Some(End { path: inside, real: base.into(), is_roundabout: false }));
             }
-            inside => self.walk(&inside.unwrap_or(target).join(path), name.follows),
-        })
+            path = inside.unwrap_or(target).join(path);
+        }
+        let only_looks = matches!(name.purpose, Use::Look | Use::ReadLink);
+        Ok(if only_looks && self.stays_inside(&path) { None } else { self.walk(&path, name.follows) })
+    }
+
+    /// A quick test, which most paths pass: no link lies on the way, and no folder that the chroot lacks.
+    fn stays_inside(&self, path: &Path) -> bool {
+        let tops = self.chroot.windows.iter().filter_map(|it| it.iter().nth(1)).chain(["proc".as_ref()]);
+        let how =
+            OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        !path.iter().any(|name| tops.clone().any(|it| it == name))
+            && path.components().all(|it| it != Component::ParentDir)
+            && matches!(openat2(nix::fcntl::AT_FDCWD, &self.real(path), how), Ok(_) | Err(Errno::ENOENT))
     }
 
     fn inside(&self, real: &Path) -> Option<PathBuf> {
