@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use engine_base::Origin;
 use engine_core::model::{Stage, ToolchainSpec};
 use engine_core::realize::Reader;
+use nix::time::ClockId;
 use starlark::any::ProvidesStaticType;
 use starlark::codemap::FileSpan;
 use starlark::environment::FrozenModule;
@@ -18,6 +19,11 @@ use crate::Options;
 
 /// For the definition's own code. Stages that it reads may take any time.
 pub(crate) const TIME_LIMIT: Duration = Duration::from_secs(10);
+
+/// The processor time of this thread, so that a busy machine does not make a definition fail.
+fn time_spent() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().expect("every Linux has this clock").into()
+}
 
 thread_local! {
     /// Starlark gives an attribute no evaluator, so a probe finds its context here.
@@ -50,14 +56,14 @@ pub(crate) struct Context<'a> {
     pub files: RefCell<HashMap<String, Origin>>,
     /// `None` while a module is being loaded.
     pub modules: RefCell<HashMap<PathBuf, Option<FrozenModule>>>,
-    deadline: Cell<Instant>,
+    deadline: Cell<Duration>,
     deferred: RefCell<Option<anyhow::Error>>,
 }
 
 impl<'a> Context<'a> {
     pub fn new(reader: Reader<'a>, options: &'a Options, memory: &'a Memory) -> Self {
         let (printed, stages, probes, pinned, files, modules, deferred) = Default::default();
-        let deadline = Cell::new(Instant::now() + TIME_LIMIT);
+        let deadline = Cell::new(time_spent() + TIME_LIMIT);
         Self { reader, options, memory, printed, stages, probes, pinned, files, modules, deadline, deferred }
     }
 
@@ -119,14 +125,14 @@ impl<'a> Context<'a> {
 
     /// Does work that does not count against the limits on time and memory.
     pub fn off_the_clock<T>(&self, work: impl FnOnce() -> T) -> T {
-        let started = Instant::now();
+        let started = time_spent();
         let result = crate::limits::counting(None, work);
-        self.deadline.set(self.deadline.get() + started.elapsed());
+        self.deadline.set(self.deadline.get() + (time_spent() - started));
         result
     }
 
     pub fn is_overdue(&self) -> bool {
-        Instant::now() > self.deadline.get()
+        time_spent() > self.deadline.get()
     }
 }
 

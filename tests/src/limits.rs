@@ -46,6 +46,16 @@ fn a_definition_is_held_to_its_time_memory_and_depth() {
 }
 
 #[test]
+fn a_definition_that_gets_no_processor_spends_none_of_its_time() {
+    let project = Project::defined(
+        "print('begun')\n[[0 for _ in range(1000)] for _ in range(1000)]\ndefault = derivation('a', script = '')",
+    );
+    let script = r#"mkfifo said; "$0" realize 2>said & exec 3<said
+        read -r <&3; kill -STOP $!; sleep 11; kill -CONT $!; cat <&3 >&2; wait $!"#;
+    Done::of(project.command("bash").args(["-c", script]).arg(binary()).spawn().unwrap()).expect(0);
+}
+
+#[test]
 fn a_tree_is_held_to_its_depth_and_the_length_of_its_paths() {
     for (name, count, word) in
         [("d".to_owned(), 260, "256 folders deep"), ("n".repeat(200), 30, "3072 bytes")]
