@@ -22,9 +22,10 @@ use super::{Mount, Sandbox};
 use crate::layout::{BUILD, DEVICES, HOME, ID, INPUTS, STAGES};
 
 /// What the supervisor must know to make the folder pass for a sandbox.
-#[derive(Default)]
 pub(crate) struct Chroot {
     pub folder: PathBuf,
+    /// The same folder. A path costs less from here than from the machine's root.
+    pub opened: File,
     /// Where a sandbox of namespaces has a mount, and whether that is writable.
     pub mounts: Vec<(PathBuf, bool)>,
     /// The paths that stand for the same ones of the machine.
@@ -52,7 +53,10 @@ pub(super) struct Root<'a> {
 impl<'a> Root<'a> {
     pub fn new(store: &'a Store, tree: Digest) -> Result<Self> {
         let (folder, loans, moved, own) = (store.scratch()?, Vec::new(), Vec::new(), Vec::new());
-        let chroot = Chroot { folder: folder.path().to_owned(), ..Chroot::default() };
+        let (path, opened) = (folder.path().to_owned(), File::open(folder.path())?);
+        let (mounts, windows, network, may_write_proc, proxy, callers) = Default::default();
+        let chroot =
+            Chroot { folder: path, opened, mounts, windows, network, may_write_proc, proxy, callers };
         let (mut root, mut lent) = (Self { chroot, store, loans, moved, own, _folder: folder }, Vec::new());
         store.checkout(root.frame("/".as_ref(), tree, &mut lent)?, &root.chroot.folder)?;
         hand_over(&root.chroot.folder, ID)?;

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
-
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use engine_store::Costless;
-
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::memory;
@@ -33,13 +35,34 @@ pub fn within(root: &Path, path: PathBuf) -> Vec<u8> {
         .into_vec()
 }
 
+/// It stays open, since each path from a container's root may cost a request to its file system's daemon.
+fn proc() -> io::Result<&'static OwnedFd> {
+    static PROC: OnceLock<OwnedFd> = OnceLock::new();
+    if let Some(folder) = PROC.get() {
+        return Ok(folder);
+    }
+    let folder = fcntl::open("/proc", OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty())?;
+    Ok(PROC.get_or_init(|| folder))
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process(pub Pid);
 
 impl Process {
+    /// Opens one of its files in `/proc`.
+    pub(super) fn open(&self, name: &str, flags: OFlag) -> io::Result<File> {
+        let path = format!("{}/{name}", self.0);
+        Ok(fcntl::openat(proc()?, path.as_str(), flags | OFlag::O_CLOEXEC, Mode::empty())?.into())
+    }
+
+    /// What one of its links in `/proc` says to engine.
+    pub fn target(&self, name: &str) -> io::Result<PathBuf> {
+        Ok(fcntl::readlinkat(proc()?, format!("{}/{name}", self.0).as_str())?.into())
+    }
+
     /// Where a link such as `cwd` or `fd/3` points, as a path in the process's own root.
     pub fn link(&self, name: &str) -> io::Result<Vec<u8>> {
-        let read = |name| fs::read_link(format!("/proc/{}/{name}", self.0));
+        let read = |name| self.target(name);
         // The kernel gives it from the reader's root, unless it lies in other mounts.
         Ok(if uses_chroot() {
             within(&read("root")?, read(name)?)
@@ -173,7 +196,7 @@ impl Process {
     pub fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);
         // Through `take`, which does not ask for the size that `/proc` cannot give.
-        File::open(format!("/proc/{}/{name}", self.0))?.take(u64::MAX).read_to_end(&mut bytes)?;
+        self.open(name, OFlag::O_RDONLY)?.take(u64::MAX).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 

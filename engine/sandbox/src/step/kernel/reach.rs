@@ -8,6 +8,7 @@ use std::io::{self, IoSlice, IoSliceMut, Seek, SeekFrom};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
+use nix::fcntl::OFlag;
 use nix::sys::resource::Resource;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 
@@ -125,14 +126,12 @@ impl Process {
 
     /// Fails as the system calls do.
     fn in_memory(&self, work: impl FnOnce(File) -> io::Result<usize>) -> io::Result<usize> {
-        let error =
-            match File::options().read(true).write(true).open(format!("/proc/{}/mem", self.0)).and_then(work)
-            {
-                Err(error) if matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL)) => libc::EFAULT,
-                // A process that is ending has no memory.
-                Ok(0) => libc::ESRCH,
-                outcome => return outcome,
-            };
+        let error = match self.open("mem", OFlag::O_RDWR).and_then(work) {
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL)) => libc::EFAULT,
+            // A process that is ending has no memory.
+            Ok(0) => libc::ESRCH,
+            outcome => return outcome,
+        };
         Err(io::Error::from_raw_os_error(error))
     }
 }

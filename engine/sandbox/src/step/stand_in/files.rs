@@ -12,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use engine_store::Costless;
 use libc::*;
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2};
+use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2, readlinkat};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -81,13 +81,14 @@ impl Question<'_> {
         let mut path = PathBuf::from(OsString::from_vec(text));
         if !path.is_absolute() {
             let base = match name.folder.map(|at| self.int(at)) {
-                None | Some(AT_FDCWD) => format!("/proc/{}/cwd", self.thread.0),
-                Some(number) => format!("/proc/{}/fd/{number}", self.thread.0),
+                None | Some(AT_FDCWD) => "cwd".to_owned(),
+                Some(number) => format!("fd/{number}"),
             };
-            let Ok(target) = fs::read_link(&base) else { return Ok(None) };
+            let Ok(target) = self.thread.target(&base) else { return Ok(None) };
             let inside = self.inside(&target);
             if path.as_os_str().is_empty() {
-                return Ok(Some(End { path: inside, real: base.into(), is_roundabout: false }));
+                let real = format!("/proc/{}/{base}", self.thread.0).into();
+                return Ok(Some(End { path: inside, real, is_roundabout: false }));
             }
             path = inside.unwrap_or(target).join(path);
         }
@@ -102,7 +103,7 @@ impl Question<'_> {
             OpenHow::new().flags(OFlag::O_PATH | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
         !path.iter().any(|name| tops.clone().any(|it| it == name))
             && path.components().all(|it| it != Component::ParentDir)
-            && matches!(openat2(nix::fcntl::AT_FDCWD, &self.real(path), how), Ok(_) | Err(Errno::ENOENT))
+            && matches!(openat2(&self.chroot.opened, &from_root(path), how), Ok(_) | Err(Errno::ENOENT))
     }
 
     fn inside(&self, real: &Path) -> Option<PathBuf> {
@@ -125,7 +126,8 @@ impl Question<'_> {
         match path.as_os_str().as_bytes() {
             b"/proc/self" => Ok(self.thread.leader()?.0.to_string().into()),
             b"/proc/thread-self" => Ok(format!("{}/task/{}", self.thread.leader()?.0, self.thread.0).into()),
-            _ => fs::read_link(self.real(path)),
+            _ if self.is_outside(path) => fs::read_link(path),
+            _ => Ok(readlinkat(&self.chroot.opened, &from_root(path))?.into()),
         }
     }
 
@@ -260,6 +262,11 @@ impl Question<'_> {
         }
         Ok(Verdict::Answer(result))
     }
+}
+
+/// An absolute path in the sandbox, as a relative one.
+fn from_root(path: &Path) -> PathBuf {
+    OsString::from_vec([b"./", path.as_os_str().as_bytes()].concat()).into()
 }
 
 fn open(end: &End, flags: i32, mode: u32) -> io::Result<Verdict> {

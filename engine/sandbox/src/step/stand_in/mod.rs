@@ -122,7 +122,7 @@ impl Question<'_> {
 }
 
 fn is_inside(chroot: &Chroot, process: Process) -> bool {
-    std::fs::read_link(format!("/proc/{}/root", process.0)).or_miss().is_some_and(|it| it == chroot.folder)
+    process.target("root").or_miss().is_some_and(|it| it == chroot.folder)
 }
 
 /// Ends each process in the chroot, traced or not, as the end of a namespace would.
