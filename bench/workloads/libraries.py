@@ -116,6 +116,7 @@ class SmallFiles(Workload[CMakePeer]):
         lines += ["add_library(small SHARED ${all})", "install(TARGETS small DESTINATION lib)"]
         peer.write("src/CMakeLists.txt", "\n".join(lines))
         peer.define({})
+        self.edit(peer)
 
     def edit(self, peer: Peer) -> None:
         text, self.markers[peer.name] = marked("")

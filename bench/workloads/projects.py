@@ -98,8 +98,9 @@ class Jq(Project):
 
     def mark(self, text: str) -> tuple[str, bytes]:
         marker = secrets.token_hex(16)
-        # Cython would compress a Python string.
-        return f'{text}\ncdef public const char *marker():\n    return "{marker}"\n', marker.encode()
+        # Cython would compress a Python string, and the header of a public function would hide the library's `jq.h`.
+        code = f'const char *marker(void) {{ return "{marker}"; }}'
+        return f"{text}\ncdef extern from *:\n    '''{code}'''\n", marker.encode()
 
 
 class Release(Project):
