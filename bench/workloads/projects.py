@@ -98,7 +98,7 @@ class Jq(Project):
 
     def mark(self, text: str) -> tuple[str, bytes]:
         marker = secrets.token_hex(16)
-        # Cython would compress a Python string, and the header of a public function would hide the library's `jq.h`.
+        # Cython would compress a Python string, and a public function's header would hide `jq.h`.
         code = f'const char *marker(void) {{ return "{marker}"; }}'
         return f"{text}\ncdef extern from *:\n    '''{code}'''\n", marker.encode()
 

@@ -128,6 +128,15 @@ fn the_bucket_can_go_in_the_servers_name() {
 }
 
 #[test]
+fn a_faulty_region_is_shown() {
+    let project = Team::chain().reader();
+    project.write("../aws", "[default]\nregion = eu-west-1 # ours\n");
+    let variables =
+        [("AWS_CONFIG_FILE", "../aws"), ("ENGINE_CACHE", "s3://team?endpoint=http://127.0.0.1:9")];
+    with(&project, &variables).engine(&["realize"]).expect(2).saying(&["eu-west-1 # ours", "AWS profile"]);
+}
+
+#[test]
 fn a_reader_who_may_not_list_the_bucket_gets_no_warning() {
     let team = Team::chain();
     let server = Server::new(|request| match request.path.starts_with("/team/v1/probe") {

@@ -57,6 +57,11 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
     }
     let profile = Profile::read(host, profile);
     let region = region.or_else(|| profile.region()).unwrap_or(aws::USUAL_REGION.to_owned());
+    if !is_region(&region) {
+        bail!(problem!("{region:?} is not the name of a region").hint(
+            "correct `region` in the cache's address or in the AWS profile, or AWS_REGION; a comment needs a line of its own"
+        ));
+    }
     let is_virtual = match style.or_else(|| profile.setting(&[], "s3.addressing_style")).as_deref() {
         None | Some("auto") => None,
         Some("virtual") => Some(true),
@@ -70,7 +75,7 @@ pub(super) fn open(url: &Url, endpoint: &Endpoint, host: &Host, interrupt: &Arc<
     let server =
         server.map(|text| text.parse::<Url>()).transpose().map_err(|_| refuse("has no valid endpoint"))?;
     let bucket = bucket(server.as_ref(), is_virtual, url.host_str().unwrap_or_default(), &region);
-    let bucket = bucket.ok_or_else(|| refuse("has no valid bucket, region or endpoint"))?;
+    let bucket = bucket.ok_or_else(|| refuse("has no valid bucket or endpoint"))?;
 
     let mut name = address::shown(url).trim_end_matches('/').to_owned();
     if let Some(server) = &server {
@@ -101,8 +106,12 @@ fn is_word(text: &str) -> bool {
         && text.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it))
 }
 
+fn is_region(text: &str) -> bool {
+    is_word(text) && !text.contains('.')
+}
+
 fn bucket(server: Option<&Url>, is_virtual: Option<bool>, name: &str, region: &str) -> Option<Bucket> {
-    if !is_word(name) || !is_word(region) || region.contains('.') {
+    if !is_word(name) || !is_region(region) {
         return None;
     }
 
