@@ -49,7 +49,6 @@ pub struct Store {
     pub(crate) used: Mutex<HashSet<Digest>>,
     /// About how many bytes it has added.
     pub(crate) grown: AtomicU64,
-
     wary: AtomicBool,
 }
 

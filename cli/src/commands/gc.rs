@@ -44,7 +44,7 @@ pub fn run(store: &Store, events: &Events, flags: &Gc) -> Result<()> {
     }
     let collected = upkeep::collect(store, policy)?;
     warn_if_over(events, &collected, max_size);
-    report::to_stdout(describe(&collected, dry_run) + "\n")
+    report::line_to_stdout(describe(&collected, dry_run))
 }
 
 /// For the end of a command that may have added to the store. It cannot fail that command.

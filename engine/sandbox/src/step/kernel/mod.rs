@@ -6,7 +6,7 @@ use nix::unistd::Pid;
 pub(super) use self::folder::{Entry, LISTING_CALLS, entries};
 pub(super) use self::image::Image;
 pub(super) use self::listener::{Listener, Notice};
-pub(super) use self::process::{Process, Sleepers, is_gone, within};
+pub(super) use self::process::{Process, Sleepers, is_gone, under_root, within};
 pub(super) use self::ptrace::{RESTART, Stop, Tracee, wait_for_any};
 pub(super) use self::puppet::{Gift, OWN_CALL};
 pub(super) use self::seccomp::{Filter, Rule, Test};

@@ -25,14 +25,14 @@ pub fn is_gone(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
 }
 
-/// The path as a process with this root knows it. One that lies elsewhere stays as it is.
+/// The path as a process with this root knows it, unless it lies elsewhere.
+pub fn under_root(root: &Path, path: &Path) -> Option<PathBuf> {
+    Some(Path::new("/").join(path.strip_prefix(root).or_miss()?))
+}
+
+/// As [`under_root`], but one that lies elsewhere stays as it is.
 pub fn within(root: &Path, path: PathBuf) -> Vec<u8> {
-    path.strip_prefix(root)
-        .or_miss()
-        .map(|rest| Path::new("/").join(rest))
-        .unwrap_or(path)
-        .into_os_string()
-        .into_vec()
+    under_root(root, &path).unwrap_or(path).into_os_string().into_vec()
 }
 
 /// It stays open, since each path from a container's root may cost a request to its file system's daemon.
@@ -62,12 +62,11 @@ impl Process {
 
     /// Where a link such as `cwd` or `fd/3` points, as a path in the process's own root.
     pub fn link(&self, name: &str) -> io::Result<Vec<u8>> {
-        let read = |name| self.target(name);
         // The kernel gives it from the reader's root, unless it lies in other mounts.
         Ok(if uses_chroot() {
-            within(&read("root")?, read(name)?)
+            within(&self.target("root")?, self.target(name)?)
         } else {
-            read(name)?.into_os_string().into_vec()
+            self.target(name)?.into_os_string().into_vec()
         })
     }
 

@@ -20,7 +20,7 @@ use nix::unistd::Pid;
 use super::calls::{FileCall, Flags, Memory, Name, Use};
 use super::{Question, Verdict, is_inside};
 use crate::layout::HOST_NAME;
-use crate::step::kernel::{Gift, Process, pairs, within};
+use crate::step::kernel::{Gift, Process, pairs, under_root, within};
 
 /// As in Linux.
 const MOST_LINKS: usize = 40;
@@ -107,7 +107,7 @@ impl Question<'_> {
     }
 
     fn inside(&self, real: &Path) -> Option<PathBuf> {
-        Some(Path::new("/").join(real.strip_prefix(&self.chroot.folder).or_miss()?))
+        under_root(&self.chroot.folder, real)
     }
 
     fn is_outside(&self, path: &Path) -> bool {
