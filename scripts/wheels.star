@@ -1,7 +1,7 @@
 """engine's wheel for one processor. `scripts/wheels` builds it."""
 
 rust = option("rust", "1.95", env = "RUST", help = "The version of Rust, from conda-forge")
-profile = option("profile", "release", env = "PROFILE", help = "One of cargo's profiles")
+profile = option("profile", "wheel", env = "PROFILE", help = "One of cargo's profiles")
 crates = ["Cargo.*", "README.md", "pyproject.toml", "cli", "defs", "engine", "store", "tests/Cargo.toml", "tests/src/lib.rs"]
 src = source(option("repository", "."), include = crates)
 arch = option("arch", "x86_64", help = "The processor")

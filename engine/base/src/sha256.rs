@@ -1,15 +1,21 @@
 //! The hash by which others name files.
 
 use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use sha2::{Digest, Sha256};
 
 pub fn of(path: &Path) -> Result<String> {
-    let mut hasher = Sha256::new();
-    File::open(path)
-        .and_then(|mut file| std::io::copy(&mut file, &mut hasher))
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(format!("{:x}", hasher.finalize()))
+    let hash = || {
+        let (mut file, mut hasher) = (BufReader::new(File::open(path)?), Sha256::new());
+        while let bytes @ [_, ..] = file.fill_buf()? {
+            hasher.update(bytes);
+            let count = bytes.len();
+            file.consume(count);
+        }
+        io::Result::Ok(hex::encode(hasher.finalize()))
+    };
+    hash().with_context(|| format!("cannot read {}", path.display()))
 }

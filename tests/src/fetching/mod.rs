@@ -24,7 +24,7 @@ pub fn project() -> Project {
 }
 
 pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
-    format!("{:x}", Sha256::digest(bytes))
+    hex::encode(Sha256::digest(bytes))
 }
 
 /// Presses Ctrl-C once the server has the request. It never answers, so only the signal can end the run.

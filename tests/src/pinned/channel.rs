@@ -101,7 +101,7 @@ impl Channel {
             ),
         );
 
-        index["sha256"] = format!("{:x}", Sha256::digest(std::fs::read(folder.join(&file)).unwrap())).into();
+        index["sha256"] = hex::encode(Sha256::digest(std::fs::read(folder.join(&file)).unwrap())).into();
         let listing = folder.join("repodata.json");
         let mut all = std::fs::read(&listing).map_or(json!({}), |it| serde_json::from_slice(&it).unwrap());
         all[section][file] = index;

@@ -51,7 +51,7 @@ impl Wanted<'_> {
             (self.progress)(done, length);
             file.write_all(chunk).with_context(cannot_write)
         })?;
-        let real = format!("{:x}", hasher.finalize());
+        let real = hex::encode(hasher.finalize());
         let (problem, remedy) = match self.sha256 {
             Expected::ByDefinition("") => {
                 let problem = problem!("`sha256` is empty; {} has the sha256 {real}", self.name);

@@ -68,7 +68,7 @@ impl Hasher {
 
     pub fn finish(self) -> api::Digest {
         let hash = match self.state {
-            State::Sha2(state) => state.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+            State::Sha2(state) => hex::encode(state.finalize()),
             State::Blake3(state) => blake3::Hasher::finalize(&state).to_string(),
         };
         api::Digest { hash, size_bytes: self.size }

@@ -79,9 +79,9 @@ pub(super) fn files(table: &Field) -> Result<BTreeMap<String, Vec<u8>>> {
         if pattern.starts_with('/') {
             bail!(item.problem("must be relative to pyproject.toml"));
         }
-        // The standard forgets that names hold spaces.
-        pyproject_toml::check_pep639_glob(&pattern.replace(' ', "_"))
-            .map_err(|error| item.problem(format!("is not a valid pattern: {error}")))?;
+        if let Some(fault) = fault_in(pattern) {
+            bail!(item.problem(format!("is not a valid pattern: {fault}")));
+        }
         let found =
             matching(table.folder(), pattern).map_err(|error| item.problem(format!("fails: {error:#}")))?;
         if found.is_empty() {
@@ -93,6 +93,15 @@ pub(super) fn files(table: &Field) -> Result<BTreeMap<String, Vec<u8>>> {
         }
     }
     Ok(files)
+}
+
+/// By PEP 639, which forgets that names hold spaces.
+fn fault_in(pattern: &str) -> Option<String> {
+    let is_allowed = |it: &char| it.is_alphanumeric() || " _-./*?[]".contains(*it);
+    match pattern.chars().find(|it| !is_allowed(it)) {
+        Some(odd) => Some(format!("it holds {odd:?}; only letters, digits and `_-./*?[]` are allowed")),
+        None => pattern.split('/').any(|it| it == "..").then(|| "`..` leaves the project".to_owned()),
+    }
 }
 
 fn matching(project: &Path, pattern: &str) -> Result<Vec<(String, Vec<u8>)>> {

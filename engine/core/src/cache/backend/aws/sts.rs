@@ -92,8 +92,7 @@ impl Sts {
 
     /// The headers of Signature Version 4. The library for S3 signs only for that service.
     fn sign(&self, url: &Url, body: &str, signer: &Credentials) -> Result<HeaderMap> {
-        let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|it| format!("{it:02x}")));
-        let hash = |text: &str| hex(digest::digest(&digest::SHA256, text.as_bytes()).as_ref());
+        let hash = |text: &str| hex::encode(digest::digest(&digest::SHA256, text.as_bytes()));
         let mac = |key: Vec<u8>, text: &str| {
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), text.as_bytes()).as_ref().to_vec()
         };
@@ -106,7 +105,8 @@ impl Sts {
         let lines = String::from_iter(signed.iter().map(|(name, value)| format!("{name}:{value}\n")));
         let request = format!("POST\n{}\n\n{lines}\n{names}\n{}", url.path(), hash(body));
         let key = scope.split('/').fold(format!("AWS4{}", signer.secret()).into_bytes(), mac);
-        let signature = hex(&mac(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request))));
+        let signature =
+            hex::encode(mac(key, &format!("AWS4-HMAC-SHA256\n{time}\n{scope}\n{}", hash(&request))));
         let value = format!(
             "AWS4-HMAC-SHA256 Credential={}/{scope}, SignedHeaders={names}, Signature={signature}",
             signer.key()

@@ -145,7 +145,7 @@ impl Fetcher<'_> {
             self.installer.events.emit(Event::Progress(self.label, *bytes, None));
             Ok(())
         })?;
-        match format!("{:x}", hasher.finalize()) {
+        match hex::encode(hasher.finalize()) {
             real if real == package.sha256 => Ok(()),
             real => Err(Fault::Lasting(
                 problem!("its sha256 is {real}, but engine.lock says {}", package.sha256)

@@ -264,6 +264,6 @@ fn package(record: &RepoDataRecord) -> Package {
         name: about.name.as_normalized().to_owned(),
         version: about.version.to_string(),
         file: format!("{}/{}", about.subdir, record.identifier),
-        sha256: about.sha256.iter().flat_map(|hash| hash.iter()).map(|byte| format!("{byte:02x}")).collect(),
+        sha256: about.sha256.map(hex::encode).unwrap_or_default(),
     }
 }

@@ -114,7 +114,7 @@ pub fn check_reference(text: &str) -> Result<()> {
 }
 
 pub(super) fn digest_of(hasher: Sha256) -> String {
-    format!("sha256:{:x}", hasher.finalize())
+    format!("sha256:{}", hex::encode(hasher.finalize()))
 }
 
 /// A digest becomes a part of a path.
