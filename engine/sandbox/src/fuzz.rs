@@ -2,7 +2,7 @@
 
 use engine_base::fuzz::Named;
 
-pub const TARGETS: &[Named] = &[("steps", crate::step::stored::fuzz)];
+pub const TARGETS: &[Named] = &[("steps", crate::step::stored::fuzz), ("ninja", crate::step::ninja::fuzz)];
 
 #[cfg(test)]
 #[path = "../../fuzz/mutation.rs"]

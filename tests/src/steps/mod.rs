@@ -11,6 +11,8 @@ mod compilers;
 mod configure;
 mod differential;
 mod exceptions;
+mod head_start;
+mod meson;
 mod room;
 mod scripts;
 mod sharing;

@@ -17,7 +17,7 @@ use super::remote::Errands;
 use super::sdks::Sdks;
 use super::workplace::{self, Workplace};
 use super::{Ended, Run, ScriptFailed, native, root, scout, weak};
-use crate::model::{Request, Warning};
+use crate::model::{Event, Request, Warning};
 
 /// Each time that a step is crowded out of the memory, its kin are given half as much again.
 const MOST_TRIES: u32 = 16;
@@ -61,13 +61,18 @@ pub(super) fn run_afresh(run: &Run, request: &Request) -> Result<(Exit, Scratch)
     run.settled(|| {
         let mut tries = 1..MOST_TRIES;
         loop {
-            let work = run.runner.store.scratch()?;
+            let (work, was_hasty) = (run.runner.store.scratch()?, run.report().was_hasty);
             let exit = run_in(run, request, work.path());
             let is_hopeful = !matches!(exit, Ok(Exit::TimedOut(_))) && !run.runner.cancel.is_set();
-            if !(std::mem::take(&mut run.report().was_crowded) && is_hopeful && tries.next().is_some()) {
+            let was_crowded = std::mem::take(&mut run.report().was_crowded);
+            if run.report().was_hasty != was_hasty {
+                let note = format!("{}: it runs again, and ninja gets no head start", request.name);
+                run.runner.events.emit(Event::Note(&note));
+            } else if was_crowded && is_hopeful && tries.next().is_some() {
+                run.runner.events.warn(Warning::Crowded(&request.name));
+            } else {
                 return Ok((exit?, work));
             }
-            run.runner.events.warn(Warning::Crowded(&request.name));
             run.log.clear();
             run.report().counts.reused = 0;
         }

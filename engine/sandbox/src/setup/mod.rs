@@ -8,6 +8,7 @@ use std::ffi::OsString;
 use std::io::{self, PipeReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -245,6 +246,11 @@ impl Started<'_> {
 
     pub fn is_emulator(&self, path: &[u8]) -> bool {
         self.emulator.as_ref().is_some_and(|it| it.path.as_bytes() == path)
+    }
+
+    /// Whether this is the pipe to which the script prints.
+    pub(crate) fn is_log(&self, file: &std::fs::Metadata) -> bool {
+        nix::sys::stat::fstat(&self.output).is_ok_and(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
     }
 
     /// The first process.

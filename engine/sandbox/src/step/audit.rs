@@ -7,15 +7,16 @@ use super::stored::{Recorded, Step, What};
 use super::world::show;
 use super::{Spec, WrongStep};
 
+/// These files and folders hold temporary names or times, and so differ in every run.
+const LOGS: &str = "CMakeOutput.log CMakeError.log CMakeConfigureLog.yaml .ninja_log config.log \
+    meson-info meson-logs meson-private";
+
 /// The run keeps the first difference.
 pub(super) fn compare(spec: &Spec, label: &str, replay: &Replay, run: &Recorded) {
     let (stored, real) = (&replay.step, &run.step);
     let [before, now] = [stored, real].map(outputs);
-    // These logs name temporary folders, and so differ in every run.
     let is_log = |path: &[u8]| {
-        ["/CMakeOutput.log", "/CMakeError.log", "/CMakeConfigureLog.yaml", "/.ninja_log"]
-            .iter()
-            .any(|name| path.ends_with(name.as_bytes()))
+        path.split(|byte| *byte == b'/').any(|name| LOGS.split(' ').any(|it| it.as_bytes() == name))
     };
     let file =
         before.keys().chain(now.keys()).find(|path| before.get(*path) != now.get(*path) && !is_log(path));

@@ -17,6 +17,7 @@ use crate::layout::SANDBOX_VERSION;
 /// A program that meets one of these is told so, and may go on in another way.
 const LIMITS: [Resource; 3] = [Resource::RLIMIT_AS, Resource::RLIMIT_DATA, Resource::RLIMIT_FSIZE];
 
+#[derive(Clone)]
 pub(super) struct Command {
     pub kind: Kind,
     pub image: Image,

@@ -4,7 +4,7 @@
 //! `genuine` has found it to be the real program. Each row has a test in `tests/src/steps/exceptions.rs`.
 //! The parts of nvcc's work have more: `holes`, [`is_for_nvcc_alone`], and the folder in `record::parts`.
 
-use self::Kind::{Compiler, Configure, Other, Rustc, Steered};
+use self::Kind::{Compiler, Configure, Other, Rustc, Setup, Steered};
 use super::kernel::Image;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,6 +15,8 @@ pub(super) enum Kind {
     Steered,
     /// CMake's configure run.
     Configure,
+    /// Meson's.
+    Setup,
     Rustc,
     Other,
 }
@@ -47,7 +49,8 @@ pub(super) enum Exception {
     Failures,
     /// The size of a file that CMake itself only passes to `stat` does not count, so an edit does not configure
     /// again. CMake compares two sizes only before it reads or copies the files, unless both are empty, so an
-    /// empty file's size counts. All sizes count if its code may call `file(SIZE)`.
+    /// empty file's size counts. All sizes count if its code may call `file(SIZE)`. The same holds for Meson and
+    /// `fs.size`, but not for Python's modules, whose sizes decide whether their bytecode is used.
     Sizes,
     /// CMake itself may list processes once it has sent a signal. That is how it ends a child that could not start.
     ProcessList,
@@ -70,7 +73,7 @@ pub(super) enum Exception {
     KernelFiles,
 }
 
-const ALL: &[Kind] = &[Compiler, Steered, Configure, Rustc, Other];
+const ALL: &[Kind] = &[Compiler, Steered, Configure, Setup, Rustc, Other];
 
 const TABLE: [(Exception, &[Kind]); 16] = [
     (Exception::Out, &[Compiler]),
@@ -81,7 +84,7 @@ const TABLE: [(Exception, &[Kind]); 16] = [
     (Exception::TiedTimes, &[Compiler]),
     (Exception::MachineSize, &[Compiler, Steered, Rustc]),
     (Exception::Failures, &[Compiler]),
-    (Exception::Sizes, &[Configure]),
+    (Exception::Sizes, &[Configure, Setup]),
     (Exception::ProcessList, &[Configure]),
     (Exception::HostInformation, &[Configure]),
     (Exception::OwnTimes, &[Configure]),

@@ -5,7 +5,7 @@
 //! `world` now. With one, `replay` makes its files and the program is ended before it has done
 //! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
 //! Before it runs it waits for `room`, or goes to a cluster as an `errand`; its `history` guides both. The
-//! programs that nvcc starts are steps within a step, each a `part`.
+//! programs that nvcc starts are steps within a step, each a `part`. A `ninja` has its first compiles replayed before it starts.
 //! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off. In a chroot they
 //! also `stand_in` for namespaces.
 
@@ -51,6 +51,7 @@ mod history;
 mod holes;
 mod hurry;
 mod kernel;
+pub(crate) mod ninja;
 mod order;
 mod part;
 mod pending;

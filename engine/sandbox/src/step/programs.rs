@@ -3,14 +3,16 @@
 use std::io;
 
 use engine_store::{Digest, Table};
+use nix::fcntl::OFlag;
 
 use super::exceptions::{Exception, Kind};
+use super::fact::Depth;
 use super::kernel::{Image, Process};
 use super::world::{World, base_name, show};
 use super::{Uncached, genuine};
 use crate::layout::{JOBSERVER, OVERRIDES};
 
-/// By the digest of a `configure` script: that a run of it could not be kept. Its test compiles are the steps then.
+/// By the digest of a `configure` script or a Meson set-up: that a run of it could not be kept. Its test compiles are the steps then.
 pub(super) const UNFIT: Table<()> = Table::new("step-unfit-1");
 
 /// Under any prefix that ends in `-`, and any version suffix, if the program is the real one.
@@ -92,7 +94,7 @@ pub(super) struct Program {
     pub name: String,
     /// The compiler's path, if the process is a shell that is only there to start it.
     through_shell: Option<Vec<u8>>,
-    /// The digest of a `configure` script that is a step though nobody has asked for that.
+    /// Its key in [`UNFIT`], if it is a script that is a step though nobody has asked for that.
     pub on_trial: Option<Digest>,
 }
 
@@ -120,8 +122,9 @@ impl Program {
             && flag == b"-c"
             && let Some(path) = only_program(line).filter(|path| is_compiler(&show(base_name(path))))
         {
-            let kind = kind_of(world, path, image)?.filter(|kind| kind.has(Exception::Ages));
-            return Ok(kind.map(|kind| step(kind, path, Some(path.to_vec()))));
+            let Some(path) = on_path(world, path, image) else { return Ok(None) };
+            let kind = kind_of(world, &path, image)?.filter(|kind| kind.has(Exception::Ages));
+            return Ok(kind.map(|kind| step(kind, &path, Some(path.clone()))));
         }
         let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
         let absolute = |path: &[u8]| {
@@ -139,9 +142,17 @@ impl Program {
         if let Some(path) = asked_for(file, arguments, named) {
             return Ok(Some(step(Kind::Other, path, None)));
         }
+        let is_fit = |it: &Digest| world.store.get(&UNFIT, *it).is_none();
+        if let Some(path) = asked_for(file, arguments, &["meson".to_owned()])
+            && arguments.windows(2).any(|it| it[0] == path && it[1] == b"setup")
+            && genuine::is_meson(world, &absolute(path)?)?
+        {
+            let project = world.look(&absolute(b"meson.build")?, Depth::Content)?.fact.encode();
+            let trial = Some(Digest::of_fields("meson", arguments.iter().chain([&project]))).filter(is_fit);
+            return Ok(trial.map(|_| Self { on_trial: trial, ..step(Kind::Setup, path, None) }));
+        }
         let Some(path) = asked_for(file, arguments, &["configure".to_owned()]) else { return Ok(None) };
-        let script = genuine::autoconf_script(world, &absolute(path)?)?
-            .filter(|it| world.store.get(&UNFIT, *it).is_none());
+        let script = genuine::autoconf_script(world, &absolute(path)?)?.filter(is_fit);
         Ok(script.map(|_| Self { on_trial: script, ..step(Kind::Other, path, None) }))
     }
 
@@ -168,8 +179,9 @@ impl Program {
 
     /// The program's path and its arguments, without a shell or an interpreter that starts it.
     pub fn words(&self, image: &Image) -> Vec<String> {
-        if let (Some(_), [.., line]) = (&self.through_shell, &image.arguments[..]) {
-            return shlex::split(&show(line)).unwrap_or_default();
+        if let (Some(path), [.., line]) = (&self.through_shell, &image.arguments[..]) {
+            let arguments = shlex::split(&show(line)).into_iter().flatten().skip(1);
+            return [show(path).into_owned()].into_iter().chain(arguments).collect();
         }
         [&image.file]
             .into_iter()
@@ -270,13 +282,24 @@ fn is_among(name: &str, known: &[&str]) -> bool {
     })
 }
 
-/// The absolute path that a shell's command line runs, if it does nothing else and expands nothing.
+/// The name or the absolute path that a shell's command line runs, if it does nothing else and expands nothing.
 fn only_program(line: &[u8]) -> Option<&[u8]> {
     let path = line.split(|byte| *byte == b' ').next()?;
     let is_plain = !line.iter().any(|byte| b";&|<>$`*?[(\n".contains(byte))
-        && !path.iter().any(|byte| b"\\'\"\t".contains(byte))
-        && !path.starts_with(OVERRIDES.as_bytes());
-    (is_plain && path.starts_with(b"/")).then_some(path)
+        && !path.iter().any(|byte| b"\\'\"\t".contains(byte));
+    (is_plain && (path.starts_with(b"/") || !path.contains(&b'/'))).then_some(path)
+}
+
+/// What a shell would find under that name, unless it is a script that only starts the real program.
+fn on_path(world: &World, name: &[u8], image: &Image) -> Option<Vec<u8>> {
+    let search = || {
+        let folders =
+            image.variables.iter().find_map(|it| it.strip_prefix(b"PATH="))?.split(|it| *it == b':');
+        let mut paths = folders.take_while(|it| it.starts_with(b"/")).map(|it| [it, name].join(&b'/'));
+        paths.find(|path| world.follow(path, OFlag::O_PATH).is_ok())
+    };
+    let path = if name.starts_with(b"/") { Some(name.to_vec()) } else { search() };
+    path.filter(|it| !it.starts_with(OVERRIDES.as_bytes()))
 }
 
 /// The script, or the module after `-m`, that an interpreter is given.

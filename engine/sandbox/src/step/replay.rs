@@ -20,7 +20,7 @@ use super::kernel::Process;
 use super::stored::{self, Blob, Facts, Made, Step, StepName, Time, What};
 use super::streams::Streams;
 use super::variables::{Loose, Unread};
-use super::world::{World, modified, show};
+use super::world::{World, base_name, modified, show};
 use crate::processor;
 use crate::sought::Wants;
 
@@ -36,7 +36,7 @@ pub(super) struct Replay {
     pub inputs: Facts,
     pub parts: Vec<StepName>,
     pub printed: Vec<Vec<u8>>,
-    contents: HashMap<Digest, Vec<u8>>,
+    pub contents: HashMap<Digest, Vec<u8>>,
 }
 
 /// `loose` are the variables that the key leaves out.
@@ -152,13 +152,7 @@ impl Replay {
                 set_time(&folder, name, time)?;
             }
             What::File(blob) => {
-                let flags =
-                    OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-                let open = || openat(&folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR);
-                let mut file =
-                    File::from(open().or_else(|error| {
-                        set_mode(&folder, name, 0o600).or(Err(error)).and_then(|()| open())
-                    })?);
+                let mut file = create(&folder, name)?;
                 match self.contents.get(&blob.digest) {
                     Some(bytes) => file.write_all(bytes)?,
                     None => world.store.write_blob(blob.digest, &file, &world.on_host(&made.path))?,
@@ -177,7 +171,21 @@ impl Replay {
     }
 }
 
-fn age(world: &World, path: &[u8]) -> Option<i64> {
+/// Makes a file that no step has stored.
+pub(super) fn write(world: &World, path: &[u8], bytes: &[u8]) -> io::Result<()> {
+    let mut file = create(&world.open_parent(path)?.0, base_name(path))?;
+    file.write_all(bytes)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(nix::unistd::close(file)?)
+}
+
+fn create(folder: &OwnedFd, name: &[u8]) -> io::Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_TRUNC | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    let open = || openat(folder, name, flags, Mode::S_IRUSR | Mode::S_IWUSR);
+    Ok(open().or_else(|error| set_mode(folder, name, 0o600).or(Err(error)).and_then(|()| open()))?.into())
+}
+
+pub(super) fn age(world: &World, path: &[u8]) -> Option<i64> {
     Some(modified(&world.look(path, Depth::Kind).or_miss()?.stat?))
 }
 

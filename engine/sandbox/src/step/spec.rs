@@ -109,6 +109,8 @@ pub struct Report {
     pub history: History,
     /// Whether a step was killed for memory that other steps had taken.
     pub was_crowded: bool,
+    /// Whether a head start for ninja has turned out to be doubtful. The script must then run again, and gets none.
+    pub was_hasty: bool,
     /// Each step that ran, and why.
     pub reasons: Vec<(String, String)>,
     /// What its programs were seen to look for in vain.

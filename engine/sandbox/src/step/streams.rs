@@ -87,6 +87,11 @@ impl Streams {
         Ok(Self { outlets, description, spare })
     }
 
+    /// Those that ninja gives a command, for a replay that prints nothing.
+    pub fn of_ninja() -> Self {
+        Self { outlets: Vec::new(), description: "pipe,merged,".to_owned(), spare: Vec::new() }
+    }
+
     /// For the step's key.
     pub fn describe(&self) -> &str {
         &self.description
@@ -235,7 +240,7 @@ impl Pipe {
     }
 }
 
-fn is_null(found: &Metadata) -> bool {
+pub(super) fn is_null(found: &Metadata) -> bool {
     found.file_type().is_char_device() && found.rdev() == libc::makedev(1, 3)
 }
 

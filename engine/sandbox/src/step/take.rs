@@ -13,6 +13,7 @@ use super::errand::Errand;
 use super::gate::Gate;
 use super::history::{Cost, Entry, History};
 use super::kernel::{Image, Process};
+use super::ninja::HeadStarts;
 use super::programs::{Program, UNFIT, is_compiler};
 use super::progress::Course;
 use super::record::{Recording, shortcut};
@@ -34,6 +35,7 @@ pub(super) struct Steps<'a> {
     pub world: World<'a>,
     /// The stage's `steps` argument.
     pub named: &'a [String],
+    pub head_starts: HeadStarts,
     earlier: History,
     /// The trees of those in [`super::Spec::given`].
     given: Option<HashSet<Digest>>,
@@ -48,15 +50,22 @@ pub(super) struct Steps<'a> {
 }
 
 /// What is known of one step, and what has become of it so far.
-struct Taking {
+pub(super) struct Taking {
     id: u64,
-    label: String,
+    pub label: String,
     last: Option<Cost>,
     is_reused: bool,
     is_remote: bool,
     cost: Option<Cost>,
     /// Its own and those of its parts.
     names: Vec<StepName>,
+}
+
+impl Taking {
+    pub fn note_replay(&mut self, replay: &Replay) {
+        self.is_reused = !self.is_remote;
+        self.names = [replay.name].into_iter().chain(replay.parts.clone()).collect();
+    }
 }
 
 /// The keys of a command: the one with all its variables, and the one that leaves some out.
@@ -77,6 +86,7 @@ impl<'a> Steps<'a> {
             watch,
             world,
             named,
+            head_starts: HeadStarts::default(),
             earlier,
             given,
             course,
@@ -103,6 +113,7 @@ impl<'a> Steps<'a> {
 
     /// The script has ended. One that failed has not come to all its steps.
     pub fn end(self, has_succeeded: bool) {
+        self.head_starts.end(self.watch.spec, has_succeeded);
         let (spec, mut report) = (self.watch.spec, self.watch.spec.report());
         if has_succeeded {
             self.unfit
@@ -123,23 +134,26 @@ impl<'a> Steps<'a> {
     }
 
     pub fn take(&self, held: Held, program: &Program, image: Image) {
-        let (spec, label, began) = (self.watch.spec, program.label(&image), Instant::now());
-        let folder = held.process().link("cwd").unwrap_or_else(|_| Vec::new());
-        if spec.lists_compiles && is_compiler(&program.name) {
-            spec.report().compiles.push((show(&folder).into_owned().into(), program.words(&image)));
-        }
-        let id = why::short(&[&folder, label.as_bytes()].join(&0));
-        let cost_in = |history: &History| history.0.get(&id)?.cost;
-        let last = cost_in(&spec.report().history).or(cost_in(&self.earlier));
+        let (spec, began) = (self.watch.spec, Instant::now());
         let mut step =
-            Taking { id, label, last, is_reused: false, is_remote: false, cost: None, names: Vec::new() };
+            self.begin(program, &image, &held.process().link("cwd").unwrap_or_else(|_| Vec::new()));
         if let Err(why) = self.reuse_or_run(held, program, image, &mut step) {
             self.unfit.lock().unwrap().extend(program.on_trial);
             spec.note_step(&step.label, format!("it is not kept: {why}"));
             spec.audience.hear(News::NotKept { label: &step.label, why: &why });
         }
-        spec.audience.hear(News::Ended { label: &step.label, began, is_reused: step.is_reused });
-        self.count(program, step);
+        self.finish(program, step, began);
+    }
+
+    pub fn begin(&self, program: &Program, image: &Image, folder: &[u8]) -> Taking {
+        let (spec, label) = (self.watch.spec, program.label(image));
+        if spec.lists_compiles && is_compiler(&program.name) {
+            spec.report().compiles.push((show(folder).into_owned().into(), program.words(image)));
+        }
+        let id = why::short(&[folder, label.as_bytes()].join(&0));
+        let cost_in = |history: &History| history.0.get(&id)?.cost;
+        let last = cost_in(&spec.report().history).or(cost_in(&self.earlier));
+        Taking { id, label, last, is_reused: false, is_remote: false, cost: None, names: Vec::new() }
     }
 
     fn reuse_or_run(
@@ -170,7 +184,7 @@ impl<'a> Steps<'a> {
         }
         if let Some(replay) = earlier.as_ref().filter(|_| spec.mode != Mode::Audit) {
             drop(lead);
-            step.names = [replay.name].into_iter().chain(replay.parts.clone()).collect();
+            step.note_replay(replay);
             spec.report().unsent.extend(step.names.iter().filter(|_| step.is_remote));
             match self.replay(replay, &mut streams, began) {
                 Ok(()) => held.send(Order::Finish(replay.has_failed.into())),
@@ -296,7 +310,8 @@ impl<'a> Steps<'a> {
         Ok(kept)
     }
 
-    fn count(&self, program: &Program, step: Taking) {
+    pub fn finish(&self, program: &Program, step: Taking, began: Instant) {
+        self.watch.spec.audience.hear(News::Ended { label: &step.label, began, is_reused: step.is_reused });
         let mut report = self.watch.spec.report();
         let counts = &mut report.counts;
         *if step.is_reused { &mut counts.reused } else { &mut counts.run } += 1;

@@ -22,7 +22,7 @@ use super::programs::{self, Program};
 use super::stand_in::{self, Verdict};
 use super::take::Steps;
 use super::watch::{Held, Order, WAKE, Watch};
-use super::{News, part};
+use super::{News, ninja, part};
 use crate::processor;
 use crate::sought::{self, Wants};
 
@@ -218,6 +218,9 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
                 member.family.is_some_and(|it| it.usage.as_ref().is_some_and(|it| it.note_killing()));
             self.watch.spec.report().was_crowded |= is_crowded;
         }
+        if let (Some(steps), Some(Stop::Exited(status))) = (self.steps, end) {
+            steps.head_starts.note_exit(&steps.world, tracee.0, status == 0);
+        }
         self.script.take_if(|script| *script == tracee && end.is_some());
         drop((self.gates.remove(&tracee.0), self.tickets.remove(&tracee), self.leaving.remove(&tracee)));
         self.staying.remove(&tracee);
@@ -374,6 +377,14 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
         if programs::runs_jobs_on_its_own(&image) {
             self.gates.insert(tracee.0, Gate::new(spec.jobs())?);
         }
+        if family.is_none() && ninja::is_ninja(&image) {
+            let mut held = Held::new(tracee, self.watch);
+            self.spawn(move || {
+                steps.head_starts.give(steps, tracee.0, &image).unwrap_or_else(|it| steps.watch.fail(it));
+                held.send(Order::Resume);
+            });
+            return Ok(());
+        }
         self.resume(tracee, Stop::Starting)
     }
 
@@ -421,6 +432,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             }
             Order::Finish(status) => return tracee.finish(status),
             Order::Release => found(Arc::default()),
+            Order::Resume => {}
             Order::Confine(family, files, reply) => {
                 match tracee.confine(family.filter.expect("a recorded step has a filter"), files)? {
                     Ok(listener) => {

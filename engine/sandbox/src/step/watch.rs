@@ -39,6 +39,8 @@ pub(super) struct Watch<'a> {
 pub(super) enum Order {
     /// The step runs, and is not recorded.
     Release,
+    /// It is no step, and goes on.
+    Resume,
     /// It exits at once, with this status.
     Finish(u8),
     /// For a thread that is not stopped: its sleep ends now.

@@ -11,6 +11,7 @@ const WORD: usize = 8;
 /// Enough for most programs.
 const CHUNK: usize = 16 << 10;
 
+#[derive(Clone)]
 pub struct Image {
     /// The path that was given to `exec`. For a script it is the script's, not its interpreter's.
     pub file: Vec<u8>,
@@ -62,6 +63,12 @@ impl Image {
         }
         let [arguments, variables] = lists;
         Some(Self { file: file?, arguments, variables, pointer, words })
+    }
+
+    /// That of a shell which this program might start, but for the command line. It lies in no process.
+    pub fn in_shell(&self) -> Self {
+        let (file, variables) = (b"/bin/sh".to_vec(), self.variables.clone());
+        Self { arguments: vec![file.clone(), b"-c".to_vec()], file, variables, pointer: 0, words: Vec::new() }
     }
 
     /// Where the arguments that were given to `exec` start. The kernel puts a script's interpreter before them.

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use super::calls::{Call, Place, Print};
 use super::ledger::{Change, Ledger};
 use super::paths::{self, End};
-use super::{Recording, cmake};
+use super::{Recording, cmake, meson};
 use crate::step::exceptions::{Exception, Kind};
 use crate::step::fact::{Depth, Fact};
 use crate::step::kernel::{Notice, Process, Sleepers};
@@ -93,7 +93,8 @@ impl Recording<'_> {
         }
         let Some((path, fact)) = found else { return Ok(()) };
         let ledger = &mut account.ledger;
-        let mut needs_quiet = false;
+        let (mut needs_quiet, is_meson) = (false, self.kind == Kind::Setup);
+        let asks_for_sizes = if is_meson { meson::asks_for_sizes } else { cmake::asks_for_sizes };
         match (call, fact) {
             (Call::Look { stats: true, .. }, Fact::Link(_)) if ledger.is_dated_by_hand(&path) => {
                 return Err(uncached!("it looks at {}, a link whose time was set", show(&path)));
@@ -117,7 +118,7 @@ impl Recording<'_> {
                         if ignores_sizes
                             && !is_known
                             && parent(&path) != b"/dev"
-                            && cmake::asks_for_sizes(self.world, &path)?
+                            && asks_for_sizes(self.world, &path)?
                         {
                             account.ignores_sizes = false;
                             ledger.add_sizes()?;
@@ -146,6 +147,7 @@ impl Recording<'_> {
             }
             (Call::Look { stats: true, .. }, Fact::File { .. }) => {
                 let is_timed = ignores_sizes
+                    && !(is_meson && path.ends_with(b".py") && self.world.is_fixed(&path))
                     && !matches!(self.world.look(&path, Depth::Size)?.fact, Fact::File { size: Some(0), .. });
                 ledger.see(&path, if is_timed { Depth::Time } else { Depth::Size })?;
                 ledger.note_age(&path, true);

@@ -40,6 +40,7 @@ mod cmake;
 mod effects;
 mod inquiry;
 mod ledger;
+mod meson;
 mod parts;
 mod paths;
 pub(super) mod shortcut;
