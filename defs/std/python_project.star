@@ -5,7 +5,7 @@ _HOME = "/tmp/engine.python"
 _START = """\
 export PYTHONPATH={home}${{PYTHONPATH:+:$PYTHONPATH}}
 cd {directory}
-python3 {home}/engine_leftovers.py
+python3 -S {home}/engine_leftovers.py
 """
 
 # The question is a step, so it is asked again only if a file that setup.py read has changed.

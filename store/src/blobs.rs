@@ -33,8 +33,14 @@ fn make_linkable(file: &File, executable: bool) -> io::Result<()> {
 impl Store {
     /// What is read there is not checked.
     pub fn blob_path(&self, digest: Digest) -> PathBuf {
-        let hex = digest.to_string();
-        self.root.join(format!("blobs/{}/{}", &hex[..2], &hex[2..]))
+        let (hex, mut path) = (digest.hex(), PathBuf::with_capacity(self.root.as_os_str().len() + 80));
+        path.extend([
+            self.root.as_path(),
+            "blobs".as_ref(),
+            hex.as_ref()[..2].as_ref(),
+            hex.as_ref()[2..].as_ref(),
+        ]);
+        path
     }
 
     pub fn put_bytes(&self, bytes: &[u8]) -> Result<Digest> {
@@ -120,8 +126,11 @@ impl Store {
     }
 
     fn read_all(&self, digest: Digest, mut file: File) -> Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).during("read", &self.blob_path(digest))?;
+        let mut read = || {
+            let mut bytes = vec![0; file.metadata()?.len() as usize];
+            file.read_exact(&mut bytes).map(|()| bytes)
+        };
+        let bytes = read().or_else(|error| Err(error).during("read", &self.blob_path(digest)))?;
         self.confirm(digest, Digest::of(&bytes))?;
         Ok(bytes)
     }

@@ -16,14 +16,29 @@ impl Digest {
     /// Hashes a list of fields, each after its length as 8 little-endian bytes, so that no two
     /// lists share an encoding. `purpose` comes first, and keeps different kinds of list apart.
     pub fn of_fields<F: AsRef<[u8]>>(purpose: &str, fields: impl IntoIterator<Item = F>) -> Self {
-        let mut hasher = blake3::Hasher::new();
+        // Short fields are gathered first, since each update has a cost of its own.
+        const ROOM: usize = 16 << 10;
+        let (mut hasher, mut gathered) = (blake3::Hasher::new(), Vec::with_capacity(1000));
         let mut add = |field: &[u8]| {
-            hasher.update(&(field.len() as u64).to_le_bytes());
-            hasher.update(field);
+            gathered.extend((field.len() as u64).to_le_bytes());
+            if gathered.len() + field.len() <= ROOM {
+                return gathered.extend(field);
+            }
+            hasher.update(&gathered).update(field);
+            gathered.clear();
         };
         add(purpose.as_bytes());
         fields.into_iter().for_each(|field| add(field.as_ref()));
-        hasher.finalize().into()
+        hasher.update(&gathered).finalize().into()
+    }
+
+    /// That of the file's first `size` bytes.
+    pub fn of_file(file: &std::fs::File, size: u64) -> std::io::Result<Self> {
+        crate::hashing::hash(file, size)
+    }
+
+    pub(crate) fn hex(self) -> impl AsRef<str> {
+        blake3::Hash::from_bytes(self.0).to_hex()
     }
 
     /// The first 63 bits, for places that take a number.
@@ -54,7 +69,7 @@ impl FromStr for Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.pad(&blake3::Hash::from_bytes(self.0).to_hex())
+        f.pad(self.hex().as_ref())
     }
 }
 

@@ -129,9 +129,24 @@ def report_missing_modules(wheel: str) -> None:
         print(f"engine: gap: {name}: the module `{name}` failed to build, and the wheel was made without it")
 
 
+def leave_wheels_uncompressed() -> None:
+    """engine packs the wheel again, on several threads, and compresses only the files that have changed."""
+    original: Any = zipfile.ZipFile.open
+
+    def open_entry(archive: zipfile.ZipFile, name: object, *arguments: object, **named: object) -> Any:
+        path = os.path.abspath(str(archive.filename))
+        is_wheel = path.startswith("/tmp/engine.dist/") and path.endswith(".whl")
+        if is_wheel and isinstance(name, zipfile.ZipInfo) and "w" in (*arguments[:1], named.get("mode")):
+            name.compress_type = zipfile.ZIP_STORED
+        return original(archive, name, *arguments, **named)
+
+    setattr(zipfile.ZipFile, "open", open_entry)  # noqa: B010
+
+
 def build(job: "dict[str, Any]", hook: str) -> str:
     # Some back ends work inside the folder that they are given, whose path must not follow the stage's name.
     os.mkdir("/tmp/engine.dist")
+    leave_wheels_uncompressed()
     settings = settings_of(job) if hook == "build_wheel" else None
     return os.path.join("/tmp/engine.dist", getattr(load_backend(job), hook)("/tmp/engine.dist", settings))
 

@@ -103,3 +103,19 @@ fn a_run_is_not_kept_if_its_log_is_lost_or_leads_to_a_file_that_can_change() {
         assert_eq!(report.stderr.contains("leads out of its toolchain"), round == 0, "{}", report.stderr);
     }
 }
+
+#[test]
+fn that_a_path_of_the_stage_is_no_link_is_an_input() {
+    let channel = channel();
+    let states =
+        [("touch it", "-1", 1), ("touch it other", "-1", 0), ("ln -s abc it", "3", 1), ("touch it", "-1", 0)];
+    for (round, (first, said, run)) in states.into_iter().enumerate() {
+        let report =
+            build(&channel, 1, "", &format!("{first}; cc l/build l/build/it exit > $out/o # {round}"));
+        assert_eq!(
+            (report.steps("app"), report.text("o")),
+            ((run, 1 - run), format!("-1 {said}")),
+            "{first}"
+        );
+    }
+}

@@ -14,9 +14,11 @@ use super::contents::{File, Files, digest_of};
 use super::deflate::{self, BATCH, PIECE, Summary};
 use super::zip::{Directory, Entry};
 
-/// From a large file's digest and the recipe to the blob of its deflated bytes.
+/// From a file's digest and the recipe to the blob of its deflated bytes.
 const DEFLATED: Table<(Digest, Summary)> = Table::new("deflated-1");
-/// Files of this size and more are compressed by several threads, and only once.
+/// Files of this size and more are compressed only once.
+const WORTH_KEEPING: usize = 16 << 10;
+/// Those of this size and more are compressed by several threads.
 const LARGE: u64 = 2 * PIECE as u64;
 
 struct Archive<'a> {
@@ -64,8 +66,21 @@ pub(super) fn write(name: &str, files: &Files, dist_info: &str, job: &Job) -> Re
 
 impl Archive<'_> {
     fn add_small(&mut self, files: &[(&String, &File)]) -> Result<()> {
+        let store = self.job.store;
         let deflated = deflate::share(self.job, files, |(name, file)| {
-            deflate::whole(&fs::read(&file.source).with_context(|| format!("cannot read {name}"))?)
+            let bytes = fs::read(&file.source).with_context(|| format!("cannot read {name}"))?;
+            if bytes.len() < WORTH_KEEPING {
+                return deflate::whole(&bytes);
+            }
+            let key = Digest::of_fields(RECIPE, [Digest::of(&bytes)]);
+            if let Some((blob, summary)) = store.get(&DEFLATED, key)
+                && let Ok(deflated) = store.read_here(blob)
+            {
+                return Ok((summary, deflated));
+            }
+            let (summary, deflated) = deflate::whole(&bytes)?;
+            store.set(&DEFLATED, key, &(store.put_bytes(&deflated)?, summary.clone()))?;
+            Ok((summary, deflated))
         })?;
         for ((name, file), (summary, bytes)) in files.iter().zip(deflated) {
             self.start(name, file.is_executable, &summary).with_context(|| format!("cannot pack {name}"))?;

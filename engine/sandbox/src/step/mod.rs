@@ -47,6 +47,7 @@ mod fact;
 mod flight;
 mod gate;
 mod genuine;
+mod glance;
 mod history;
 mod holes;
 mod hurry;

@@ -45,7 +45,7 @@ fn reuse_or_run(steps: &Steps, mut held: Held, image: Image, label: &str) -> Res
     let fill =
         |name: StepName, step| holes.fill(world, &stored::part(world.store, name.tree, stored::HOLES)?, step);
     let earlier =
-        (watch.spec.mode == Mode::On).then(|| steps.find(&keys, process, &streams, &fill)).flatten();
+        (watch.spec.mode == Mode::On).then(|| steps.find(&keys, process, &streams, None, &fill)).flatten();
     let join = |family| {
         let (relay, line) = relay::connect();
         watch.census.change(process, |member| member.part = Some(Arc::new(Part { family, relay })));

@@ -16,6 +16,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use super::disk::Disk;
 use super::fact::Depth;
+use super::glance::Glance;
 use super::kernel::Process;
 use super::stored::{self, Blob, Facts, Made, Step, StepName, Time, What};
 use super::streams::Streams;
@@ -42,6 +43,7 @@ pub(super) struct Replay {
 /// `loose` are the variables that the key leaves out.
 pub(super) fn find(
     world: &World,
+    glance: Option<&Glance>,
     key: Digest,
     loose: Option<&Loose>,
     process: Process,
@@ -50,7 +52,7 @@ pub(super) fn find(
 ) -> Option<Replay> {
     let read =
         |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() };
-    stored::candidates(world, key).find_map(|(name, step, inputs)| {
+    stored::candidates(world, glance, key).find_map(|(name, step, inputs)| {
         let step = adapt(name, step)?;
         let holds = is_in_order(world, &step.by_age, |a, b| a.0 == a.1 && a.1 < b.0)
             && is_in_order(world, &step.by_loose_age, |a, b| a.1 <= b.0)

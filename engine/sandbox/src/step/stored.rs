@@ -18,6 +18,7 @@ use bincode::{Decode, Encode};
 use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
+use super::glance::Glance;
 use super::holes::Holes;
 use super::variables::Unread;
 use super::world::{Found, World, parent};
@@ -161,7 +162,7 @@ pub(super) fn enter(store: &Store, step: StepName, shape: Shape, is_own: bool) -
 /// Drops each run of this command that could be replayed now.
 pub(super) fn forget(world: &World, key: Digest) -> Result<()> {
     let (store, _claim) = (world.store, world.store.claim(key)?);
-    for (name, ..) in Vec::from_iter(candidates(world, key)) {
+    for (name, ..) in Vec::from_iter(candidates(world, None, key)) {
         let mut trees = store.get(&STEPS, name.second).unwrap_or_default();
         trees.retain(|tree| *tree != name.tree);
         store.set(&STEPS, name.second, &trees)?;
@@ -176,15 +177,19 @@ pub(super) fn shape_of(store: &Store, step: &StepName) -> Option<Shape> {
 /// The recorded runs of this command whose inputs, absences and toolchain are as they are now, with those inputs.
 pub(super) fn candidates<'a>(
     world: &'a World,
+    glance: Option<&'a Glance>,
     key: Digest,
 ) -> impl Iterator<Item = (StepName, Step, Facts)> + 'a {
     let (store, asked) = (world.store, SystemTime::now());
+    let look = move |path: &[u8], depth| match glance {
+        Some(glance) => glance.look(world, path, depth).map(|fact| Found { fact, stat: None }),
+        None => world.look(path, depth).or_miss(),
+    };
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
         let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
         // Folders come before their files, so no path is followed through what has become a link.
         for (path, depth, kind) in &shape {
-            let Found { fact, stat } =
-                world.look(path, *depth).or_miss().filter(|found| found.fact.kind() == *kind)?;
+            let Found { fact, stat } = look(path, *depth).filter(|found| found.fact.kind() == *kind)?;
             folders
                 .extend(stat.filter(|_| *kind == b'd').map(|stat| (path.clone(), Stamp::from_stat(&stat))));
             facts.push(fact);
@@ -199,12 +204,13 @@ pub(super) fn candidates<'a>(
         trees.into_iter().filter_map(move |tree| {
             let step: Step = part(store, tree, NOTES).or_else(|| part(store, tree, FAILURE))?;
             let holds = |(path, depth, fact): &(Vec<u8>, Depth, Fact)| {
-                world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact)
+                look(path, *depth).is_some_and(|now| now.fact == *fact)
             };
-            let fits = step
-                .absent
-                .iter()
-                .all(|path| world.is_absent(path, folders.get(parent(path)).copied(), asked))
+            let is_absent = |path: &Vec<u8>| match glance {
+                Some(glance) => glance.look(world, path, Depth::Kind) == Some(Fact::Absent),
+                None => world.is_absent(path, folders.get(parent(path)).copied(), asked),
+            };
+            let fits = step.absent.iter().all(is_absent)
                 && (step.root == world.layout.root
                     || part::<Facts>(store, tree, TOOLCHAIN)?.iter().all(holds));
             fits.then(|| (StepName { command: key, shape, second, tree }, step, inputs.clone()))

@@ -11,6 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use super::command::Command;
 use super::errand::Errand;
 use super::gate::Gate;
+use super::glance::Glance;
 use super::history::{Cost, Entry, History};
 use super::kernel::{Image, Process};
 use super::ninja::HeadStarts;
@@ -170,7 +171,7 @@ impl<'a> Steps<'a> {
         let keys = self.keys(&command, &streams)?;
         let shared = keys.1.as_ref().filter(|_| spec.mode == Mode::On);
         let lead = shared.and_then(|(key, _)| flight::lead_or_wait(world, spec.cancel, *key));
-        let find = || self.find(&keys, process, &streams, &|_, step| Some(step));
+        let find = || self.find(&keys, process, &streams, None, &|_, step| Some(step));
         let mut earlier = if spec.mode == Mode::Afresh { None } else { find() };
         step.is_reused = earlier.is_some() && spec.mode == Mode::On;
         if !step.is_reused {
@@ -245,6 +246,7 @@ impl<'a> Steps<'a> {
         Keys(key, loose): &Keys,
         process: Process,
         streams: &Streams,
+        glance: Option<&Glance>,
         adapt: &dyn Fn(StepName, Step) -> Option<Step>,
     ) -> Option<Replay> {
         let is_trusted = |name: StepName| {
@@ -253,7 +255,7 @@ impl<'a> Steps<'a> {
         };
         let adapt = |name, step| adapt(name, step).filter(|_| is_trusted(name));
         let mut keys = loose.iter().map(|(key, loose)| (*key, Some(loose))).chain([(*key, None)]);
-        keys.find_map(|(key, loose)| replay::find(&self.world, key, loose, process, streams, &adapt))
+        keys.find_map(|(key, loose)| replay::find(&self.world, glance, key, loose, process, streams, &adapt))
     }
 
     /// Has the cluster run the step, if there is one and that is worth it. Gives the replay of that run.

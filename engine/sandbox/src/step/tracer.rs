@@ -219,7 +219,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             self.watch.spec.report().was_crowded |= is_crowded;
         }
         if let (Some(steps), Some(Stop::Exited(status))) = (self.steps, end) {
-            steps.head_starts.note_exit(&steps.world, tracee.0, status == 0);
+            steps.head_starts.note_exit(steps, tracee.0, status == 0);
         }
         self.script.take_if(|script| *script == tracee && end.is_some());
         drop((self.gates.remove(&tracee.0), self.tickets.remove(&tracee), self.leaving.remove(&tracee)));

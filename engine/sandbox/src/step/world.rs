@@ -230,7 +230,7 @@ impl<'a> World<'a> {
     /// The first bytes of a file.
     pub fn read(&self, path: &[u8], most: u64) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::with_capacity(4096);
-        io::Read::read_to_end(&mut io::Read::take(File::open(self.on_host(path))?, most), &mut bytes)?;
+        io::Read::read_to_end(&mut io::Read::take(self.open(path, OFlag::empty())?, most), &mut bytes)?;
         Ok(bytes)
     }
 
@@ -293,15 +293,21 @@ impl<'a> World<'a> {
         {
             return Ok(*digest);
         }
-        match self.store.hash_file(&self.on_host(path))? {
-            (Node::File { digest, .. }, stamp) if stamp == expected => {
-                if stamp.is_settled_at(now) {
-                    self.digests.lock().unwrap().insert(path.to_vec(), (stamp, digest));
-                }
-                Ok(digest)
-            }
-            _ => Err(uncached!("{} changed while it ran", show(path))),
+        // It may have become a link or a pipe: follow nothing, and wait for nothing.
+        let file = self.open(path, OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK)?;
+        let digest = Digest::of_file(&file, stat.st_size as u64);
+        if Stamp::of(&file.metadata()?) != expected {
+            return Err(uncached!("{} changed while it ran", show(path)));
         }
+        let digest = digest?;
+        if expected.is_settled_at(now) {
+            self.digests.lock().unwrap().insert(path.to_vec(), (expected, digest));
+        }
+        Ok(digest)
+    }
+
+    fn open(&self, path: &[u8], flags: OFlag) -> io::Result<File> {
+        Ok(fcntl::openat(&self.root, relative(path), flags | OFlag::O_CLOEXEC, Mode::empty())?.into())
     }
 }
 

@@ -4,6 +4,9 @@
 //! one of the given folders, the stub writes it into a log, and makes the call with a mark that the filters let pass.
 //! For any other path it goes back, and the call is held as ever. Only x86-64 has it.
 //!
+//! `realpath` calls `readlink` on each folder of a path. So the stub first tries that call on any absolute path outside
+//! `/proc`, and logs it if the answer is that no link is there.
+//!
 //! ```text
 //! 0      the folders, each after its length
 //! JUMPS  a few instructions for each place
@@ -21,6 +24,8 @@ use super::{Process, Tracee, pairs};
 /// The other half: the sixth argument, which none of these calls has.
 pub(super) const MARK: u32 = 0x9e37_79b1;
 
+/// In the place of a call's number: `readlink` has said that the path is no link.
+const NO_LINK: u16 = u16::MAX;
 const JUMPS: u64 = 2048;
 const JUMP_SIZE: u64 = 64;
 const MOST_PLACES: usize = 24;
@@ -42,7 +47,10 @@ mod code {
         ".hidden engine_stub, engine_stub_page, engine_stub_end",
         "engine_stub:",
         "   test rcx, rcx; jz 29f",
-        "   cmp eax, {openat}; je 20f; cmp eax, {open}; jne 21f",
+        "   cmp eax, {readlink}; jne 19f; cmp byte ptr [rcx], 47; jne 19f; cmp byte ptr [rcx + 1], 112; je 19f",
+        "   push rcx; call 30f; pop rcx; cmp rax, {invalid}; mov eax, {readlink}; jne 19f",
+        "   push rsi; push rdi; push rdx; push r8; mov eax, {no_link}; xor edi, edi; jmp 25f",
+        "19: cmp eax, {openat}; je 20f; cmp eax, {open}; jne 21f",
         "20: test r11d, {writes}; jnz 29f",
         // An empty path names nothing.
         "21: cmp byte ptr [rcx], 0; je 30f",
@@ -58,14 +66,17 @@ mod code {
         "   lea r8, [r8 + rsi + {head}]; mov [r8 + 4], r11d; mov [r8 + 2], di",
         "27: dec edi; mov dl, [rcx + rdi]; mov [r8 + rdi + 8], dl; jnz 27b",
         "   mov [r8], ax",
-        "   pop r8; pop rdx; pop rdi; pop rsi; jmp 30f",
-        "28: pop r8; pop rdx; pop rdi; pop rsi",
+        "   pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 30f; mov rax, {invalid}; stc; ret",
+        "28: pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 29f; mov eax, {readlink}",
         "29: clc; ret",
         "30: push r9; mov r9d, {mark}; syscall",
         "engine_stub_page:",
         "31: pop r9; stc; ret",
         "engine_stub_end:",
         ".popsection",
+        readlink = const libc::SYS_readlink,
+        invalid = const -libc::EINVAL,
+        no_link = const super::NO_LINK,
         open = const libc::SYS_open,
         openat = const libc::SYS_openat,
         writes = const libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | (libc::O_TMPFILE & !libc::O_DIRECTORY),
@@ -128,6 +139,13 @@ pub struct Logged<'a> {
     /// Of a call that has them.
     pub flags: i32,
     pub path: &'a [u8],
+}
+
+impl Logged<'_> {
+    /// Whether it only tells that the path, which may lie anywhere, was there and was no link.
+    pub fn is_no_link(&self) -> bool {
+        self.number == NO_LINK.into()
+    }
 }
 
 impl Tracee {

@@ -25,13 +25,14 @@ use self::request::Request;
 use super::command::Command;
 use super::exceptions::{Exception, Kind};
 use super::fact::{Depth, Fact};
+use super::glance::Glance;
 use super::kernel::{Image, Process};
 use super::programs::Program;
 use super::replay::{self, Replay};
 use super::stored::{Time, What};
 use super::streams::{Streams, is_null};
 use super::take::Steps;
-use super::world::{World, base_name};
+use super::world::base_name;
 use super::{Mode, Spec};
 
 mod logs;
@@ -82,13 +83,15 @@ impl HeadStarts {
     }
 
     /// Call this for each process that has exited, before its parent can start another.
-    pub fn note_exit(&self, world: &World, process: Process, has_succeeded: bool) {
+    pub fn note_exit(&self, steps: &Steps, process: Process, has_succeeded: bool) {
         let Some(grounds) = self.grounds.lock().unwrap().remove(&process) else { return };
-        let holds = |(path, (depth, fact)): (&Vec<u8>, &(Depth, Fact))| {
-            world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact)
+        let holds = |_, (path, (depth, fact)): &(Vec<u8>, (Depth, Fact))| {
+            Ok(steps.world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact))
         };
+        let checks = few_or_many(&Vec::from_iter(grounds), steps.watch.spec.budget.size(), holds);
         self.has_failed.fetch_or(!has_succeeded, Ordering::SeqCst);
-        self.has_lost_ground.fetch_or(!grounds.iter().all(holds), Ordering::SeqCst);
+        self.has_lost_ground
+            .fetch_or(checks.or_miss().is_none_or(|all| all.contains(&false)), Ordering::SeqCst);
     }
 
     /// The script has ended.
@@ -108,6 +111,7 @@ struct Start<'a> {
     /// A compiler's as ninja would start it, but for the line.
     command: Command,
     folder: String,
+    glance: Glance,
     logs: Mutex<Logs>,
     grounds: Mutex<Grounds>,
 }
@@ -134,7 +138,15 @@ impl<'a> Start<'a> {
         let above = if folder.starts_with('/') { &[][..] } else { &command.folder };
         command.folder = world.real_folder(&[above, folder.as_bytes()].join(&b'/')).or_miss()?;
         let folder = String::from_utf8(command.folder.clone()).or_miss()?;
-        let start = Self { steps, process, command, folder, logs: logs.into(), grounds: Mutex::default() };
+        let start = Self {
+            steps,
+            process,
+            command,
+            folder,
+            glance: Glance::default(),
+            logs: logs.into(),
+            grounds: Mutex::default(),
+        };
         let is_new = |(name, empty): (&&str, &Vec<u8>)| {
             let path = start.path(name);
             let has_no_entry = || world.read(&path, 64).or_miss().as_ref() == Some(empty);
@@ -211,7 +223,8 @@ impl<'a> Start<'a> {
         let streams = Streams::of_ninja();
         let keys =
             steps.keys(&command, &streams).or_miss().filter(|_| program.kind.has(Exception::TiedTimes))?;
-        let mut replay = steps.find(&keys, self.process, &streams, &|_, step| Some(step))?;
+        let mut replay =
+            steps.find(&keys, self.process, &streams, Some(&self.glance), &|_, step| Some(step))?;
 
         let (step, depfile) = (&mut replay.step, self.path(&value("depfile")?));
         let What::File(list) = step.made.extract_if(.., |it| it.path == depfile).next()?.what else {

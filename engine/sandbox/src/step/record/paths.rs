@@ -38,10 +38,10 @@ pub(super) fn resolve(
         return Ok(End::Nowhere);
     }
     // A compiler asks about the same folders of its toolchain a thousand times.
+    ledger.has_left_trees = false;
     if let Some(end) = ledger.settled[usize::from(follow)].get(path) {
         return Ok(end.clone());
     }
-    ledger.has_left_trees = false;
     let end = walk(ledger, thread, path, follow)?;
     if !ledger.has_left_trees {
         ledger.settled[usize::from(follow)].insert(path.to_vec(), end.clone());

@@ -3,6 +3,9 @@
 //! What lies in a read-only tree cannot change, so such a look-up may as well be noted later. The process logs it
 //! (`kernel::stub`), and the log is read before the process ends or runs another program. The step's facts are then
 //! the same as if each call had been held. A run is not kept if a log is lost, or if a path in it left those trees.
+//!
+//! That a path is no link may be noted later too, wherever it lies. If the step has changed the path since, it is noted
+//! already. If not, it must still be no link, so the fact that is noted now gives the same answer.
 
 use std::collections::HashSet;
 use std::io;
@@ -11,11 +14,13 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use engine_store::{Costless, Table};
 
-use super::Recording;
 use super::account::Account;
 use super::calls;
+use super::paths::{self, End};
+use super::{Recording, changed};
 use crate::step::census::Diversions;
 use crate::step::exceptions::Kind;
+use crate::step::fact::Fact;
 use crate::step::kernel::{Notice, Stub};
 use crate::step::world::show;
 use crate::step::{Spec, Uncached, uncached};
@@ -101,9 +106,24 @@ impl Recording<'_> {
             }
             self.noted.0.insert(name.clone());
             let (call, follows) = calls::of_log(&logged);
-            self.note(account, notice, call)?;
-            if account.ledger.settled[usize::from(follows)].contains_key(logged.path) {
-                return Ok(());
+            if logged.is_no_link() {
+                let ledger = &mut account.ledger;
+                if ledger.touched.contains_key(logged.path) {
+                    return Ok(());
+                } else if let End::At(path, fact) = paths::resolve(ledger, notice.thread, logged.path, false)?
+                    && (path == logged.path || !ledger.has_left_trees)
+                {
+                    return if matches!(fact, Fact::Absent | Fact::Link(_)) {
+                        Err(changed(&path))
+                    } else {
+                        Ok(())
+                    };
+                }
+            } else {
+                self.note(account, notice, call)?;
+                if account.ledger.settled[usize::from(follows)].contains_key(logged.path) {
+                    return Ok(());
+                }
             }
             let spec = self.watch.spec;
             spec.store.set(&STRAYED, spec.place, &()).or_do_without();
