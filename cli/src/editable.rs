@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use engine_base::Host;
-use engine_core::inspect::upkeep;
 use engine_core::keying::Inputs;
 use engine_core::model::{Outcome, Stage};
+use engine_core::results::roots;
 use engine_core::source::is_result_link;
 use engine_python::packaging::{WheelFile, editable};
 
@@ -25,7 +25,7 @@ fn folder_of(host: &Host, stage: &Stage) -> PathBuf {
 pub fn link(inputs: &Inputs, outcomes: &[Outcome], stage: &Arc<Stage>, abi: &str) -> Result<PathBuf> {
     let link = folder_of(&inputs.host, stage).canonicalize()?.join(format!("result-{}@{abi}", stage.name));
     outputs::link(&inputs.store, &inputs.events, &link, &editable(inputs, stage)?)?;
-    upkeep::note_needs(&inputs.store, outcomes, &[(stage, link.clone())])?;
+    roots::note_needs(&inputs.store, outcomes, &[(stage, link.clone())])?;
     Ok(link)
 }
 

@@ -7,8 +7,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
-use engine_core::inspect::upkeep;
 use engine_core::model::Events;
+use engine_core::results::roots;
 use engine_core::source::is_result_link;
 use engine_store::Store;
 
@@ -19,13 +19,13 @@ const RACES: usize = 100;
 /// Points `link` at `output`. It replaces only a link of engine's own.
 pub fn link(store: &Store, events: &Events, link: &Path, output: &Path) -> Result<()> {
     if link.read_link().is_ok_and(|target| target == output) {
-        return upkeep::note_link(store, link);
+        return roots::note_link(store, link);
     }
     if link.symlink_metadata().is_ok() && !is_result_link(link) {
         events.warn(Warning::ForeignLink(link));
         return Ok(());
     }
-    upkeep::note_link(store, link)?;
+    roots::note_link(store, link)?;
     let remedy = "pass `--no-link`, or run in a folder that you can write to";
     replace(link, output)
         .map_err(|error| problem!("cannot link {}: {error}", link.display()).hint(remedy).into())

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use engine_core::model::{Outcome, Stage, Status};
 use engine_core::realize::Session;
+use engine_python::file_name::WheelName;
 use engine_python::release::{Folder, Part};
 use engine_store::Node;
 use indicatif::HumanBytes;
@@ -61,11 +62,9 @@ fn row(session: &Session, outcomes: &[Outcome], part: &Part, last: &Arc<Stage>) 
 
 /// Of a wheel with several platforms, it names the first.
 fn tag(file: &str) -> String {
-    match Vec::from_iter(file.strip_suffix(".whl").unwrap_or_default().split('-'))[..] {
-        [.., python, abi, platforms] => {
-            let usual = platforms.split('.').find(|it| it.starts_with("manylinux_"));
-            format!("{python}-{abi}-{}", usual.unwrap_or(platforms))
-        }
-        _ => file.to_owned(),
-    }
+    let Some(WheelName { python, abi, platform, .. }) = WheelName::parse(file) else {
+        return file.to_owned();
+    };
+    let usual = platform.split('.').find(|it| it.starts_with("manylinux_"));
+    format!("{python}-{abi}-{}", usual.unwrap_or(platform))
 }

@@ -7,8 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use crate::tree::{MAX_DEPTH, MAX_ENTRIES};
 use crate::{Costless, Digest, Error, Node, Result, Store, Tree};
 
-/// As in Linux.
-const MAX_LINKS: usize = 40;
+/// As many links in a row as Linux follows.
+pub const MAX_LINKS: usize = 40;
 
 /// Resolves a path as under `chroot`: no link and no `..` leads out. `link_at` gives the target of a link, and is asked
 /// only about paths with none on the way. The result is relative.

@@ -1,4 +1,4 @@
-//! The folders that failed stages left, for a user to look into.
+//! The folders that failed work has left, for a user to look into.
 
 use std::cmp::Reverse;
 use std::os::unix::fs::MetadataExt;
@@ -14,7 +14,7 @@ const MOST_KEPT: usize = 3;
 const LONGEST: u64 = 3 * 24 * 3_600_000;
 
 impl Store {
-    /// Where the work of a failed stage is kept. Whoever uses or removes it holds the claim on `name`.
+    /// Where failed work is kept. Whoever uses or removes it holds the claim on `name`.
     pub fn failed(&self, name: Digest) -> PathBuf {
         self.root.join(format!("{FAILED}/{name}"))
     }
@@ -30,7 +30,7 @@ impl Store {
         Ok(())
     }
 
-    /// Removes those of the stages that are `mended`, and those that nobody is likely to look into any more.
+    /// Removes those that are `mended`, and those that nobody is likely to look into any more.
     pub fn drop_failures(&self, is_mended: impl Fn(Digest) -> bool) {
         let dated = |name: String| {
             let name = name.parse().or_miss()?;

@@ -31,7 +31,7 @@ mod supply;
 mod tree;
 mod view;
 
-pub use algebra::follow_links;
+pub use algebra::{MAX_LINKS, follow_links};
 pub use census::{Census, Entry};
 pub use check::{Damage, Findings};
 pub use checkout::{FIXED_TIME, wait_until_runnable};

@@ -90,7 +90,7 @@ pub struct Realize {
     /// Also copy the output into this folder; several go to DIR/<name>
     #[arg(long, value_name = "DIR", conflicts_with = "dry_run")]
     pub out: Option<PathBuf>,
-    /// Say what would be built, and build nothing
+    /// Say what would be built, and build only what the definition reads
     #[arg(short = 'n', long)]
     pub dry_run: bool,
     /// Build again whenever a source, a tool or the definition changes

@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 use engine_core::cache::{self, Trimmed};
-use engine_core::inspect::upkeep::{self, Collected, Policy};
+use engine_core::inspect::upkeep;
 use engine_core::keying::Inputs;
 use engine_core::model::Events;
 use engine_core::realize::Session;
+use engine_core::results::roots;
 use engine_store::Store;
+use engine_store::{Collected, Policy};
 use indicatif::HumanBytes;
 
 use crate::arguments::Gc;
@@ -42,7 +44,7 @@ pub fn run(store: &Store, events: &Events, flags: &Gc) -> Result<()> {
         let Trimmed { freed, left, results } = cache::trim(folder, policy)?;
         return report::line_to_stdout(sentence(freed, &count(results, "result"), left, dry_run));
     }
-    let collected = upkeep::collect(store, policy)?;
+    let collected = roots::collect(store, policy)?;
     warn_if_over(events, &collected, max_size);
     report::line_to_stdout(describe(&collected, dry_run))
 }
@@ -50,12 +52,12 @@ pub fn run(store: &Store, events: &Events, flags: &Gc) -> Result<()> {
 /// For the end of a command that may have added to the store. It cannot fail that command.
 pub fn tidy(session: &Session) {
     let Inputs { store, events, .. } = &session.inputs;
-    upkeep::drop_failures(store, &session.outcomes());
+    roots::drop_failures(store, &session.outcomes());
     let limit = match session.settings.max_size {
         Some(u64::MAX) => None,
         set => set.or_else(|| store.own_limit()),
     };
-    match upkeep::keep_limit(store, limit) {
+    match roots::keep_limit(store, limit) {
         Ok(None) => {}
         Ok(Some(collected)) => {
             if !collected.removed.is_empty() {

@@ -7,10 +7,11 @@ use std::time::SystemTime;
 
 use anyhow::Result;
 use engine_base::Problem;
-use engine_core::inspect::{Inspector, Invocation, upkeep};
+use engine_core::inspect::{Inspector, Invocation};
 use engine_core::keying::Inputs;
 use engine_core::model::{Outcome, Stage, Status};
 use engine_core::realize::{Effort, Session, StageFailed};
+use engine_core::results::roots;
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Arguments, Push, Realize};
@@ -127,7 +128,7 @@ fn realize(
             links.push((stage, link));
         }
     }
-    upkeep::note_needs(store, &session.outcomes(), &links)?;
+    roots::note_needs(store, &session.outcomes(), &links)?;
     file.zip(provenance).map_or(Ok(()), |(file, text)| outputs::write(file, &text))
 }
 

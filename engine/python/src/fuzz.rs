@@ -3,7 +3,7 @@
 use engine_base::fuzz::Named;
 
 pub const TARGETS: &[Named] = &[
-    ("index-pages", crate::index::fuzz),
+    ("index-pages", crate::index::page::fuzz),
     ("pip-settings", crate::index::pip::fuzz),
     ("requirement-files", crate::wheel::requirement_file::fuzz),
 ];

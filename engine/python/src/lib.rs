@@ -9,14 +9,17 @@
 //! - `pinned` chooses and installs the `pypi` packages of a toolchain.
 //! - `wheel` makes and repairs wheels.
 //! - `index` finds files in the user's package indexes.
+//! - `file_name` reads the names of wheels and sdists, and `hints` explains a Python's failure.
 //! - `requirement` parses requirements, and `warning` words the warnings.
 
 // A part of the `engine` binary, not a library for others.
 #![doc(hidden)]
 #![forbid(unsafe_code)]
 
+pub mod file_name;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod hints;
 pub mod index;
 pub mod packaging;
 pub mod pinned;
@@ -26,5 +29,8 @@ mod requirement;
 mod warning;
 pub mod wheel;
 
-pub const PLUGINS: engine_core::realize::Plugins =
-    engine_core::realize::Plugins { index: &pinned::PyPi, review: packaging::hollow::review };
+pub const PLUGINS: engine_core::realize::Plugins = engine_core::realize::Plugins {
+    index: &pinned::PyPi,
+    review: packaging::hollow::review,
+    hint: hints::for_log,
+};

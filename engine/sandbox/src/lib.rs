@@ -1,4 +1,4 @@
-//! Runs a script where it sees only what it is given. This crate knows nothing of stages, toolchains or Python.
+//! Runs a script where it sees only what it is given. It takes trees and a command, and no type of the layers above.
 //!
 //! A spec goes in, and a report comes out. Each module uses only those in later lines of this list:
 //!

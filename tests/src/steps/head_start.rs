@@ -21,7 +21,7 @@ include rules.ninja
 build ready: phony || .
 build a.o: cc ./lib/../a.c || ready
 build b.o: cc b.c
-  flags = $flags -DWORD=$ 1 -w
+  unused = $flags -DWORD=$ 1
   flags = -O2
 build spare.o: cc spare.c
 build all.o: run a.o b.o
@@ -138,4 +138,31 @@ fn so_do_new_build_files_and_a_failure_that_the_script_ignores() {
         assert!(report.stderr.contains("it runs again"), "{}", report.stderr);
         assert!(!report.path().join("a.o").exists());
     }
+}
+
+#[test]
+fn so_does_an_object_that_an_earlier_command_removes() {
+    let trial = trial("ninja -j1");
+    let first = "build first: run\n  line = rm -f *.o\n";
+    trial.write(
+        "s/build.ninja",
+        &EDGES.replace("# A comment.\n", first).replace("default all.o", "default first a.o"),
+    );
+    trial.checked();
+    let report = trial.checked();
+    assert!(
+        report.stderr.contains("it runs again") && report.path().join("a.o").exists(),
+        "{}",
+        report.stderr
+    );
+}
+
+#[test]
+fn a_compile_that_misses_a_folder_which_ninja_will_make_is_left_to_ninja() {
+    let trial = trial("ninja");
+    let later = "build made/x.h: run all.o\n  line = touch made/x.h\ndefault made/x.h\n";
+    trial.write("s/build.ninja", &(EDGES.replace("-O2", "-Imade") + later));
+    trial.expect(3, 0);
+    let report = trial.expect(0, 3);
+    assert_eq!((started(&report), report.stderr.contains("it runs again")), (vec!["b.c"], false));
 }

@@ -1,6 +1,7 @@
 //! What a cache can still give for a stage that it lacks: the steps of a similar run, and what differs.
 
 use anyhow::Result;
+use engine_base::Origin;
 use engine_base::parallel::in_parallel;
 use engine_sandbox::step;
 use engine_store::{Digest, Store, Table};
@@ -10,7 +11,7 @@ use super::history::{self, History, Run};
 use super::link::Cache;
 use super::listing::{Listing, Pack, Parcel};
 use super::{AT_ONCE, Caches, Shelf};
-use crate::model::{Complaint, Event, Ingredients, Key, Kind, Request, Stage};
+use crate::model::{Complaint, Event, Ingredients, Key, Kind, Request};
 use crate::results::changes;
 
 /// The trees of steps that have been taken from a cache.
@@ -19,10 +20,20 @@ const TAKEN: Table<()> = Table::new("steps-taken-1");
 /// How many runs are tried for one that has ended, and that a trusted key has signed.
 const TRIES: usize = 8;
 
+/// A stage's name and place.
+type Named<'a> = (&'a str, Digest);
+
 impl Caches {
     /// Takes the steps, and says how the stage differs from the most similar run.
-    pub fn near_miss(&self, store: &Store, request: &Request, stage: &Stage, dry: bool) -> Option<String> {
-        let now = &request.ingredients();
+    pub fn near_miss(
+        &self,
+        store: &Store,
+        request: &Request,
+        place: Digest,
+        origin: &Origin,
+        dry: bool,
+    ) -> Option<String> {
+        let (now, stage) = (&request.ingredients(), (&*request.name, place));
         let run = Run::of(store, now);
         let wants_steps = !dry && request.command.steps.is_some();
         let (cache, entry) = self.living().find_map(|cache| {
@@ -61,15 +72,15 @@ impl Caches {
         if has_other_tools && is_kin && request.uses_host {
             let tools = summary(&theirs.only(Kind::Toolchain), &now.only(Kind::Toolchain));
             cache.complain(Complaint::OtherTools {
-                stage: &stage.name,
-                origin: &stage.origin,
+                stage: &request.name,
+                origin,
                 tools: tools.unwrap_or_default(),
             });
         }
         Some(format!("since the cache's build, {}", summary(theirs, now)?))
     }
 
-    fn take_unfinished(&self, store: &Store, cache: &Cache, stage: &Stage, now: &Ingredients, key: Key) {
+    fn take_unfinished(&self, store: &Store, cache: &Cache, stage: Named, now: &Ingredients, key: Key) {
         if let Ok((_, StepsEntry { tools, batches })) =
             self.trusted_in(cache, &Shelf::Steps.path(key.0), |_| true)
             && tools == now.only(Kind::Toolchain).key()
@@ -79,8 +90,8 @@ impl Caches {
     }
 
     /// A batch that cannot be had costs only its own steps.
-    fn take_steps(&self, store: &Store, cache: &Cache, stage: &Stage, batches: &[(Digest, Parcel)]) {
-        let (name, mut history) = (&stage.name, step::History::load(store, stage.place()));
+    fn take_steps(&self, store: &Store, cache: &Cache, (name, place): Named, batches: &[(Digest, Parcel)]) {
+        let mut history = step::History::load(store, place);
         let taken = in_parallel(batches, AT_ONCE, |_, batch| Ok(self.take_batch(store, cache, name, batch)));
         for batch in taken.unwrap_or_else(|error| vec![Err(error)]) {
             match batch {
@@ -90,7 +101,7 @@ impl Caches {
                     .emit(Event::Note(&format!("{name}: steps do not come from the cache: {error:#}"))),
             }
         }
-        history.save(store, stage.place());
+        history.save(store, place);
     }
 
     fn take_batch(

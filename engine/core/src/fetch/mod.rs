@@ -170,7 +170,7 @@ fn mirror(text: &str) -> Result<Url> {
     }
 }
 
-pub(crate) fn is_hex(text: &str, digits: usize) -> bool {
+pub fn is_hex(text: &str, digits: usize) -> bool {
     text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 

@@ -95,8 +95,10 @@ impl Inspector<'_> {
             let weak = Some(self.inputs.toolchain(None)?.root).filter(|_| is_weak);
             let request = Request { weak, ..self.inputs.request(&stage)? };
             let run = Run::new(&runner, &request, &(), Manner::default());
-            run.execute()
-                .map_err(|it| Problem { origin: None, ..failure(self.inputs, &runner, &stage, &run, &it) })?;
+            run.execute().map_err(|it| Problem {
+                origin: None,
+                ..failure(self.session, &runner, &stage, &run, &it)
+            })?;
             Ok(!run.report().taken.is_empty())
         })?;
         let warnings = warnings.lock().unwrap();

@@ -125,7 +125,7 @@ impl Inputs {
         self.seen.lock().unwrap().histories.insert(folder.to_owned(), history);
     }
 
-    /// Drops all that was read, so that it is looked at again.
+    /// Drops all that was read, so that it is looked at again. [`Inputs::seen`] still names it.
     pub fn forget(&self) {
         self.outputs.lock().clear();
         self.contents.lock().clear();
@@ -133,6 +133,7 @@ impl Inputs {
         self.toolchains.lock().clear();
         self.refusals.lock().clear();
         self.sdks.lock().clear();
+        self.packages.lock().clear();
     }
 
     /// `is_wanted` takes a path in the source, and whether that is a folder.

@@ -12,32 +12,10 @@ use engine_sandbox::layout::STAGES;
 use engine_store::Digest;
 
 use super::request::SCRIPT_KIND;
-use super::{Command, Platform, Recipe, ToolchainSpec, Tree, UrlPrefix, Wait, Waiting};
+use super::{Command, Identity, Platform, Recipe, ToolchainSpec, Tree, UrlPrefix, Wait, Waiting};
 
 /// Variables that engine sets for each run.
 const RESERVED: [&str; 2] = ["out", "JOBS"];
-
-/// Tells parts of a definition apart within one process: two that say the same have the same
-/// identity. Unlike a key, it covers no file's content and is never stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Identity(Digest);
-
-impl Identity {
-    pub fn of(value: impl Hash) -> Self {
-        struct Bytes(Vec<u8>);
-        impl Hasher for Bytes {
-            fn write(&mut self, bytes: &[u8]) {
-                self.0.extend(bytes);
-            }
-            fn finish(&self) -> u64 {
-                unreachable!("only the bytes are used")
-            }
-        }
-        let mut bytes = Bytes(Vec::new());
-        value.hash(&mut bytes);
-        Self(Digest::of(&bytes.0))
-    }
-}
 
 #[derive(Debug)]
 pub struct Stage {

@@ -7,8 +7,8 @@ use engine_store::Costless;
 use nix::sys::signal::Signal;
 use regex_lite::Regex;
 
+use super::Session;
 use super::advice::{self, Advice, advise};
-use super::remedies;
 use crate::keying::{Inputs, Places};
 use crate::model::{Request, Stage};
 use crate::run::{Run, Runner, ScriptFailed};
@@ -23,7 +23,6 @@ const SILENT: &str = "it printed nothing; start the script with `set -x` to see 
 const KILLED: &str = r"\bKilled\b(?: signal|$|  )|signal 9\b|Error 137$";
 const OUT_OF_MEMORY: &str =
     r"(?i)out of memory|memory exhausted|std::bad_alloc|^MemoryError|Cannot allocate memory";
-const NO_MODULE: &str = r"ModuleNotFoundError: No module named '([\w.]+)'";
 const OFFLINE: &str = r"Could not resolve host|Temporary failure in name resolution|Network is unreachable|Name or service not known";
 
 /// A pattern in a log, and a hint in which `$1` stands for what the pattern's group matched.
@@ -101,12 +100,13 @@ fn hidden(inputs: &Inputs, stage: &Stage, run: &Run, log: &[u8], is_offline: boo
 
 /// For the error of a run.
 pub(crate) fn failure(
-    inputs: &Inputs,
+    session: &Session,
     runner: &Runner,
     stage: &Stage,
     run: &Run,
     error: &anyhow::Error,
 ) -> Problem {
+    let inputs = &session.inputs;
     let Some(&ScriptFailed(exit)) = error.downcast_ref() else { return Problem::of(error).at(&stage.origin) };
     let (places, log, memory_ran_out) =
         (Places::new(inputs, stage), run.log.bytes(), runner.room.has_run_out());
@@ -153,10 +153,7 @@ pub(crate) fn failure(
     }
     problem.hints.extend(hidden.iter().map(Advice::hint));
     let is_answered = |name: &str| hidden.iter().flat_map(|it| &it.sought).any(|it| it.name() == name);
-    let no_module = Regex::new(NO_MODULE).expect("the patterns are valid");
-    problem
-        .hints
-        .extend(lines.iter().rev().find_map(|line| Some(remedies::python(&no_module.captures(line)?[1]))));
+    problem.hints.extend((session.plugins.hint)(&lines));
     let mut needs_host = hidden.iter().any(|it| it.is_of_host);
     for row @ (pattern, hint) in HINTS_OF_HOST_TOOLS.iter().chain(OTHER_HINTS) {
         let pattern = Regex::new(pattern).expect("the patterns are valid");

@@ -59,15 +59,6 @@ const CUDA: &str =
     "nvcc cuda cudart cuda_runtime cuda_runtime_api cuda_fp16 cuda_bf16 device_launch_parameters thrust cub";
 const CUDA_LIBRARIES: [&str; 6] = ["cublas", "cufft", "curand", "cusolver", "cusparse", "nvjpeg"];
 
-/// Python packages whose module has another name.
-const MODULES: [(&str, &str); 5] = [
-    ("paddle", "paddlepaddle"),
-    ("pkg_resources", "setuptools<81"),
-    ("skbuild", "scikit-build"),
-    ("sklearn", "scikit-learn"),
-    ("yaml", "pyyaml"),
-];
-
 /// `ssl` of `libssl`, `openssl` of `openssl/ssl.h`, and `yaml` of `yaml.h`.
 fn word(name: &str) -> String {
     let first = name.split('/').next().unwrap_or(name).to_lowercase();
@@ -103,19 +94,4 @@ pub(super) fn conda(name: &str, pinned: Option<&str>) -> String {
 pub fn conda_package(name: &str) -> Option<&'static str> {
     let word = word(name);
     PACKAGES.iter().find(|(_, words)| words.split(' ').any(|it| it == word)).map(|(package, _)| *package)
-}
-
-/// For a module that Python could not import.
-pub(super) fn python(module: &str) -> String {
-    let top = module.split('.').next().unwrap_or(module);
-    let package = MODULES.iter().find(|(it, _)| *it == top).map_or(top, |(_, package)| package);
-    let pinned = if top == "torch" {
-        "conda = [\"pytorch-cpu\", \"gxx\"]".to_owned()
-    } else {
-        format!("pypi = [{package:?}]")
-    };
-    format!(
-        "the stage's Python has no `{top}`; give python_project `requires = [{package:?}]`, or add \
-         pinned_tools({top:?}, {pinned}) to `tools`"
-    )
 }

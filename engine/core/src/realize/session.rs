@@ -65,6 +65,8 @@ pub struct StageFailed;
 pub struct Plugins {
     pub index: &'static dyn Index,
     pub review: Review,
+    /// For a script that has failed, given the last lines of its log.
+    pub hint: fn(&[&str]) -> Option<String>,
 }
 
 /// Finds what a script's output may lack, given its request and its log.

@@ -178,7 +178,8 @@ impl<'a> Task<'a> {
             |made: &Made| self.is_dry || results::record(store, self.place, &self.ingredients, made).is_ok();
         // A store that cannot be written to fails the build as well, which then says so.
         let Some(made) = caches.result(store, request, self.key).or_miss().flatten().filter(keep) else {
-            self.near_miss.get_or_init(|| caches.near_miss(store, request, stage, self.is_dry));
+            self.near_miss
+                .get_or_init(|| caches.near_miss(store, request, self.place, &stage.origin, self.is_dry));
             return Ok(None);
         };
         advice::warn(inputs, stage, request, &made);
@@ -278,7 +279,7 @@ impl<'a> Task<'a> {
     }
 
     fn fail(&self, run: &Run, error: &anyhow::Error) -> Status {
-        let (Session { inputs, runner, .. }, log) = (self.session, run.log.bytes());
+        let (inputs, log) = (&self.session.inputs, run.log.bytes());
         let is_cancelled = inputs.cancel.is_set();
         if !is_cancelled || !log.is_empty() {
             results::note_failure(self.store, self.place, &log);
@@ -286,7 +287,7 @@ impl<'a> Task<'a> {
         if is_cancelled {
             return Status::Skipped;
         }
-        let mut problem = diagnose::failure(inputs, runner, self.stage, run, error);
+        let mut problem = diagnose::failure(self.session, &self.session.runner, self.stage, run, error);
         let has_log = error.is::<ScriptFailed>() && !log.trim_ascii().is_empty();
         problem.hints.extend(has_log.then(|| diagnose::where_to_look(self.stage, &self.request, None)));
         // Before the slot goes back, so that no other stage starts with it.

@@ -5,6 +5,7 @@
 #[expect(clippy::disallowed_methods, reason = "it only serves messages")]
 pub mod changes;
 pub(crate) mod downloads;
+pub mod roots;
 
 use anyhow::Result;
 use bincode::{Decode, Encode};

@@ -18,6 +18,8 @@ use engine_core::keying::Inputs;
 use engine_core::model::Stage;
 use engine_core::realize::StageFailed;
 
+use crate::file_name::WheelName;
+
 pub use self::editable::editable;
 pub use self::needs::{WheelPython, wheel_python, wheel_requirements, wheel_to_read};
 pub use self::sdist::Sdist;
@@ -39,8 +41,7 @@ impl WheelFile {
 
     fn find(stage: &Stage, output: &Path) -> Result<Self> {
         let names = output.read_dir()?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<_> =
-            names.filter(|name| name.ends_with(".whl") && name.split('-').count() >= 5).collect();
+        let mut names: Vec<_> = names.filter(|name| WheelName::parse(name).is_some()).collect();
         if names.len() != 1 {
             bail!(
                 problem!("the output of stage `{}` holds {} wheels, and not one", stage.name, names.len())
@@ -55,8 +56,7 @@ impl WheelFile {
 
     /// Whether a Python with this ABI tag, such as `cp313t`, can install it.
     pub fn suits(&self, abi: &str) -> bool {
-        let mut tags = self.name.rsplit('-').skip(1);
-        let (abis, pythons) = (tags.next().unwrap_or_default(), tags.next().unwrap_or_default());
+        let WheelName { abi: abis, python: pythons, .. } = self.parts();
         let minor = |tag: &str| tag.strip_prefix("cp3")?.parse::<u32>().ok();
         let own = abi.split('_').next().unwrap_or(abi).trim_end_matches(['d', 't']).replace("pypy", "pp");
         abis.split('.').any(|wanted| {
@@ -74,7 +74,11 @@ impl WheelFile {
 
     /// The name and the version, as in `my_ops-1.0`.
     fn stem(&self) -> String {
-        self.name.split('-').take(2).collect::<Vec<_>>().join("-")
+        format!("{}-{}", self.parts().project, self.parts().version)
+    }
+
+    fn parts(&self) -> WheelName<'_> {
+        WheelName::parse(&self.name).expect("it was found by that")
     }
 
     fn metadata(&self) -> Result<Vec<u8>> {

@@ -6,8 +6,9 @@ use engine_core::tools::pinned::Installer;
 use pep508_rs::VersionOrUrl;
 
 use super::python::Python;
+use crate::file_name::version_of;
+use crate::index::Index;
 use crate::index::pip::Pip;
-use crate::index::{Index, version_of};
 use crate::requirement::{normalise, parse, split_name, without_secrets};
 
 const MOST_LINES: usize = 20;

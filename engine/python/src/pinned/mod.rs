@@ -27,6 +27,7 @@ use engine_store::Digest;
 pub use self::neighbours::outside_venv;
 pub(crate) use self::neighbours::python_of;
 use self::python::Python;
+use crate::file_name::WheelName;
 use crate::requirement::check;
 use crate::wheel::leaf;
 
@@ -157,7 +158,7 @@ impl Interpreter for Python {
 
     /// Whether this wheel's C library is old enough.
     fn takes(&self, package: &Package) -> bool {
-        let tags = package.file.trim_end_matches(".whl").rsplit('-').next().unwrap_or_default();
+        let tags = WheelName::parse(&package.file).map_or("", |it| it.platform);
         let needs = |tag: &str| match tag.strip_prefix("manylinux_2_") {
             Some(rest) => rest.split('_').next()?.parse().ok(),
             None => OLD_TAGS.iter().find(|(_, old)| tag.starts_with(old)).map(|(minor, _)| *minor),

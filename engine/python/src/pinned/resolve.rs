@@ -8,6 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
+use engine_core::fetch::is_hex;
 use engine_core::fetch::{Expected, Wanted};
 use engine_core::model::{Event, Package};
 use engine_core::net::address;
@@ -17,8 +18,9 @@ use serde::Deserialize;
 use super::python::{Home, Python};
 use super::wheels::{self, pip_command};
 use super::{complaint, sdists};
+use crate::file_name::{WheelName, project_of};
+use crate::index::Index;
 use crate::index::pip::Pip;
-use crate::index::{Index, project_of};
 use crate::requirement::{parse, without_secrets};
 use crate::warning::Warning;
 
@@ -122,8 +124,7 @@ pub(super) fn resolve(
     let mut packages = Vec::new();
     for (file, sha256) in resolver.chosen()? {
         let (name, version) = project_of(&file)
-            .zip(file.split('-').nth(1).map(str::to_owned))
-            .filter(|_| file.ends_with(".whl"))
+            .zip(WheelName::parse(&file).map(|it| it.version.to_owned()))
             .with_context(|| format!("pip chose `{file}`, which is not a wheel"))?;
         if is_installed(&name) || python.provided.get(&name) == Some(&version) {
             continue;
@@ -216,7 +217,7 @@ impl Resolver<'_> {
                 );
             }
             let older = || archive_info["hash"].as_str()?.strip_prefix("sha256=");
-            let sha256 = archive_info["hashes"]["sha256"].as_str().or_else(older).filter(|it| is_sha256(it));
+            let sha256 = archive_info["hashes"]["sha256"].as_str().or_else(older).filter(|it| is_hex(it, 64));
             Ok((file, sha256.map(str::to_ascii_lowercase)))
         };
         report.install.into_iter().map(read).collect()
@@ -250,8 +251,4 @@ impl Resolver<'_> {
         let folders = self.work.read_dir().ok()?.flatten();
         folders.map(|folder| folder.path().join(file)).find(|path| path.is_file())
     }
-}
-
-fn is_sha256(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }

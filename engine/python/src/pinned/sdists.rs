@@ -9,7 +9,8 @@ use engine_core::tools::pinned::Built;
 use engine_store::{Digest, Store};
 use pep508_rs::VersionOrUrl;
 
-use crate::index::{Index, version_of};
+use crate::file_name::version_of;
+use crate::index::Index;
 use crate::requirement::parse;
 
 /// The wheel in a stage's output.

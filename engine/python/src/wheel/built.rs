@@ -14,6 +14,7 @@ use super::contents::{self, File, Files};
 use super::headers::check_format;
 use super::native::Binary;
 use super::tag::Tag;
+use crate::file_name::WheelName;
 use crate::requirement::normalise;
 
 pub(super) struct Built {
@@ -47,8 +48,7 @@ impl Built {
     }
 
     fn read(path: &Path, name: &str, job: &Job) -> Result<Self> {
-        let parts: Vec<_> = name.trim_end_matches(".whl").split('-').collect();
-        let (5 | 6, [stem @ .., python, abi, platform]) = (parts.len(), &parts[..]) else {
+        let Some(WheelName { stem, python, abi, platform, .. }) = WheelName::parse(name) else {
             bail!(
                 problem!("it is not named as a wheel is")
                     .hint("the form is NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
@@ -75,9 +75,9 @@ impl Built {
         let about = text::decode(&fs::read(about.source)?, "WHEEL".as_ref())?;
         check_format(&about)?;
         let about = about.lines().filter(is_kept).map(|line| format!("{line}\n")).collect();
-        let [python, abi, platform] = [python, abi, platform].map(|part| (*part).to_owned());
+        let [python, abi, platform] = [python, abi, platform].map(str::to_owned);
         let wheel =
-            Self { stem: stem.join("-"), tag: Tag { python, abi, platform }, files, dist_info, about };
+            Self { stem: stem.to_owned(), tag: Tag { python, abi, platform }, files, dist_info, about };
         Ok(wheel.normalised())
     }
 

@@ -6,13 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use engine_base::{Cancel, Problem, problem};
-use engine_store::Digest;
+use engine_store::{Digest, MAX_LINKS};
 use walkdir::WalkDir;
 
 use super::field::breaks_line;
 
-/// As many links in a row as Linux follows.
-const MAX_LINKS: usize = 40;
 /// Links to folders multiply what they hold, so a few dozen could stand for billions of files.
 const MAX_ENTRIES: usize = 1_000_000;
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::path::show;
 use super::replay::Replay;
 use super::stored::{Recorded, Step, What};
-use super::world::show;
 use super::{Spec, WrongStep};
 
 /// These files and folders hold temporary names or times, and so differ in every run.

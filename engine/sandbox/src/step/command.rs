@@ -8,9 +8,10 @@ use nix::sys::resource::Resource;
 
 use super::exceptions::{Exception, JOB_FLAGS, Kind};
 use super::kernel::{Image, Process};
+use super::path::show;
 use super::streams::Streams;
 use super::variables::{self, Loose};
-use super::world::{World, show};
+use super::world::World;
 use super::{Uncached, uncached};
 use crate::layout::SANDBOX_VERSION;
 

@@ -49,8 +49,8 @@ impl Errand {
             folder: command.folder.clone(),
         };
         let is_compile = command.kind != Kind::Other && words.iter().any(|it| ["-c", "-dc"].contains(&&**it));
-        // CMake's configure run waits for one small compile after another.
-        (command.kind != Kind::Configure).then(|| Self {
+        // The configure run of CMake or Meson waits for one small compile after another.
+        (!matches!(command.kind, Kind::Configure | Kind::Setup)).then(|| Self {
             label: label.to_owned(),
             start,
             streams: streams.describe().to_owned(),

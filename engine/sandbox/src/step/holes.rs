@@ -12,9 +12,10 @@ use memchr::memmem;
 use super::Uncached;
 use super::command::Command;
 use super::fact::{Depth, Fact};
+use super::path::{absolute, base_name, parent};
 use super::record::changed;
 use super::stored::{Blob, Facts, Recorded, Step, Time, What};
-use super::world::{World, base_name, parent};
+use super::world::World;
 
 /// Each is followed by such a name.
 const FLAGS: [&[u8]; 6] = [
@@ -48,11 +49,7 @@ impl Holes {
                 continue;
             }
             let name = argument.split_off(argument.len() - base_name(argument).len());
-            let folder = if argument.starts_with(b"/") {
-                argument.clone()
-            } else {
-                [&command.folder, &argument[..]].join(&b'/')
-            };
+            let folder = absolute(&command.folder, argument);
             // A program may choose a format by it.
             let extension = name.rsplit(|byte| *byte == b'.').next().unwrap_or_default().to_vec();
             let path = [world.real_folder(&folder)?, name].join(&b'/');

@@ -5,7 +5,8 @@
 //! `world` now. With one, `replay` makes its files and the program is ended before it has done
 //! anything. With none, the program runs, `record` follows its system calls, and `why` says what had changed.
 //! Before it runs it waits for `room`, or goes to a cluster as an `errand`; its `history` guides both. The
-//! programs that nvcc starts are steps within a step, each a `part`. A `ninja` has its first compiles replayed before it starts.
+//! programs that nvcc starts are steps within a step, each a `part`. A `ninja` has its first compiles replayed
+//! before it starts.
 //! The same means give folders a fixed `order`, and `watch` for accidents, with steps on or off. In a chroot they
 //! also `stand_in` for namespaces.
 
@@ -21,8 +22,8 @@ pub use self::errand::{Cluster, Errand};
 pub use self::history::History;
 use self::hurry::Hurry;
 use self::kernel::{Filter, Tracee};
+pub use self::names::is_compiler;
 pub use self::pending::Pending;
-pub use self::programs::is_compiler;
 pub use self::progress::Progress;
 pub use self::room::Room;
 pub use self::spec::{Audience, Mode, News, Proxy, Report, Spec, StepCounts, WrongStep};
@@ -52,9 +53,11 @@ mod history;
 mod holes;
 mod hurry;
 mod kernel;
+mod names;
 pub(crate) mod ninja;
 mod order;
 mod part;
+mod path;
 mod pending;
 mod printed;
 mod programs;

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 
 use engine_store::{Digest, Result, Store};
 
+use super::path::below;
 use super::stored::{self, Recorded, StepName};
-use super::world::below;
 
 pub struct Pending {
     /// Where the SDKs are mounted.

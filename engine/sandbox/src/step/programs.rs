@@ -2,74 +2,24 @@
 
 use std::io;
 
-use engine_store::{Digest, Table};
+use engine_store::{Costless, Digest, Table};
 use nix::fcntl::OFlag;
 
 use super::exceptions::{Exception, Kind};
 use super::fact::Depth;
 use super::kernel::{Image, Process};
-use super::world::{World, base_name, show};
+use super::names::{
+    BUILD_TOOLS, INTERPRETERS, PARTS, TRANSLATORS, is_among, is_cmake, is_compiler, is_plain_name,
+    unversioned,
+};
+use super::path::{base_name, show};
+use super::world::World;
 use super::{Uncached, genuine};
-use crate::layout::{JOBSERVER, OVERRIDES};
+use crate::layout::OVERRIDES;
 
-/// By the digest of a `configure` script or a Meson set-up: that a run of it could not be kept. Its test compiles are the steps then.
+/// By the digest of a `configure` script or a Meson set-up: that a run of it could not be kept. Its test compiles are
+/// the steps then.
 pub(super) const UNFIT: Table<()> = Table::new("step-unfit-1");
-
-/// Under any prefix that ends in `-`, and any version suffix, if the program is the real one.
-const COMPILERS: &[&str] = &[
-    "cc",
-    "c++",
-    "c89",
-    "c99",
-    "cpp",
-    "gcc",
-    "g++",
-    "clang",
-    "clang++",
-    "icc",
-    "icpc",
-    "icx",
-    "icpx",
-    "nvc",
-    "nvc++",
-    "nvcc",
-    "hipcc",
-    "ptxas",
-    "nvlink",
-    "fatbinary",
-    "gfortran",
-    "f77",
-    "f95",
-    "flang",
-    "flang-new",
-    "ifort",
-    "ifx",
-    "nvfortran",
-    "as",
-    "nasm",
-    "yasm",
-    "ld",
-    "ld.bfd",
-    "ld.gold",
-    "ld.lld",
-    "lld",
-    "ar",
-    "ranlib",
-    "strip",
-    "objcopy",
-];
-
-/// The programs that do most of nvcc's work. The others are quick, or have new input whenever one of these has.
-const PARTS: &[&str] = &["cicc", "ptxas", "cudafe++"];
-
-/// These read any variable that their input names, so none can be hidden from them.
-const TRANSLATORS: &[&str] = &["cython", "rustc"];
-
-const INTERPRETERS: &[&str] =
-    &["sh", "bash", "dash", "python", "pypy", "perl", "ruby", "tclsh", "node", "lua"];
-
-/// They act on the times of files, and their own commands are the steps.
-const BUILD_TOOLS: &[&str] = &["make", "gmake", "ninja"];
 
 /// With one of these, CMake does something other than configure.
 const OTHER_CMAKE_MODES: &[&str] = &[
@@ -147,8 +97,15 @@ impl Program {
             && arguments.windows(2).any(|it| it[0] == path && it[1] == b"setup")
             && genuine::is_meson(world, &absolute(path)?)?
         {
-            let project = world.look(&absolute(b"meson.build")?, Depth::Content)?.fact.encode();
-            let trial = Some(Digest::of_fields("meson", arguments.iter().chain([&project]))).filter(is_fit);
+            // The project is in this folder, or in one that an argument names.
+            let project = |folder: &[u8]| {
+                let path = absolute(&[folder, b"/meson.build"].concat()).or_miss()?;
+                let (_, path) = world.follow(&path, OFlag::O_PATH).or_miss()?;
+                Some(world.look(&path, Depth::Content).or_miss()?.fact.encode())
+            };
+            let projects = arguments.iter().map(Vec::as_slice).chain([&b"."[..]]).filter_map(project);
+            let trial =
+                Some(Digest::of_fields("meson", arguments.iter().cloned().chain(projects))).filter(is_fit);
             return Ok(trial.map(|_| Self { on_trial: trial, ..step(Kind::Setup, path, None) }));
         }
         let Some(path) = asked_for(file, arguments, &["configure".to_owned()]) else { return Ok(None) };
@@ -232,53 +189,6 @@ fn asked_for<'a>(file: &'a [u8], arguments: &'a [Vec<u8>], named: &[String]) -> 
             (show(base_name(path)), |it: &String| base_name(it.as_bytes()) == base_name(path));
         !BUILD_TOOLS.contains(&&*name)
             && (TRANSLATORS.contains(&unversioned(&name)) || named.iter().any(is_meant))
-    })
-}
-
-/// Whether a compiler's name has no prefix, or a target's such as `aarch64-linux-gnu-`.
-fn is_plain_name(name: &str) -> bool {
-    let bare = unversioned(name);
-    is_compiler(name) && (!bare.contains('-') || COMPILERS.contains(&bare) || bare.matches('-').count() > 1)
-}
-
-fn is_cmake(name: &str) -> bool {
-    unversioned(name) == "cmake"
-}
-
-fn unversioned(name: &str) -> &str {
-    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
-}
-
-pub fn is_compiler(name: &str) -> bool {
-    is_among(name, COMPILERS)
-}
-
-/// Whether it is a build tool that takes no slots from engine's jobserver.
-pub(super) fn runs_jobs_on_its_own(image: &Image) -> bool {
-    let has_jobserver = |text: &Vec<u8>| text.starts_with(b"MAKEFLAGS=") && show(text).contains(JOBSERVER);
-    let sets_jobs = |argument: &Vec<u8>| argument.starts_with(b"-j") || argument.starts_with(b"--jobs");
-    match &*show(base_name(&image.file)) {
-        "xargs" => image.arguments.iter().any(|it| it.starts_with(b"-P") || it.starts_with(b"--max-procs")),
-        name => {
-            BUILD_TOOLS.contains(&name)
-                && (!image.variables.iter().any(has_jobserver) || image.arguments.iter().any(sets_jobs))
-        }
-    }
-}
-
-pub(super) fn is_git(file: &[u8]) -> bool {
-    base_name(file) == b"git"
-}
-
-pub(super) fn is_pkg_config(file: &[u8]) -> bool {
-    is_among(&show(base_name(file)), &["pkg-config", "pkgconf"])
-}
-
-fn is_among(name: &str, known: &[&str]) -> bool {
-    [name, unversioned(name)].iter().any(|name| {
-        known
-            .iter()
-            .any(|it| name.strip_suffix(it).is_some_and(|prefix| prefix.is_empty() || prefix.ends_with('-')))
     })
 }
 

@@ -18,10 +18,11 @@ use super::disk::Disk;
 use super::fact::Depth;
 use super::glance::Glance;
 use super::kernel::Process;
+use super::path::{base_name, show};
 use super::stored::{self, Blob, Facts, Made, Step, StepName, Time, What};
 use super::streams::Streams;
 use super::variables::{Loose, Unread};
-use super::world::{World, base_name, modified, show};
+use super::world::{World, modified};
 use crate::processor;
 use crate::sought::Wants;
 
@@ -187,7 +188,7 @@ fn create(folder: &OwnedFd, name: &[u8]) -> io::Result<File> {
     Ok(open().or_else(|error| set_mode(folder, name, 0o600).or(Err(error)).and_then(|()| open()))?.into())
 }
 
-pub(super) fn age(world: &World, path: &[u8]) -> Option<i64> {
+fn age(world: &World, path: &[u8]) -> Option<i64> {
     Some(modified(&world.look(path, Depth::Kind).or_miss()?.stat?))
 }
 

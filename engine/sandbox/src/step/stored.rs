@@ -20,8 +20,9 @@ use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 use super::fact::{Depth, Fact};
 use super::glance::Glance;
 use super::holes::Holes;
+use super::path::parent;
 use super::variables::Unread;
-use super::world::{Found, World, parent};
+use super::world::{Found, World};
 use crate::sought::Wants;
 
 const SHAPES: Table<Vec<Shape>> = Table::new("step-shapes-1");

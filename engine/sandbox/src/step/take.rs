@@ -14,8 +14,10 @@ use super::gate::Gate;
 use super::glance::Glance;
 use super::history::{Cost, Entry, History};
 use super::kernel::{Image, Process};
+use super::names::is_compiler;
 use super::ninja::HeadStarts;
-use super::programs::{Program, UNFIT, is_compiler};
+use super::path::show;
+use super::programs::{Program, UNFIT};
 use super::progress::Course;
 use super::record::{Recording, shortcut};
 use super::replay::{self, Replay};
@@ -24,7 +26,7 @@ use super::stored::{self, Recorded, Step, StepName};
 use super::streams::Streams;
 use super::variables::{Loose, Unread};
 use super::watch::{Held, Order, Watch};
-use super::world::{World, show};
+use super::world::World;
 use super::{Mode, News, Uncached, audit, flight, why};
 
 /// In milliseconds. A step that took less is not worth the way to a cluster.

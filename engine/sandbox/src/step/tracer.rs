@@ -18,11 +18,11 @@ use super::census::{Diversions, Family, Member};
 use super::concern::{self, Concern};
 use super::gate::{Gate, Ticket};
 use super::kernel::{Process, Stop, Tracee, no_listener, wait_for_any};
-use super::programs::{self, Program};
+use super::programs::Program;
 use super::stand_in::{self, Verdict};
 use super::take::Steps;
 use super::watch::{Held, Order, WAKE, Watch};
-use super::{News, ninja, part};
+use super::{News, names, part};
 use crate::processor;
 use crate::sought::{self, Wants};
 
@@ -242,7 +242,7 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             (true, [_, file, _, rest @ ..]) => (file.as_bytes(), rest),
             _ => (&file[..], &words[1..]),
         };
-        if programs::is_git(file) {
+        if names::is_git(file) {
             let arguments: Vec<_> = rest.iter().map(|word| (*word).to_owned()).collect();
             proxy.hear_git(&arguments, false);
             self.gits.insert(tracee, arguments);
@@ -371,13 +371,13 @@ impl<'scope, 'a> Tracer<'scope, 'a> {
             self.spawn(move || steps.take(held, &program, image));
             return Ok(());
         }
-        if programs::is_pkg_config(&image.file) {
+        if names::is_pkg_config(&image.file) {
             self.questions.insert(tracee, sought::packages_in(&image.arguments));
         }
-        if programs::runs_jobs_on_its_own(&image) {
+        if names::runs_jobs_on_its_own(&image) {
             self.gates.insert(tracee.0, Gate::new(spec.jobs())?);
         }
-        if family.is_none() && ninja::is_ninja(&image) {
+        if family.is_none() && names::is_ninja(&image) {
             let mut held = Held::new(tracee, self.watch);
             self.spawn(move || {
                 steps.head_starts.give(steps, tracee.0, &image).unwrap_or_else(|it| steps.watch.fail(it));

@@ -10,8 +10,9 @@ use memchr::memmem;
 use super::command::split;
 use super::exceptions::{FIRM_VARIABLES, READ_ANY_VARIABLE};
 use super::fact::Fact;
+use super::path::base_name;
 use super::stored::Recorded;
-use super::world::{World, base_name};
+use super::world::World;
 
 /// Whether the file with a digest holds a name.
 type Mentions = HashMap<(Digest, Vec<u8>), bool>;

@@ -8,8 +8,8 @@ use engine_store::{Costless, Digest, Table};
 
 use super::Spec;
 use super::command::{Command, split};
+use super::path::show;
 use super::stored::Recorded;
-use super::world::show;
 
 /// By the stage's place, the step's folder and its label. It serves messages, never reuse.
 const LAST: Table<Last> = Table::new("step-last-1");

@@ -3,14 +3,13 @@
 //! A path here is absolute in the sandbox, as bytes, with no link, `.` or `..` on the way. The root is empty.
 //! Read-only mounts are answered from their trees, and the rest from the disk.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -21,7 +20,8 @@ use nix::sys::stat::{FileStat, Mode, fstatat};
 
 use super::fact::{Depth, Fact, Listing, READ_ONLY, SECOND, digest_of, fact_of};
 use super::kernel::{Process, Sleepers, within};
-use super::record::Writers;
+use super::path::{base_name, below, parent, show};
+use super::record::{Writers, changed};
 use super::{Proxy, Spec, Uncached, uncached};
 use crate::layout::{ANSWERS, INPUTS, STAGES};
 use crate::setup::{Emulator, Started};
@@ -297,7 +297,7 @@ impl<'a> World<'a> {
         let file = self.open(path, OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK)?;
         let digest = Digest::of_file(&file, stat.st_size as u64);
         if Stamp::of(&file.metadata()?) != expected {
-            return Err(uncached!("{} changed while it ran", show(path)));
+            return Err(changed(path));
         }
         let digest = digest?;
         if expected.is_settled_at(now) {
@@ -313,23 +313,6 @@ impl<'a> World<'a> {
 
 pub(super) fn modified(stat: &FileStat) -> i64 {
     stat.st_mtime.saturating_mul(SECOND).saturating_add(stat.st_mtime_nsec)
-}
-
-/// What follows `top` in `path`, if `path` is `top` or lies in it.
-pub(super) fn below<'p>(path: &'p [u8], top: &Path) -> Option<&'p [u8]> {
-    path.strip_prefix(top.as_os_str().as_bytes()).filter(|rest| matches!(rest, [] | [b'/', ..]))
-}
-
-pub(super) fn parent(path: &[u8]) -> &[u8] {
-    &path[..path.iter().rposition(|byte| *byte == b'/').unwrap_or(0)]
-}
-
-pub(super) fn base_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|byte| *byte == b'/').next().unwrap_or(path)
-}
-
-pub(super) fn show(path: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(path)
 }
 
 fn relative(path: &[u8]) -> &[u8] {

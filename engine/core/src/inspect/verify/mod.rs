@@ -181,7 +181,7 @@ impl Inspector<'_> {
         self.inputs.cancel.sleep(APART.saturating_sub(age))?;
 
         let run = Run::new(second, &request, &narrator, Manner { mode: Mode::Off, ..Manner::default() });
-        let output = match run.execute().map_err(|it| failure(self.inputs, second, stage, &run, &it)) {
+        let output = match run.execute().map_err(|it| failure(self.session, second, stage, &run, &it)) {
             Ok(output) => output,
             Err(problem) if problem.is_damage() || problem.is_misuse || self.inputs.cancel.is_set() => {
                 bail!(problem)

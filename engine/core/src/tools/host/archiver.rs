@@ -8,7 +8,7 @@ use anyhow::Result;
 use engine_base::{Host, text};
 use engine_store::{Digest, Node, Store};
 
-use super::closure::overhear;
+use super::ask::overhear;
 
 /// Layers that move each such program aside, and put a script that adds `-D` in its place.
 pub(super) fn wrappers(store: &Store, host: &Host, imported: Digest) -> Result<Vec<Digest>> {

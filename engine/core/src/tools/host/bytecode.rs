@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use anyhow::Result;
 use engine_store::{Digest, Node, Store, Table};
 
-use super::closure::{Found, ask};
+use super::ask::ask;
+use super::closure::Found;
 
 pub(super) const FOLDER: &str = "__pycache__";
 

@@ -3,24 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Component, Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use engine_base::{Host, problem};
-use engine_store::{Scratch, Selection, Stamp, Store};
-use libc::{EACCES, ENOENT, ENOEXEC, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM};
+use anyhow::Result;
+use engine_base::Host;
+use engine_store::{MAX_LINKS, Scratch, Selection, Stamp, Store};
 use rayon::prelude::*;
 
+use super::ask::overhear;
 use super::bytecode::{self, Interpreter};
 use super::watch::{Aspect, Watch};
 use super::{folders_in, loader, name_of, paths_in, text_of};
-
-/// As in Linux.
-const MAX_LINKS: usize = 40;
 
 pub(super) struct Closure<'a> {
     pub store: &'a Store,
@@ -228,37 +224,6 @@ impl<'a> Closure<'a> {
 fn may_be_code(file: &Path) -> bool {
     let is_text = file.extension().is_some_and(|end| end == "py" || end == "h");
     !is_text && (name_of(file).contains(".so") || engine_base::is_program(file))
-}
-
-/// What a tool prints to each stream, whatever its status. One that no attempt could start prints nothing.
-pub(super) fn overhear(command: &mut Command) -> Result<[String; 2]> {
-    let program = Path::new(command.get_program()).display().to_string();
-    let Output { status, stdout, stderr } = match command.output() {
-        Err(error) if matches!(error.raw_os_error(), Some(ENOENT | EACCES | ENOEXEC)) => {
-            return Ok(Default::default());
-        }
-        output => output.with_context(|| format!("cannot run `{program}`"))?,
-    };
-    if let Some(SIGKILL | SIGTERM | SIGINT | SIGHUP | SIGQUIT) = status.signal() {
-        let problem = problem!("`{program}` was killed while it was asked about its files ({status})");
-        return Err(problem.hint("run engine again").into());
-    }
-    Ok([stdout, stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-}
-
-/// Runs a tool to learn something of it, and gives what it printed.
-pub(super) fn ask(command: &mut Command) -> Result<String> {
-    let program = Path::new(command.get_program()).display().to_string();
-    let output = command.output().with_context(|| format!("cannot run `{program}`"))?;
-    if !output.status.success() {
-        let mut problem = problem!("`{program}` failed when asked about its files ({})", output.status)
-            .hint("check that it runs in your own shell, from this folder");
-        let said = String::from_utf8_lossy(&output.stderr);
-        problem.excerpt = said.lines().rev().take(10).map(str::to_owned).collect();
-        problem.excerpt.reverse();
-        return Err(problem.into());
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
 impl Found {

@@ -4,6 +4,7 @@
 //! run starts no process: if the watch list holds and the files give the same digest, so would discovery.
 
 mod archiver;
+mod ask;
 mod base;
 mod bytecode;
 mod closure;

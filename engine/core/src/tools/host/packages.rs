@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::closure::{Closure, ask};
+use super::ask::ask;
+use super::closure::Closure;
 use super::{folder_of, name_of, paths_in};
 
 const DPKG_STATUS: &str = "/var/lib/dpkg/status";

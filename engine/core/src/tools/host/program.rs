@@ -6,7 +6,8 @@ use anyhow::Result;
 use engine_base::elf::Elf;
 use engine_base::{is_program, problem};
 
-use super::closure::{Closure, ask};
+use super::ask::ask;
+use super::closure::Closure;
 use super::locate::locate;
 use super::{compiler, folder_of, loader, name_of, python, script};
 

@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use engine_base::problem;
 use serde::Deserialize;
 
+use super::ask::ask;
 use super::bytecode::Interpreter;
-use super::closure::{Closure, ask};
+use super::closure::Closure;
 use super::{folder_of, name_of, program};
 
 /// Parts of the standard library that no build needs. Tk alone would bring in all of X11.

@@ -8,7 +8,8 @@ use anyhow::Result;
 use engine_base::Host;
 use engine_store::Digest;
 
-use super::closure::{Closure, ask};
+use super::ask::ask;
+use super::closure::Closure;
 use super::{folder_of, name_of, python, script};
 
 /// Files that choose a version, in the current folder or one above it.

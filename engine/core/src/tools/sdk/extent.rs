@@ -8,13 +8,10 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
 use engine_sandbox::layout::{BUILD, HOME, INPUTS, STAGES};
-use engine_store::{Digest, Import, Selection, Store};
+use engine_store::{Digest, Import, MAX_LINKS, Selection, Store};
 
 use super::snapshot::Snapshot;
 use crate::model::{Cover, HostFolder, SdkPlace};
-
-/// As in Linux.
-const MAX_LINKS: usize = 40;
 
 #[derive(Default)]
 pub(super) struct Extent {

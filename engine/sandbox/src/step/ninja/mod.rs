@@ -4,11 +4,11 @@
 //! the `request`, and replays each that is a stored compile, by the same key and facts as if ninja had started it.
 //! It then writes the `logs` as ninja would have, and ninja does the rest.
 //!
-//! A project may work only because ninja happens to choose another order. So the facts of those compiles, and the
-//! build files, must still hold when ninja ends. If not, or if ninja fails and the script does not, the stage runs
+//! A project may work only because ninja happens to choose another order. So the facts of those compiles, their
+//! objects and the build files must be the same when ninja ends. If not, or if ninja fails and the script does not, the stage runs
 //! again without a head start.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
@@ -27,12 +27,13 @@ use super::exceptions::{Exception, Kind};
 use super::fact::{Depth, Fact};
 use super::glance::Glance;
 use super::kernel::{Image, Process};
+use super::path::{absolute, parent};
 use super::programs::Program;
 use super::replay::{self, Replay};
 use super::stored::{Time, What};
 use super::streams::{Streams, is_null};
 use super::take::Steps;
-use super::world::base_name;
+use super::world::{Found, modified};
 use super::{Mode, Spec};
 
 mod logs;
@@ -55,14 +56,10 @@ pub(super) struct HeadStarts {
     has_lost_ground: AtomicBool,
 }
 
-pub(super) fn is_ninja(image: &Image) -> bool {
-    base_name(&image.file) == b"ninja"
-}
-
 impl HeadStarts {
     /// `process` is a ninja that is stopped at its start. After an error, the stage cannot go on.
     pub fn give(&self, steps: &Steps, process: Process, image: &Image) -> Result<()> {
-        let Some((request, start)) = Request::of(&image.arguments)
+        let Some((request, mut start)) = Request::of(&image.arguments)
             .and_then(|request| Start::new(steps, process, image, request.folder).map(|it| (request, it)))
         else {
             return Ok(());
@@ -72,6 +69,12 @@ impl HeadStarts {
         };
         let edges =
             request.first_commands(&manifest).filter(|_| !manifest.variables.contains_key("builddir"));
+        for output in manifest.edges.iter().filter(|it| !it.is_phony()).flat_map(|it| &it.outputs) {
+            let mut path = &start.path(output)[..];
+            while start.products.insert(path.to_vec()) {
+                path = parent(path);
+            }
+        }
         let take = |_, edge: &&Edge| start.take(&manifest, edge);
         if few_or_many(&edges.unwrap_or_default(), steps.watch.spec.budget.size(), take)?.contains(&true) {
             for (name, bytes) in logs::NAMES.iter().zip(&start.logs.lock().unwrap().files) {
@@ -111,6 +114,8 @@ struct Start<'a> {
     /// A compiler's as ninja would start it, but for the line.
     command: Command,
     folder: String,
+    /// All that the build files can make, and the folders on the way.
+    products: HashSet<Vec<u8>>,
     glance: Glance,
     logs: Mutex<Logs>,
     grounds: Mutex<Grounds>,
@@ -135,14 +140,14 @@ impl<'a> Start<'a> {
         let program = world.program_of(process).or_miss().filter(|it| world.is_fixed(it))?;
         let logs = Logs::new(Version::of(&world.read(&program, LARGEST_FILE).or_miss()?)?);
         let mut command = Command::inspect(world, process, Kind::Compiler, image.in_shell()).or_miss()?;
-        let above = if folder.starts_with('/') { &[][..] } else { &command.folder };
-        command.folder = world.real_folder(&[above, folder.as_bytes()].join(&b'/')).or_miss()?;
+        command.folder = world.real_folder(&absolute(&command.folder, folder.as_bytes())).or_miss()?;
         let folder = String::from_utf8(command.folder.clone()).or_miss()?;
         let start = Self {
             steps,
             process,
             command,
             folder,
+            products: HashSet::new(),
             glance: Glance::default(),
             logs: logs.into(),
             grounds: Mutex::default(),
@@ -192,8 +197,9 @@ impl<'a> Start<'a> {
         let mut step = steps.begin(&program, &command.image, &command.folder);
         let failed = || format!("cannot replay the step `{}`", step.label);
         steps.replay(&replay, &mut Streams::of_ninja(), None).with_context(failed)?;
-        let time = replay::age(&steps.world, &replay.step.made[0].path).with_context(failed)?;
-        self.logs.lock().unwrap().add(&line, output, time, &headers);
+        let object = replay.step.made.remove(0).path;
+        let Found { fact, stat } = steps.world.look(&object, Depth::Size).with_context(failed)?;
+        self.logs.lock().unwrap().add(&line, output, modified(&stat.with_context(failed)?), &headers);
 
         let mut grounds = self.grounds.lock().unwrap();
         let absences = replay.step.absent.drain(..).map(|path| (path, Depth::Kind, Fact::Absent));
@@ -202,7 +208,7 @@ impl<'a> Start<'a> {
                 grounds.insert(path, (depth, fact));
             }
         }
-        grounds.remove(&replay.step.made[0].path);
+        grounds.insert(object, (Depth::Size, fact));
         drop(grounds);
         step.note_replay(&replay);
         steps.finish(&program, step, began);
@@ -210,7 +216,7 @@ impl<'a> Start<'a> {
     }
 
     /// A stored compile that has printed nothing, and has made only its object and a list of its headers. That list
-    /// comes last, and is taken out of the replay, since ninja removes it.
+    /// comes last, and is taken out of the replay, since ninja removes it. Nothing that it found absent is a product.
     fn find(&self, manifest: &Manifest, edge: &Edge) -> Option<(Program, Command, Replay, String)> {
         let (steps, value) = (self.steps, |name| manifest.value(edge, name));
         let is_usual = value("deps")? == "gcc" && value("rspfile")?.is_empty() && value("pool")? != "console";
@@ -234,6 +240,10 @@ impl<'a> Start<'a> {
         let is_plain = object.path == self.path(&edge.outputs[0])
             && matches!(std::mem::replace(&mut object.time, Time::Ago(0)), Time::Ago(_))
             && [&object.path, &depfile].iter().all(|it| step.absent.contains(it))
+            && step
+                .absent
+                .iter()
+                .all(|it| [&object.path, &depfile].contains(&it) || !self.products.contains(it))
             && step.removed.is_empty()
             && !step.needs_quiet
             && !replay.has_failed

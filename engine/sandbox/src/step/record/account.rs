@@ -9,8 +9,8 @@ use super::{Recording, cmake, meson};
 use crate::step::exceptions::{Exception, Kind};
 use crate::step::fact::{Depth, Fact};
 use crate::step::kernel::{Notice, Process, Sleepers};
+use crate::step::path::{parent, show};
 use crate::step::printed::MOST_KEPT;
-use crate::step::world::{parent, show};
 use crate::step::{Uncached, uncached};
 
 /// They give nothing, or chance. A stage has no terminal.

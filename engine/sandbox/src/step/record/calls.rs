@@ -103,7 +103,7 @@ pub(super) struct Place(pub Vec<u8>);
 
 impl Place {
     pub fn absolute(folder: &[u8], path: &[u8]) -> Self {
-        Self(if path.starts_with(b"/") { path.to_vec() } else { [folder, b"/", path].concat() })
+        Self(crate::step::path::absolute(folder, path))
     }
 }
 

@@ -9,8 +9,9 @@ use super::ledger::{Ledger, changed, stamp};
 use super::times;
 use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
+use crate::step::path::{parent, show};
 use crate::step::stored::{Blob, Facts, Made, Recorded, Step, Time, What};
-use crate::step::world::{Found, modified, parent, show};
+use crate::step::world::{Found, modified};
 use crate::step::{Uncached, uncached};
 
 const ABSENT: Found = Found { fact: Fact::Absent, stat: None };

@@ -11,7 +11,8 @@ use crate::step::Uncached;
 use crate::step::exceptions::Kind;
 use crate::step::fact::Fact;
 use crate::step::kernel::Process;
-use crate::step::world::{World, below};
+use crate::step::path::below;
+use crate::step::world::World;
 
 const COMMAND: &str = "cmake_host_system_information";
 const PROCESSOR: &[u8] = b"/proc/cpuinfo";

@@ -10,7 +10,8 @@ use super::paths::End;
 use crate::step::exceptions::Kind;
 use crate::step::fact::{Depth, Fact, digest_of};
 use crate::step::kernel::Process;
-use crate::step::world::{Found, World, parent, show};
+use crate::step::path::{parent, show};
+use crate::step::world::{Found, World};
 use crate::step::{Uncached, uncached};
 
 /// The files that running steps write, each with a flag that tells its step of a second writer.

@@ -5,7 +5,8 @@ use std::io;
 use memchr::memmem;
 
 use super::cmake::is_in_word;
-use crate::step::world::{World, base_name};
+use crate::step::path::base_name;
+use crate::step::world::World;
 
 /// For a file that Meson is about to read. Its language cannot put a method's name together.
 pub(super) fn asks_for_sizes(world: &World, path: &[u8]) -> io::Result<bool> {

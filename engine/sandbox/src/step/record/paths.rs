@@ -4,17 +4,17 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 
 use engine_base::elf::Elf;
+use engine_store::MAX_LINKS;
 
 use super::calls::Place;
 use super::ledger::Ledger;
 use crate::step::exceptions::{Exception, KERNEL_FILES, MACHINE_SIZE};
 use crate::step::fact::{Depth, Fact};
 use crate::step::kernel::Process;
-use crate::step::world::{parent, show};
+use crate::step::path::{parent, show};
 use crate::step::{Uncached, uncached};
 
 /// As in Linux.
-const MOST_LINKS: usize = 40;
 const MOST_INTERPRETERS: usize = 6;
 
 #[derive(Clone)]
@@ -79,7 +79,7 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
             }
         };
         links += 1;
-        if links > MOST_LINKS {
+        if links > MAX_LINKS {
             return Ok(End::Nowhere);
         }
         here.truncate(if target.starts_with(b"/") { 0 } else { parent(&here).len() });

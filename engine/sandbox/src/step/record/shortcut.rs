@@ -22,7 +22,7 @@ use crate::step::census::Diversions;
 use crate::step::exceptions::Kind;
 use crate::step::fact::Fact;
 use crate::step::kernel::{Notice, Stub};
-use crate::step::world::show;
+use crate::step::path::show;
 use crate::step::{Spec, Uncached, uncached};
 
 /// By a stage's place: that a path in one of its logs has left the trees, so it takes no more shortcuts.

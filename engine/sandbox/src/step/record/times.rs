@@ -10,8 +10,8 @@ use crate::layout::TOOLS_HEADERS;
 use crate::sought::Sought;
 use crate::step::exceptions::Exception;
 use crate::step::fact::{Depth, Fact};
+use crate::step::path::{base_name, below, show};
 use crate::step::stored::{Made, Time, What};
-use crate::step::world::{base_name, below, show};
 use crate::step::{Uncached, uncached};
 
 /// Of an output, no more is searched.

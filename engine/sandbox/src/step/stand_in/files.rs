@@ -9,7 +9,7 @@ use std::io::{self, Seek, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use engine_store::Costless;
+use engine_store::{Costless, MAX_LINKS};
 use libc::*;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, OpenHow, ResolveFlag, fcntl, openat2, readlinkat};
@@ -21,9 +21,6 @@ use super::calls::{FileCall, Flags, Memory, Name, Use};
 use super::{Question, Verdict, is_inside};
 use crate::layout::HOST_NAME;
 use crate::step::kernel::{Gift, Process, pairs, under_root, within};
-
-/// As in Linux.
-const MOST_LINKS: usize = 40;
 
 /// Where a path leads.
 struct End {
@@ -162,7 +159,7 @@ impl Question<'_> {
                 }
                 target = self.inside(&target)?;
             }
-            links = Some(links + 1).filter(|it| *it <= MOST_LINKS)?;
+            links = Some(links + 1).filter(|it| *it <= MAX_LINKS)?;
             here.pop();
             rest.extend(names(&target));
         }

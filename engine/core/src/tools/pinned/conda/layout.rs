@@ -5,9 +5,7 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
-use engine_store::{Digest, Node, Store};
-
-const MOST_LINKS: usize = 40;
+use engine_store::{Digest, MAX_LINKS, Node, Store};
 
 #[derive(Default)]
 struct Folder(BTreeMap<OsString, Item>);
@@ -22,7 +20,7 @@ pub(super) fn assemble(store: &Store, mut leaves: Vec<(PathBuf, Node)>) -> Resul
     leaves.sort_by_cached_key(|(path, _)| path.components().count());
     let mut root = Folder::default();
     for (mut path, node) in leaves {
-        for _ in 0..MOST_LINKS {
+        for _ in 0..MAX_LINKS {
             match root.place(&path, &node) {
                 Some(behind_link) => path = behind_link,
                 None => break,
