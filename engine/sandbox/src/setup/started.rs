@@ -103,7 +103,8 @@ impl Started<'_> {
 
     /// Whether this is the pipe to which the script prints.
     pub(crate) fn is_log(&self, file: &std::fs::Metadata) -> bool {
-        nix::sys::stat::fstat(&self.output).is_ok_and(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
+        let log = nix::sys::stat::fstat(&self.output).or_miss();
+        log.is_some_and(|it| (it.st_dev, it.st_ino) == (file.dev(), file.ino()))
     }
 
     /// The first process.
