@@ -129,6 +129,10 @@ impl State {
     pub fn write(&self, before: &Self, project: &Project) {
         let gone = before.files.keys().filter(|path| !self.files.contains_key(*path));
         gone.chain(before.links.keys()).for_each(|path| fs::remove_file(project.path(path)).unwrap());
+        // A clean copy has no empty folder, and Clang's debug information shows whether that of an `-I` exists.
+        if fs::read_dir(project.path("first")).is_ok_and(|mut entries| entries.next().is_none()) {
+            fs::remove_dir(project.path("first")).unwrap();
+        }
         for (path, text) in self.files.iter().filter(|(path, text)| before.files.get(*path) != Some(text)) {
             project.write_bytes(path, text);
         }
