@@ -1,6 +1,7 @@
 //! Runs a toolchain's program that cannot run on the host itself, such as the pip of an image or of another processor.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
@@ -101,9 +102,10 @@ impl Guest {
     }
 }
 
-/// A path of this machine, or a list of `file:` addresses, as the guest reaches it. Any other text stays.
+/// A path of this machine, or a list of `file:` addresses, as the guest reaches it. Any other text stays, as does
+/// a device, since the guest has its own.
 fn inside(text: &str, named: &mut BTreeSet<PathBuf>) -> String {
-    if text.starts_with('/') && !text.starts_with("/dev/") && Path::new(text).exists() {
+    if text.starts_with('/') && Path::new(text).metadata().is_ok_and(|it| !it.file_type().is_char_device()) {
         named.insert(text.into());
         return format!("{SHARED}{text}");
     }
@@ -118,4 +120,18 @@ fn inside(text: &str, named: &mut BTreeSet<PathBuf>) -> String {
         word.replacen("file://", &format!("file://{SHARED}"), 1)
     };
     Vec::from_iter(text.split(' ').map(&mut word)).join(" ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_in_shared_memory_is_shown_and_a_device_is_not() {
+        let (folder, mut named) = (tempfile::tempdir_in("/dev/shm").unwrap(), BTreeSet::new());
+        let path = folder.path().to_str().unwrap();
+        assert_eq!(inside(path, &mut named), format!("/inputs/host{path}"));
+        assert_eq!(inside("/dev/null", &mut named), "/dev/null");
+        assert_eq!(named, BTreeSet::from([path.into()]));
+    }
 }
