@@ -7,8 +7,7 @@ use engine_core::keying::Inputs;
 use engine_core::model::Events;
 use engine_core::realize::Session;
 use engine_core::results::roots;
-use engine_store::Store;
-use engine_store::{Collected, Policy};
+use engine_store::{Collected, Policy, Store};
 use indicatif::HumanBytes;
 
 use crate::arguments::Gc;

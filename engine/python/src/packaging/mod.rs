@@ -74,7 +74,8 @@ impl WheelFile {
 
     /// The name and the version, as in `my_ops-1.0`.
     fn stem(&self) -> String {
-        format!("{}-{}", self.parts().project, self.parts().version)
+        let WheelName { project, version, .. } = self.parts();
+        format!("{project}-{version}")
     }
 
     fn parts(&self) -> WheelName<'_> {

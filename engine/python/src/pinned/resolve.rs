@@ -8,8 +8,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, bail};
 use engine_base::problem;
-use engine_core::fetch::is_hex;
-use engine_core::fetch::{Expected, Wanted};
+use engine_core::fetch::{Expected, Wanted, is_hex};
 use engine_core::model::{Event, Package};
 use engine_core::net::address;
 use engine_core::tools::pinned::{Built, Choice, Installer, Said};

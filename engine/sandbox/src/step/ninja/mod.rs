@@ -5,8 +5,8 @@
 //! It then writes the `logs` as ninja would have, and ninja does the rest.
 //!
 //! A project may work only because ninja happens to choose another order. So the facts of those compiles, their
-//! objects and the build files must be the same when ninja ends. If not, or if ninja fails and the script does not, the stage runs
-//! again without a head start.
+//! objects and the build files must be the same when ninja ends. If not, or if ninja fails and the script does not, the
+//! stage runs again without a head start.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
@@ -67,8 +67,10 @@ impl HeadStarts {
         let Some(manifest) = Manifest::read(request.file, &mut |name| start.load(name)) else {
             return Ok(());
         };
-        let edges =
-            request.first_commands(&manifest).filter(|_| !manifest.variables.contains_key("builddir"));
+        if manifest.variables.contains_key("builddir") {
+            return Ok(());
+        }
+        let Some(edges) = request.first_commands(&manifest) else { return Ok(()) };
         for output in manifest.edges.iter().filter(|it| !it.is_phony()).flat_map(|it| &it.outputs) {
             let mut path = &start.path(output)[..];
             while start.products.insert(path.to_vec()) {
@@ -76,7 +78,7 @@ impl HeadStarts {
             }
         }
         let take = |_, edge: &&Edge| start.take(&manifest, edge);
-        if few_or_many(&edges.unwrap_or_default(), steps.watch.spec.budget.size(), take)?.contains(&true) {
+        if few_or_many(&edges, steps.watch.spec.budget.size(), take)?.contains(&true) {
             for (name, bytes) in logs::NAMES.iter().zip(&start.logs.lock().unwrap().files) {
                 replay::write(&steps.world, &start.path(name), bytes).context("cannot write ninja's logs")?;
             }

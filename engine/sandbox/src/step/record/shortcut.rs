@@ -105,7 +105,6 @@ impl Recording<'_> {
                 return Ok(());
             }
             self.noted.0.insert(name.clone());
-            let (call, follows) = calls::of_log(&logged);
             if logged.is_no_link() {
                 let ledger = &mut account.ledger;
                 if ledger.touched.contains_key(logged.path) {
@@ -120,6 +119,7 @@ impl Recording<'_> {
                     };
                 }
             } else {
+                let (call, follows) = calls::of_log(&logged);
                 self.note(account, notice, call)?;
                 if account.ledger.settled[usize::from(follows)].contains_key(logged.path) {
                     return Ok(());
