@@ -20,8 +20,9 @@ use crate::{Costless, Digest, Node, Store, tree};
 
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const FAILED: &str = "failed";
+pub(crate) const SPARES: &str = "spares";
 
-/// A blob, a record, a view or a failed stage's folder.
+/// A blob, a record, a view, or a folder that a stage has left.
 #[derive(Clone)]
 pub struct Entry {
     /// A record's table, or else the folder of the store that holds it.
@@ -46,8 +47,13 @@ impl Entry {
         self.kind == FAILED
     }
 
+    /// Whether it is a folder that a stage has left. Its name says nothing of its files, and is claimed while it is in use.
+    pub fn is_left_over(&self) -> bool {
+        self.is_failure() || self.kind == SPARES
+    }
+
     pub(crate) fn is_record(&self) -> bool {
-        !self.is_view() && !self.is_blob() && !self.is_failure()
+        !self.is_view() && !self.is_blob() && !self.is_left_over()
     }
 
     pub(crate) fn path(&self, store: &Store) -> PathBuf {
@@ -101,7 +107,7 @@ impl<'a> Census<'a> {
         let lent = Vec::from_iter(store.lending_areas());
         let under =
             |top: &'static str| store.names_in(&store.root.join(top)).into_iter().map(move |it| (top, it));
-        let areas = [MOUNTS, OUTPUTS, FAILED].into_iter().chain(lent.iter().map(String::as_str));
+        let areas = [MOUNTS, OUTPUTS, FAILED, SPARES].into_iter().chain(lent.iter().map(String::as_str));
         let places = under("records")
             .chain(under(BLOBS))
             .map(|(top, inner)| -> (&str, _) { (top, inner) })

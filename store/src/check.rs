@@ -50,7 +50,7 @@ impl Store {
     fn is_damaged(&self, entry: &Entry) -> bool {
         let path = entry.path(self);
         match () {
-            () if entry.is_failure() => false,
+            () if entry.is_left_over() => false,
             () if entry.is_blob() => !self.holds_blob(entry.name) && path.exists(),
             () if entry.is_view() => {
                 self.presence.hold(crate::view::view_key(&entry.kind, entry.name)).or_do_without();

@@ -70,10 +70,7 @@ impl Store {
         } else {
             plan.files.iter().try_for_each(write)?;
         }
-        let time = TimeSpec::new(FIXED_TIME, 0);
-        for path in &plan.dated {
-            utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).during("write", path)?;
-        }
+        plan.dated.iter().try_for_each(|path| fix_time_at(path))?;
         let is_copy = |it: &&Planned| !it.may_link || matches!(style, Style::Shown(_));
         Ok(plan.files.len() as u64 + (plan.files.iter().filter(is_copy).map(|it| it.size).sum::<u64>() >> 10))
     }
@@ -154,11 +151,15 @@ impl Store {
         if !matches!(style, Style::Writable) {
             self.grow(planned.size);
         }
+        self.write_file(digest, mode, path)
+    }
+
+    pub(crate) fn write_file(&self, digest: Digest, mode: u32, path: &Path) -> Result<()> {
         let file =
             OpenOptions::new().write(true).create_new(true).mode(mode).open(path).during("create", path)?;
         self.write_blob(digest, &file, path)?;
         file.set_permissions(Permissions::from_mode(mode)).and(fix_time(&file)).during("write", path)?;
-        if executable { wait_until_runnable(file, path) } else { close(file) }.during("write", path)
+        if mode & 0o100 != 0 { wait_until_runnable(file, path) } else { close(file) }.during("write", path)
     }
 
     /// Links the file to its blob, if that has just been supplied and no other view has it.
@@ -217,6 +218,11 @@ pub(crate) fn mode(executable: bool) -> u32 {
 pub(crate) fn fix_time(file: &File) -> io::Result<()> {
     let time = UNIX_EPOCH + Duration::from_secs(FIXED_TIME as u64);
     file.set_times(FileTimes::new().set_accessed(time).set_modified(time))
+}
+
+pub(crate) fn fix_time_at(path: &Path) -> Result<()> {
+    let time = TimeSpec::new(FIXED_TIME, 0);
+    utimensat(AT_FDCWD, path, &time, &time, UtimensatFlags::NoFollowSymlink).during("write", path)
 }
 
 /// A file system on a network may tell of a failed write only now.

@@ -125,8 +125,8 @@ impl Store {
     pub(crate) fn drop_entry(&self, entry: &Entry) -> Result<bool> {
         let path = entry.path(self);
         let view = entry.is_view().then(|| presence::shut_out(&self.root, view_key(&entry.kind, entry.name)));
-        let failure = entry.is_failure().then(|| self.try_claim(entry.name)).transpose()?;
-        if matches!(view, Some(None)) || matches!(failure, Some(None)) {
+        let claim = entry.is_left_over().then(|| self.try_claim(entry.name)).transpose()?;
+        if matches!(view, Some(None)) || matches!(claim, Some(None)) {
             return Ok(false);
         }
         // What is left of a view, if this is killed, has no seal, and is laid out again.

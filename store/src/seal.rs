@@ -17,7 +17,7 @@ use crate::{Costless, Digest, FIXED_TIME, Node, Store, Table};
 
 pub(crate) const SEALS: Table<Seal> = Table::new("seal-2");
 
-static BOOT: LazyLock<Vec<u8>> = LazyLock::new(|| {
+pub(crate) static BOOT: LazyLock<Vec<u8>> = LazyLock::new(|| {
     // With no boot id, no seal outlives this process.
     fs::read("/proc/sys/kernel/random/boot_id")
         .unwrap_or_else(|_| format!("{:?}", std::time::SystemTime::now()).into())

@@ -40,6 +40,11 @@ impl Stamp {
         }
     }
 
+    /// Both are from one file system.
+    pub(crate) fn is_before(&self, other: Self) -> bool {
+        self.changed < other.changed
+    }
+
     /// Whether any write after `moment` must give another stamp. File times move in ticks, so a
     /// file that changed in the tick in which it was read could change again unseen.
     pub fn is_settled_at(&self, moment: SystemTime) -> bool {

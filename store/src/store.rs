@@ -9,6 +9,7 @@
 //! outputs/DIGEST/    trees laid out for users
 //! lent-N/DIGEST/     trees laid out for sandboxes that cannot mount
 //! failed/NAME/       a failed stage's folders, as it left them
+//! spares/NAME/       the last copy of a source, from which the next is made
 //! tmp/ID/            one running process's unfinished work
 //! locks              one byte for each claim, each running process and each view in use
 //! ```
@@ -29,8 +30,8 @@ use crate::{Costless, Digest, Error, Result, Supplier, Tree};
 const FORMAT: &str = "engine store 1";
 const FORMAT_FAMILY: &str = "engine store ";
 const NEW_LIMIT: u64 = 50 << 30;
-const LAYOUT: [&str; 9] =
-    ["format", "limit", "blobs", "records", "mounts", "outputs", "failed", "tmp", "locks"];
+const LAYOUT: [&str; 10] =
+    ["format", "limit", "blobs", "records", "mounts", "outputs", "failed", "spares", "tmp", "locks"];
 
 pub struct Store {
     pub(crate) root: PathBuf,

@@ -6,6 +6,7 @@ mod backend;
 mod check_wheel;
 mod commands;
 mod containers;
+mod copies;
 mod crates;
 mod cuda;
 mod definitions;

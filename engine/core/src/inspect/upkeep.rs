@@ -29,8 +29,8 @@ impl Part {
     pub fn of(entry: &Entry) -> Self {
         let is = |starts: &[&str]| starts.iter().any(|start| entry.kind.starts_with(start));
         match () {
-            () if entry.is_view() => Self::Copies,
             () if entry.is_failure() => Self::Failures,
+            () if entry.is_view() || entry.is_left_over() => Self::Copies,
             () if is(&["step-", "result-steps-"]) => Self::Steps,
             () if is(&["result-"]) => Self::Results,
             () if is(&["stat-"]) => Self::Sources,

@@ -118,8 +118,14 @@ impl<'a> Task<'a> {
         let (session, narrator) = (self.session, Narrator::new(&self.session.inputs, self.stage));
         let mode = if self.is_to_be_replaced() { Mode::Afresh } else { Mode::On };
         let (place, keeps_failure) = (Some(self.place), Some(self.key).filter(|_| !self.is_spare));
-        let manner =
-            Manner { mode, place, keeps_failure, pinning: session.settings.pinning(), ..Manner::default() };
+        let manner = Manner {
+            mode,
+            place,
+            keeps_failure,
+            keeps_copy: mode == Mode::On,
+            pinning: session.settings.pinning(),
+            ..Manner::default()
+        };
         let run = Run::new(&session.runner, &self.request, &narrator, manner);
         run.hold(slot);
         let status = match self.least_work(&run, lane) {

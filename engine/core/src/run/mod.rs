@@ -19,7 +19,7 @@ mod workplace;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, Once};
+use std::sync::{Arc, Mutex, MutexGuard, Once};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -63,6 +63,8 @@ pub(crate) struct Manner {
     pub place: Option<Digest>,
     /// The key under which the folders of a failed script are kept, if they are.
     pub keeps_failure: Option<Key>,
+    /// Whether the copy of the source is made from the last one in this place, and kept for the next.
+    pub keeps_copy: bool,
     /// Whether the report is to list the compilers' commands.
     pub lists_compiles: bool,
     pub pinning: Pinning,
@@ -85,6 +87,8 @@ pub(crate) struct Run<'a> {
     /// What the script asked for, and its `downloads` do not list.
     pub unlisted: Mutex<BTreeSet<Item>>,
     report: Mutex<Report>,
+    /// The source as it was copied for the last try, if that copy is to be kept.
+    copied: Mutex<Option<Arc<engine_store::Copied>>>,
     slot: Mutex<Option<Slot>>,
     /// Moved on by the time spent waiting for a slot.
     clock: Mutex<Instant>,
@@ -94,7 +98,7 @@ pub(crate) struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(runner: &'a Runner, request: &'a Request, listener: &'a dyn Listener, manner: Manner) -> Self {
-        let (log, unlisted, report, slot, is_remote) = Default::default();
+        let (log, unlisted, report, copied, slot, is_remote) = Default::default();
         let desk = request.downloads.clone().map(|it| Desk::new(runner, &request.name, it, manner.pinning));
         let (clock, announced) = (Mutex::new(Instant::now()), Once::new());
         Self {
@@ -106,6 +110,7 @@ impl<'a> Run<'a> {
             desk,
             unlisted,
             report,
+            copied,
             slot,
             clock,
             announced,

@@ -50,6 +50,9 @@ pub(super) fn run_here(run: &Run, request: &Request) -> Result<Ended> {
         }
         return Ok(Err(exit));
     }
+    if let Some(copied) = run.copied.lock().unwrap().take() {
+        store.keep_spare(&work.path().join("build"), &copied).or_do_without();
+    }
     if request.build.is_some() {
         ["build", "tmp"].into_iter().for_each(|name| store.discard(&work.path().join(name)));
     }
@@ -131,6 +134,7 @@ fn run_in(run: &Run, request: &Request, work: &Path) -> Result<Exit> {
                     for_proxy,
                     interpreters,
                     began,
+                    copied: run.copied.lock().unwrap().clone(),
                 },
                 named,
             ))

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use engine_sandbox::layout::{BUILD, DRIVER, HOME, JOBSERVER, RUN_SCRIPT};
 use engine_sandbox::setup::{Mount, Sandbox, Trees, Way};
-use engine_store::{Costless, Digest, Store};
+use engine_store::{Copied, Costless, Digest, Store};
 
 use super::jobs::{self, Jobs};
 use super::sdks::Sdks;
@@ -59,9 +60,10 @@ impl<'a> Workplace<'a> {
         let trees = match request.build.filter(|_| is_new) {
             None => lay_out()?,
             Some(tree) => std::thread::scope(|scope| {
-                let copy = scope.spawn(|| store.checkout(tree, &work.join("build")));
+                let copy = scope.spawn(|| copy_source(run, way, tree, &work.join("build")));
                 let trees = lay_out();
-                copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                let copied = copy.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                *run.copied.lock().unwrap() = copied.map(Arc::new);
                 trees
             })?,
         };
@@ -96,6 +98,15 @@ impl<'a> Workplace<'a> {
             ..Sandbox::new(trees)
         };
         Ok(Self { sandbox, root, jobs })
+    }
+}
+
+/// A chroot keeps no copy: it gives the files to another user, which changes them all.
+fn copy_source(run: &Run, way: &Way, tree: Digest, folder: &Path) -> engine_store::Result<Option<Copied>> {
+    let (store, manner) = (&run.runner.store, &run.manner);
+    match manner.place.filter(|_| manner.keeps_copy && !way.is_chroot()) {
+        Some(place) => store.checkout_as(tree, folder, place),
+        None => store.checkout(tree, folder).map(|()| None),
     }
 }
 

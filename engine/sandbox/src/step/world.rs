@@ -23,7 +23,7 @@ use super::kernel::{Process, Sleepers, within};
 use super::path::{base_name, below, parent, show};
 use super::record::{Writers, changed};
 use super::{Proxy, Spec, Uncached, uncached};
-use crate::layout::{ANSWERS, INPUTS, STAGES};
+use crate::layout::{ANSWERS, BUILD, INPUTS, STAGES};
 use crate::setup::{Emulator, Started};
 
 /// What is mounted where, and what else the steps need to know of their stage.
@@ -46,6 +46,8 @@ pub struct Layout {
     pub pending: std::sync::Arc<super::Pending>,
     /// A moment before the sandbox was made.
     pub began: SystemTime,
+    /// What was put into [`BUILD`].
+    pub copied: Option<std::sync::Arc<engine_store::Copied>>,
 }
 
 /// A fact, and what `stat` said if it came from the disk.
@@ -287,6 +289,11 @@ impl<'a> World<'a> {
     }
 
     fn digest(&self, path: &[u8], stat: &FileStat) -> Result<Digest, Uncached> {
+        if let (Some(copied), Some([_, inner @ ..])) = (&self.layout.copied, below(path, BUILD.as_ref()))
+            && let Some(digest) = copied.digest_of(inner, stat)
+        {
+            return Ok(digest);
+        }
         let (expected, now) = (Stamp::from_stat(stat), SystemTime::now());
         if let Some((_, digest)) =
             self.digests.lock().unwrap().get(path).filter(|(stamp, _)| *stamp == expected)
