@@ -60,6 +60,43 @@ fn only_what_has_changed_gets_a_process() {
     assert_eq!(started(&trial.expect(2, 1)), ["b.c"]);
 }
 
+/// From the third build on, the compiles are taken from the record of the last head start.
+#[test]
+fn a_compile_of_the_last_head_start_is_checked_as_any_other() {
+    let trial = trial("mkdir -p first; . ./settings; ninja");
+    trial.write("s/build.ninja", &EDGES.replace("-O2", "-Ifirst -include stddef.h"));
+    trial.write("s/a.c", "#include <stddef.h>\n#include \"a.h\"\nint a = A;\n");
+    trial.write("s/settings", "");
+    trial.expect(3, 0);
+    let changes = [
+        ("s/a.h", "#define A 2\n", &["a.c"][..]),
+        ("s/first/stddef.h", "__attribute__((weak)) int shadow;\n", &["b.c"]),
+        ("s/settings", "export CPATH=first", &["a.c", "b.c"]),
+        ("s/settings", "export CPATH=first; umask 077", &["a.c", "b.c"]),
+        ("s/b.o", "in the way", &["b.c"]),
+    ];
+    for (file, text, compiled) in changes {
+        (0..2).for_each(|_| assert_eq!(started(&trial.build(&[])), [""; 0], "before {file}"));
+        trial.write(file, text);
+        assert_eq!(started(&trial.checked()), compiled, "{file}: {text}");
+    }
+}
+
+#[test]
+fn a_compile_of_the_last_head_start_may_be_lost_or_replaced() {
+    let trial = trial("ninja");
+    trial.write("s/b.c", "char b[] = \"made at \" __TIME__;\n");
+    trial.script(&["gcc", "ld", "ninja"], "unset SOURCE_DATE_EPOCH; ninja; cp *.o $out");
+    let object = |flags: &[&str]| std::fs::read(trial.build(flags).path().join("b.o")).unwrap();
+    let first = object(&[]);
+    assert!(object(&[]) == first && object(&[]) == first);
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    let second = object(&["--rebuild", "app"]);
+    assert!(second != first && object(&[]) == second);
+    trial.sh(r#"grep -rl "made at [0-9]" "$ENGINE_STORE/blobs" | xargs rm"#);
+    assert_eq!(started(&trial.build(&[])), ["b.c"]);
+}
+
 #[test]
 fn each_release_of_ninja_takes_the_logs() {
     for release in ["1.10", "1.12", "1.13"] {

@@ -11,7 +11,7 @@ pub(super) const SECOND: i64 = 1_000_000_000;
 pub(super) const READ_ONLY: u32 = 1 << 16;
 
 /// How much a step learnt of a path. Each level includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Encode, Decode)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Encode, Decode)]
 pub(super) enum Depth {
     /// Whether it is there, its type and mode, and a link's target.
     Kind,
@@ -21,7 +21,7 @@ pub(super) enum Depth {
     Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Encode, Decode)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Encode, Decode)]
 pub(super) enum Fact {
     Absent,
     File {

@@ -43,7 +43,7 @@ pub(super) struct Program {
     pub kind: Kind,
     pub name: String,
     /// The compiler's path, if the process is a shell that is only there to start it.
-    through_shell: Option<Vec<u8>>,
+    pub through_shell: Option<Vec<u8>>,
     /// Its key in [`UNFIT`], if it is a script that is a step though nobody has asked for that.
     pub on_trial: Option<Digest>,
 }
@@ -111,6 +111,12 @@ impl Program {
         let Some(path) = asked_for(file, arguments, &["configure".to_owned()]) else { return Ok(None) };
         let script = genuine::autoconf_script(world, &absolute(path)?)?.filter(is_fit);
         Ok(script.map(|_| Self { on_trial: script, ..step(Kind::Other, path, None) }))
+    }
+
+    /// A shell that is known to start this compiler.
+    pub fn of_compiler(path: &[u8]) -> Self {
+        let name = show(base_name(path)).into_owned();
+        Self { kind: Kind::Compiler, name, through_shell: Some(path.to_vec()), on_trial: None }
     }
 
     /// The part that a process of nvcc's is about to run, if it is one.

@@ -51,38 +51,18 @@ pub(super) fn find(
     streams: &Streams,
     adapt: &dyn Fn(StepName, Step) -> Option<Step>,
 ) -> Option<Replay> {
-    let read =
-        |blob: &Blob| if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() };
     stored::candidates(world, glance, key).find_map(|(name, step, inputs)| {
         let step = adapt(name, step)?;
-        let holds = is_in_order(world, &step.by_age, |a, b| a.0 == a.1 && a.1 < b.0)
-            && is_in_order(world, &step.by_loose_age, |a, b| a.1 <= b.0)
-            && step.processor.is_none_or(|it| it == *processor::IDENTITY)
-            && (!step.needs_empty_streams || streams.are_all_empty())
-            && step
-                .removed
-                .iter()
-                .chain(step.made.iter().map(|made| &made.path))
-                .all(|path| world.is_writable(path))
-            && (!step.needs_quiet || matches!(world.quiet(|| world.others(process)), Ok(Some(_))));
         let allows = |now| {
             stored::part::<Unread>(world.store, name.tree, stored::UNREAD)
                 .is_some_and(|it| it.allows(world, now))
         };
-        if !holds || !loose.is_none_or(allows) {
+        if !may_be_done(world, &step, process, streams) || !loose.is_none_or(allows) {
             return None;
         }
-        let (mut contents, mut total) = (HashMap::new(), 0);
-        for blob in step.files() {
-            total += blob.size;
-            if total <= MOST_IN_MEMORY || blob.size == 0 {
-                contents.insert(blob.digest, read(&blob)?);
-            } else if !world.store.holds_blob(blob.digest) {
-                return None;
-            }
-        }
+        let contents = contents(world, &step)?;
         Some(Replay {
-            printed: step.printed.iter().map(read).collect::<Option<_>>()?,
+            printed: step.printed.iter().map(|blob| read(world, blob)).collect::<Option<_>>()?,
             name,
             step,
             has_failed: world
@@ -96,6 +76,38 @@ pub(super) fn find(
             contents,
         })
     })
+}
+
+/// Whether all that a step needs beside its facts is so.
+pub(super) fn may_be_done(world: &World, step: &Step, process: Process, streams: &Streams) -> bool {
+    is_in_order(world, &step.by_age, |a, b| a.0 == a.1 && a.1 < b.0)
+        && is_in_order(world, &step.by_loose_age, |a, b| a.1 <= b.0)
+        && step.processor.is_none_or(|it| it == *processor::IDENTITY)
+        && (!step.needs_empty_streams || streams.are_all_empty())
+        && step
+            .removed
+            .iter()
+            .chain(step.made.iter().map(|made| &made.path))
+            .all(|path| world.is_writable(path))
+        && (!step.needs_quiet || matches!(world.quiet(|| world.others(process)), Ok(Some(_))))
+}
+
+/// Checks all the files that it makes, and gives those that fit into memory.
+pub(super) fn contents(world: &World, step: &Step) -> Option<HashMap<Digest, Vec<u8>>> {
+    let (mut contents, mut total) = (HashMap::new(), 0);
+    for blob in step.files() {
+        total += blob.size;
+        if total <= MOST_IN_MEMORY || blob.size == 0 {
+            contents.insert(blob.digest, read(world, &blob)?);
+        } else if !world.store.holds_blob(blob.digest) {
+            return None;
+        }
+    }
+    Some(contents)
+}
+
+fn read(world: &World, blob: &Blob) -> Option<Vec<u8>> {
+    if blob.size == 0 { Some(Vec::new()) } else { world.store.read(blob.digest).or_miss() }
 }
 
 impl Replay {

@@ -171,6 +171,11 @@ pub(super) fn forget(world: &World, key: Digest) -> Result<()> {
     Ok(())
 }
 
+/// Whether its keys still lead to it.
+pub(super) fn is_entered(store: &Store, step: &StepName) -> bool {
+    store.get(&STEPS, step.second).is_some_and(|trees| trees.contains(&step.tree))
+}
+
 pub(super) fn shape_of(store: &Store, step: &StepName) -> Option<Shape> {
     store.get(&SHAPES, step.command)?.into_iter().find(|shape| Digest::of(&encode(shape)) == step.shape)
 }

@@ -53,7 +53,7 @@ impl Logs {
     }
 
     /// `time` is the output's, in nanoseconds.
-    pub fn add(&mut self, command: &str, output: &str, time: i64, headers: &[Cow<str>]) {
+    pub fn add(&mut self, command: &str, output: &str, time: i64, headers: &[&str]) {
         let hash = self.version.hash(command);
         self.files[0].extend(format!("0\t0\t{time}\t{output}\t{hash:x}\n").bytes());
         let size = 4 * (3 + headers.len() as u32);
