@@ -1,7 +1,9 @@
-//! A compiler's looks into its toolchain are logged, and not held. Each must count all the same.
+//! A compiler's looks into its toolchain are logged, and not held, and so are a linker's at its many objects. Each must
+//! count all the same.
 
 use serde_json::json;
 
+use super::Trial;
 use crate::pinned::channel::Channel;
 use crate::support::Report;
 
@@ -14,6 +16,7 @@ const COMPILER: &str = r#"
     #include <signal.h>
     #include <stdio.h>
     #include <string.h>
+    #include <sys/prctl.h>
     #include <sys/stat.h>
     #include <sys/wait.h>
     #include <unistd.h>
@@ -23,6 +26,15 @@ const COMPILER: &str = r#"
         struct stat found;
         if (how == 's') return stat(path, &found) ? -1 : found.st_size;
         if (how == 'a') return access(path, F_OK);
+        if (how == 'c') return chdir(path);
+        if (how == 'r') return unlink(path);
+        if (how == 'd') return fstatat(open(path, O_PATH), "it", &found, 0) ? -1 : found.st_size;
+        if (how == 'z') return usleep(20000);
+        if (how == 'w') {
+            sigset_t all;
+            sigfillset(&all), sigprocmask(SIG_BLOCK, &all, 0), prctl(PR_SET_NAME, "waiting");
+            return sigwaitinfo(&all, 0) < 0;
+        }
         if (how == 'l') return readlink(path, text, 63);
         int file = open(path, O_RDONLY);
         return file < 0 || read(file, text, 1) < 0 || close(file) ? -1 : text[0];
@@ -118,4 +130,75 @@ fn that_a_path_of_the_stage_is_no_link_is_an_input() {
             "{first}"
         );
     }
+}
+
+/// Makes so many files that a compiler which asks about them, as in `$many`, logs any path from then on.
+const MANY: &str =
+    "mkdir -p many a/b; touch many/{1..60}; many=$(printf 'smany/%s ' {1..60})'z smany/1 smany/1 smany/1'
+    echo a > read; echo 1 > a/b/sized; ln -s t link; echo 1 > a/it; echo a > gone";
+
+#[test]
+fn each_call_that_is_noted_late_is_an_input() {
+    let (channel, ends) = (channel(), "exit exec fork thread full");
+    let questions = "oread s/build/a/b/sized llink aabsent da ogone rgone ogone ca/b osized c/build";
+    let changes = [
+        ("true", "97 2 1 -1 2 97 0 -1 0 49 0", 5),
+        ("echo > unasked", "97 2 1 -1 2 97 0 -1 0 49 0", 0),
+        ("echo b > read", "98 2 1 -1 2 97 0 -1 0 49 0", 5),
+        ("echo 12 > a/b/sized", "97 3 1 -1 2 97 0 -1 0 49 0", 5),
+        ("ln -sf tt link", "97 2 2 -1 2 97 0 -1 0 49 0", 5),
+        ("echo > absent", "97 2 1 0 2 97 0 -1 0 49 0", 5),
+        ("echo 12 > a/it", "97 2 1 -1 3 97 0 -1 0 49 0", 5),
+    ];
+    for (change, said, run) in changes {
+        let script = format!(
+            "{MANY}; {change}; for end in {ends}; do echo a > gone; cc $many {questions} $end > /tmp/$end; \
+             cut -d' ' -f65- /tmp/$end > $out/$end; done"
+        );
+        let report = build(&channel, 1, "", &script);
+        assert_eq!(report.steps("app"), (run, 5 - run), "{change}: {}", report.stderr);
+        assert!(!report.stderr.contains("not kept"), "{}", report.stderr);
+        ends.split(' ').for_each(|end| assert_eq!(report.text(end), said, "{end}"));
+    }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_run_is_not_kept_if_a_call_that_is_noted_late_may_have_found_something_else() {
+    let cases = [
+        ("oread", "echo b > read", "/build/read changed"),
+        ("oread", "rm read", "/build/read changed"),
+        ("oread", "mv gone read", "/build/read changed"),
+        ("sa/b/sized", "mv a/b a/old; mv other a/b", "/build/a changed"),
+        ("llink", "ln -sf tt link", "/build/link changed"),
+        ("a../proc/self/fd/0", "true", "leads into /proc"),
+    ];
+    let channel = channel();
+    for (number, (questions, meanwhile, why)) in cases.into_iter().enumerate() {
+        let script = format!(
+            "{MANY}; cp -r a/b other; cc $many {questions} w exit < /dev/null > /dev/null & \
+             until grep -q waiting /proc/$!/comm; do sleep 0.01; done; {meanwhile}; kill -USR1 $!; wait $! # {number}"
+        );
+        let said = build(&channel, 1, "", &script).stderr;
+        assert!(said.contains(why) && said.contains("the next run will allow for that"), "{why}: {said}");
+        let said = build(&channel, 1, "", &format!("{script} again")).stderr;
+        assert!(!said.contains("the next run will allow for that"), "{said}");
+        channel.project.sh(r#"rm -r "$ENGINE_STORE"/records/step-*"#);
+    }
+}
+
+#[test]
+fn each_linker_depends_on_all_of_many_objects() {
+    let (trial, count) = (Trial::new(), 60);
+    (0..count)
+        .for_each(|n| trial.write(&format!("s/lib/{n}.s"), &format!(".data\n.globl a{n}\na{n}: .byte 1\n")));
+    trial.script(
+        &["gcc", "as", "ar", "ld.gold", "ld.lld"],
+        "for it in lib/*.s; do as $it -o ${it%s}o; done; ar rcsD $out/all.a lib/*.o
+         for it in bfd gold lld; do gcc -shared -fuse-ld=$it lib/*.o -o $out/$it.so; done",
+    );
+    trial.expect(count + 4, 0);
+    trial.expect(0, count + 4);
+    trial.write("s/lib/9.s", ".data\n.globl a9\na9: .byte 2\n");
+    trial.expect(5, count - 1);
 }

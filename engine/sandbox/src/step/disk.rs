@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use nix::sys::stat::{fstat, futimens};
+use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::time::TimeSpec;
 
@@ -40,6 +41,12 @@ impl Disk {
             }
             outcome => outcome.map(|()| false),
         }
+    }
+
+    /// Whether a file that is renamed is known to get a new `ctime`, which POSIX leaves open.
+    pub fn dates_renames(&self) -> io::Result<bool> {
+        let known = [EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC, TMPFS_MAGIC];
+        Ok(known.contains(&fstatfs(&self.0)?.filesystem_type()))
     }
 
     /// The time that a file gets now, in nanoseconds.

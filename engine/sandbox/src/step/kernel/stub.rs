@@ -7,11 +7,14 @@
 //! `realpath` calls `readlink` on each folder of a path. So the stub first tries that call on any absolute path outside
 //! `/proc`, and logs it if the answer is that no link is there.
 //!
+//! Once the stub is told to log *any* path, it does so for a call that succeeds, and goes back after one that fails.
+//! That leaves out `/proc`, `/dev` and paths that start at a descriptor.
+//!
 //! ```text
 //! 0      the folders, each after its length
 //! JUMPS  a few instructions for each place
 //! PAGE   the stub's own `syscall` ends here, which is half of the mark
-//! LOG    where the next entry goes, the limit, how far it has been read, and the entries
+//! LOG    where the next entry goes, the limit, how far it has been read, whether to log any path, and the entries
 //! ```
 //!
 //! A forked child gets the log zeroed, so its limit lets it write nothing.
@@ -26,7 +29,11 @@ pub(super) const MARK: u32 = 0x9e37_79b1;
 
 /// In the place of a call's number: `readlink` has said that the path is no link.
 const NO_LINK: u16 = u16::MAX;
-const JUMPS: u64 = 2048;
+/// The same: the call has failed, and is made again in the ordinary way.
+const VOID: u16 = u16::MAX - 1;
+/// Added to a call's number if its path lies under none of the folders.
+const ELSEWHERE: u16 = 1 << 15;
+const JUMPS: u64 = 1920;
 const JUMP_SIZE: u64 = 64;
 const MOST_PLACES: usize = 24;
 const PAGE: u64 = 4096;
@@ -56,18 +63,30 @@ mod code {
         "21: cmp byte ptr [rcx], 0; je 30f",
         "   push rsi; push rdi; push rdx; push r8",
         "   lea rsi, [rip + 31f - {page}]",
-        "22: movzx edx, byte ptr [rsi]; inc rsi; test edx, edx; jz 28f; xor edi, edi",
+        "22: movzx edx, byte ptr [rsi]; inc rsi; test edx, edx; jz 40f; xor edi, edi",
         "23: mov r8b, [rcx + rdi]; cmp r8b, [rsi + rdi]; jne 24f; inc edi; cmp edi, edx; jb 23b",
         "   mov r8b, [rcx + rdi]; test r8b, r8b; jz 25f; cmp r8b, 47; je 25f",
         "24: add rsi, rdx; jmp 22b",
+        // The paths start with `/p` and `/d`. The calls from `openat` on take a descriptor first.
+        "40: cmp byte ptr [rip + 31f + {log} - {page} + 24], 0; je 28f",
+        "   movzx edx, word ptr [rcx]; cmp edx, 0x702f; je 28f; cmp edx, 0x642f; je 28f",
+        "   cmp eax, {openat}; jb 41f; cmp dword ptr [rsp + 16], {here}; jne 28f",
+        "41: or eax, {elsewhere}; xor edi, edi",
         "25: cmp byte ptr [rcx + rdi], 0; je 26f; inc edi; cmp edi, {longest} - 8; jb 25b; jmp 28f",
         "26: lea edx, [rdi + 8]; lea r8, [rip + 31f + {log} - {page}]",
         "   mov rsi, rdx; lock xadd [r8], rsi; add rdx, rsi; cmp rdx, [r8 + 8]; ja 28f",
         "   lea r8, [r8 + rsi + {head}]; mov [r8 + 4], r11d; mov [r8 + 2], di",
         "27: dec edi; mov dl, [rcx + rdi]; mov [r8 + rdi + 8], dl; jnz 27b",
-        "   mov [r8], ax",
+        "   cmp eax, {no_link}; je 42f; test eax, {elsewhere}; jz 42f",
+        // The entry's address and its number wait on the stack for the call's result.
+        "   xchg r8, [rsp]; mov rdx, [rsp + 8]; mov rdi, [rsp + 16]; mov rsi, [rsp + 24]; mov [rsp + 8], rax",
+        "   and eax, {elsewhere} - 1; call 30f; pop rcx; pop r11; lea rsp, [rsp + 16]",
+        "   test rax, rax; js 43f; mov [rcx], r11w; stc; ret",
+        "43: mov word ptr [rcx], {void}; mov eax, r11d; jmp 44f",
+        "42: mov [r8], ax",
         "   pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 30f; mov rax, {invalid}; stc; ret",
-        "28: pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 29f; mov eax, {readlink}",
+        "28: pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 44f; mov eax, {readlink}",
+        "44: and eax, {elsewhere} - 1",
         "29: clc; ret",
         "30: push r9; mov r9d, {mark}; syscall",
         "engine_stub_page:",
@@ -77,6 +96,9 @@ mod code {
         readlink = const libc::SYS_readlink,
         invalid = const -libc::EINVAL,
         no_link = const super::NO_LINK,
+        void = const super::VOID,
+        elsewhere = const super::ELSEWHERE,
+        here = const libc::AT_FDCWD,
         open = const libc::SYS_open,
         openat = const libc::SYS_openat,
         writes = const libc::O_ACCMODE | libc::O_CREAT | libc::O_TRUNC | (libc::O_TMPFILE & !libc::O_DIRECTORY),
@@ -139,6 +161,8 @@ pub struct Logged<'a> {
     /// Of a call that has them.
     pub flags: i32,
     pub path: &'a [u8],
+    /// Its path lies under none of the folders, and may be relative. It has succeeded.
+    pub is_elsewhere: bool,
 }
 
 impl Logged<'_> {
@@ -190,6 +214,11 @@ impl Stub {
         bytes.resize(LOG as usize + 8, 0);
         bytes.extend(ROOM.to_ne_bytes());
         process.write(self.0, &bytes)
+    }
+
+    /// Do this after [`Stub::fill`].
+    pub fn log_any_path(self, process: Process, is_on: bool) -> io::Result<()> {
+        process.write(self.0 + LOG + 24, &[is_on.into()])
     }
 
     /// Has the call that ends at the address `end` go through the stub from now on, if its code allows that.
@@ -245,7 +274,12 @@ impl Stub {
             && let number @ 1.. = u16::from_ne_bytes([a, b])
             && let Some((path, tail)) = tail.split_at_checked(u16::from_ne_bytes([c, d]).into())
         {
-            take(Logged { number: number.into(), flags: i32::from_ne_bytes([e, f, g, h]), path })?;
+            let (is_elsewhere, flags) =
+                ((ELSEWHERE..VOID).contains(&number), i32::from_ne_bytes([e, f, g, h]));
+            if number != VOID {
+                let number = if is_elsewhere { number - ELSEWHERE } else { number };
+                take(Logged { number: number.into(), flags, path, is_elsewhere })?;
+            }
             rest = tail;
         }
         if rest.len() < bytes.len() {
@@ -254,5 +288,15 @@ impl Stub {
         // The entry that did not fit has left a gap.
         Ok(rest.is_empty()
             || (next > limit && (rest.len() as u64) < LONGEST_ENTRY && rest.iter().all(|it| *it == 0)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stub_starts_after_the_last_place() {
+        assert!(JUMPS + JUMP_SIZE * MOST_PLACES as u64 <= PAGE - code::stub().1 as u64);
     }
 }

@@ -8,7 +8,7 @@ use super::paths::{self, End};
 use super::{Recording, cmake, meson};
 use crate::step::exceptions::{Exception, Kind};
 use crate::step::fact::{Depth, Fact};
-use crate::step::kernel::{Notice, Process, Sleepers};
+use crate::step::kernel::{Process, Sleepers};
 use crate::step::path::{parent, show};
 use crate::step::printed::MOST_KEPT;
 use crate::step::{Uncached, uncached};
@@ -36,10 +36,9 @@ impl Recording<'_> {
     pub(super) fn note(
         &mut self,
         account: &mut Account,
-        notice: &Notice,
+        thread: Process,
         call: Call,
     ) -> Result<(), Uncached> {
-        let thread = notice.thread;
         let ignores_sizes = account.ignores_sizes && thread == self.root;
         let mut find =
             |place: Place, follow: bool| match paths::resolve(&mut account.ledger, thread, &place.0, follow)?

@@ -8,7 +8,7 @@ use engine_store::{FIXED_TIME, Stamp};
 
 use super::paths::End;
 use crate::step::exceptions::Kind;
-use crate::step::fact::{Depth, Fact, digest_of};
+use crate::step::fact::{Depth, Fact, SECOND, digest_of};
 use crate::step::kernel::Process;
 use crate::step::path::{parent, show};
 use crate::step::world::{Found, World};
@@ -43,6 +43,12 @@ pub(super) struct Ledger<'a> {
     pub spare: Vec<i32>,
     /// The step around a part is no rival of it, and watches for others.
     pub is_of_part: bool,
+    /// How many files of the stage's own making it has seen.
+    pub products: usize,
+    /// While a call is noted after it was made: a time of the disk's from before that call.
+    pub made_after: Option<i64>,
+    /// Whether such a call may have found something else than is there now.
+    pub is_too_late: bool,
     has_rival: Arc<AtomicBool>,
 }
 
@@ -85,6 +91,9 @@ impl<'a> Ledger<'a> {
             outlets: Vec::new(),
             spare: Vec::new(),
             is_of_part: false,
+            products: 0,
+            made_after: None,
+            is_too_late: false,
             has_rival: Default::default(),
         }
     }
@@ -116,6 +125,9 @@ impl<'a> Ledger<'a> {
         }
         let Some((known, before)) = before else {
             let found = self.world.look(path, depth)?;
+            self.confirm_standing(path, &found)?;
+            let is_product = |stat| self.world.chosen_time(&stat).is_none();
+            self.products += usize::from(found.fact.kind() == b'f' && found.stat.is_some_and(is_product));
             self.seen.insert(path.to_vec(), (depth, found.clone()));
             return Ok(found.fact);
         };
@@ -128,6 +140,8 @@ impl<'a> Ledger<'a> {
         let now = self.look_again(path, if is_deeper { depth } else { Depth::Size })?;
         if !agree(*known, before, &now) {
             return Err(changed(path));
+        } else if now.fact.kind() != b'd' {
+            self.confirm_standing(path, &now)?;
         }
         let fact = now.fact.clone();
         if is_deeper {
@@ -265,6 +279,19 @@ impl<'a> Ledger<'a> {
     pub fn identity(&self, path: &[u8]) -> Option<(u64, u64)> {
         let (_, found) = self.seen.get(path).filter(|(depth, _)| *depth > Depth::Kind)?;
         found.stat.map(|stat| (stat.st_dev, stat.st_ino))
+    }
+
+    /// Fails unless a call that was made earlier must have found the same. A file that is written, made, linked or
+    /// renamed gets a new `ctime`. A folder gets one with each new entry too, so that of its parent may vouch for it.
+    fn confirm_standing(&mut self, path: &[u8], found: &Found) -> Result<(), Uncached> {
+        let Some(since) = self.made_after.filter(|_| self.world.is_writable(path)) else { return Ok(()) };
+        let is_old = |it: &Found| it.stat.is_some_and(|it| it.st_ctime * SECOND + it.st_ctime_nsec < since);
+        let is_in_place = is_old(found)
+            || (found.fact.kind() == b'd'
+                && (!self.world.is_writable(parent(path))
+                    || is_old(&self.world.look(parent(path), Depth::Kind)?)));
+        self.is_too_late |= !is_in_place;
+        if is_in_place { Ok(()) } else { Err(changed(path)) }
     }
 
     /// A folder that was dated by hand loses that date when the step changes its entries, and in a replay too.

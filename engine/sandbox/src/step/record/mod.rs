@@ -2,7 +2,8 @@
 //!
 //! Each call waits until it has been noted, so the files are seen as they are just before it.
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
-//! `ledger`, and `effects` works out at the end what a replay must do. Only a look into the toolchain may take a `shortcut`.
+//! `ledger`, and `effects` works out at the end what a replay must do. A look into the toolchain may take a
+//! `shortcut`, and one at a file that has not changed may be noted `late`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -39,6 +40,7 @@ mod calls;
 mod cmake;
 mod effects;
 mod inquiry;
+mod late;
 mod ledger;
 mod meson;
 mod parts;
@@ -65,6 +67,7 @@ pub(super) struct Recording<'a> {
     inquiries: HashMap<Process, Inquiry>,
     lookups: Lookups,
     noted: shortcut::Noted,
+    late: late::Late,
     /// What [`Recording::runs_its_program`] has found, until the thread ends or runs another.
     same_program: HashMap<Process, bool>,
     twins: Option<Sought>,
@@ -138,6 +141,7 @@ impl<'a> Recording<'a> {
             inquiries: HashMap::new(),
             lookups,
             noted: Default::default(),
+            late: Default::default(),
             same_program: HashMap::new(),
             twins: None,
             is_script,
@@ -253,13 +257,17 @@ impl<'a> Recording<'a> {
             self.streams.flush()?;
         }
         let is_last = matches!(call, Ok(Call::Exit(_) | Call::Run(_)));
-        if is_last || matches!(call, Ok(Call::EndThread)) {
-            self.state = match self.take_state() {
-                State::Running(mut account) => self
-                    .read_log(&mut account, notice, is_last)
-                    .map_or_else(State::Spoilt, |()| State::Running(account)),
-                state => state,
-            };
+        let ends_thread = is_last || matches!(call, Ok(Call::EndThread));
+        self.state = match self.take_state() {
+            State::Running(mut account) => self
+                .catch_up(&mut account, notice, is_last)
+                .and_then(|()| {
+                    if ends_thread { self.read_log(&mut account, notice.thread, is_last) } else { Ok(()) }
+                })
+                .map_or_else(State::Spoilt, |()| State::Running(account)),
+            state => state,
+        };
+        if ends_thread {
             self.same_program.remove(&notice.thread);
         } else if let State::Running(_) = self.state {
             self.count_place(notice);
@@ -269,9 +277,9 @@ impl<'a> Recording<'a> {
             (State::Running(account), Ok(Call::Exit(status))) if is_end => {
                 self.end(account, status).map(|recorded| State::Ended(recorded.into()))
             }
-            (State::Running(mut account), call) => {
-                call.and_then(|call| self.note(&mut account, notice, call)).map(|()| State::Running(account))
-            }
+            (State::Running(mut account), call) => call
+                .and_then(|call| self.note(&mut account, notice.thread, call))
+                .map(|()| State::Running(account)),
             (State::Ended(_), _) if !is_end => Err(uncached!("a process of its outlived it")),
             (state, _) => Ok(state),
         };

@@ -62,6 +62,10 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
                 here.truncate(parent(&here).len());
                 continue;
             }
+            b"proc" if here.is_empty() && ledger.made_after.is_some() => {
+                ledger.is_too_late = true;
+                return Err(uncached!("{} leads into /proc", show(path)));
+            }
             b"proc" if here.is_empty() => match in_proc(ledger, thread, &rest, &mut at, follow)? {
                 Ok(target) => target,
                 Err(end) => return Ok(end),

@@ -16,12 +16,13 @@ use engine_store::{Costless, Table};
 
 use super::account::Account;
 use super::calls;
+use super::late::Batch;
 use super::paths::{self, End};
 use super::{Recording, changed};
 use crate::step::census::Diversions;
 use crate::step::exceptions::Kind;
 use crate::step::fact::Fact;
-use crate::step::kernel::{Notice, Stub};
+use crate::step::kernel::{Notice, Process, Stub};
 use crate::step::path::show;
 use crate::step::{Spec, Uncached, uncached};
 
@@ -86,22 +87,23 @@ impl Recording<'_> {
     pub(super) fn read_log(
         &mut self,
         account: &mut Account,
-        notice: &Notice,
+        thread: Process,
         is_last: bool,
     ) -> Result<(), Uncached> {
-        let Some(diversions) =
-            self.watch.census.diversions(notice.thread).filter(|it| it.is_used.load(SeqCst))
+        let Some(diversions) = self.watch.census.diversions(thread).filter(|it| it.is_used.load(SeqCst))
         else {
             return Ok(());
         };
-        let mut name = Vec::new();
-        let is_whole = diversions.stub.read(notice.thread, |logged| {
+        let (mut name, mut batch) = (Vec::new(), Batch::default());
+        let is_whole = diversions.stub.read(thread, |logged| {
             let flags = calls::flags_of(&logged);
             name.clear();
             name.extend(
                 [logged.number as i32, flags].map(i32::to_ne_bytes).as_flattened().iter().chain(logged.path),
             );
-            if self.noted.0.contains(&name) {
+            if logged.is_elsewhere {
+                return self.note_late(account, thread, &logged, &name, &mut batch);
+            } else if self.noted.0.contains(&name) {
                 return Ok(());
             }
             self.noted.0.insert(name.clone());
@@ -109,7 +111,7 @@ impl Recording<'_> {
                 let ledger = &mut account.ledger;
                 if ledger.touched.contains_key(logged.path) {
                     return Ok(());
-                } else if let End::At(path, fact) = paths::resolve(ledger, notice.thread, logged.path, false)?
+                } else if let End::At(path, fact) = paths::resolve(ledger, thread, logged.path, false)?
                     && (path == logged.path || !ledger.has_left_trees)
                 {
                     return if matches!(fact, Fact::Absent | Fact::Link(_)) {
@@ -120,7 +122,7 @@ impl Recording<'_> {
                 }
             } else {
                 let (call, follows) = calls::of_log(&logged);
-                self.note(account, notice, call)?;
+                self.note(account, thread, call)?;
                 if account.ledger.settled[usize::from(follows)].contains_key(logged.path) {
                     return Ok(());
                 }
