@@ -28,6 +28,11 @@ add_executable(app main.c ${sources})
 add_dependencies(app made)
 target_precompile_headers(app PRIVATE common.h)
 target_link_libraries(app -Wl,--whole-archive parts -Wl,--no-whole-archive extra)
+# A link that has seen so many of the stage's files logs its looks at the rest.
+foreach(number RANGE 1 50)
+  file(WRITE ${CMAKE_BINARY_DIR}/empty${number}.a "!<arch>\n")
+  target_link_options(app PRIVATE empty${number}.a)
+endforeach()
 
 configure_file(notes notes.out COPYONLY)
 install(TARGETS app parts extra DESTINATION .)
