@@ -25,6 +25,7 @@ pub(super) enum Use {
 pub(super) enum Flags {
     InArguments,
     InMemory,
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code, reason = "only x86-64 has that call"))]
     OfCreat,
 }
 
