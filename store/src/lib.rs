@@ -46,7 +46,7 @@ pub use records::Table;
 pub use scratch::{Scratch, remove_all};
 pub use selection::Selection;
 pub use spare::Copied;
-pub use stat_cache::Stamp;
+pub use stat_cache::{Stamp, await_tick};
 pub use store::Store;
 pub use supply::Supplier;
 pub use tree::{Node, Tree, decode as decode_folder, empty_folder};

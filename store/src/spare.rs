@@ -12,7 +12,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
 
 use nix::dir::Dir;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag};
@@ -26,7 +25,7 @@ use crate::checkout::{fix_time_at, mode};
 use crate::error::During;
 use crate::hashing::holds;
 use crate::seal::BOOT;
-use crate::stat_cache::{Seen, SeenFolder};
+use crate::stat_cache::{Seen, SeenFolder, await_tick};
 use crate::view::view_key;
 use crate::{Costless, Digest, FIXED_TIME, Node, Result, Stamp, Store, Table, remove_all};
 
@@ -221,14 +220,8 @@ fn shows_each_write(folder: &Path) -> bool {
 /// until a tick has passed, unless that takes longer than any of the kernel's does.
 fn next_tick(probe: &Path) -> Result<Stamp> {
     let touch = || fix_time_at(probe).and_then(|()| Ok(Stamp::of(&probe.metadata().during("read", probe)?)));
-    let (first, began) = (touch()?, Instant::now());
-    loop {
-        let now = touch()?;
-        if first.is_before(now) || began.elapsed() > Duration::from_millis(12) {
-            return Ok(now);
-        }
-        std::thread::sleep(Duration::from_micros(250));
-    }
+    let first = touch()?;
+    await_tick(touch, |now| first.is_before(*now))
 }
 
 fn forget_since(folder: &mut SeenFolder, moment: Stamp) {

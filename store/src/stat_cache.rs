@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bincode::{Decode, Encode};
 use nix::sys::stat::FileStat;
@@ -10,6 +10,8 @@ use nix::sys::stat::FileStat;
 use crate::{Costless, Digest, Table};
 
 const SECOND: i64 = 1_000_000_000;
+/// No kernel's clock ticks more slowly.
+const LONGEST_TICK: Duration = Duration::from_millis(12);
 
 /// What `stat` says of a file's state. No program can write to a file and keep its stamp,
 /// because none can set `changed`.
@@ -52,6 +54,18 @@ impl Stamp {
         let tick = if self.changed % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
         let moment = moment.duration_since(UNIX_EPOCH).or_miss().map_or(0, |since| since.as_nanos() as i64);
         self.changed.saturating_add(tick) < moment
+    }
+}
+
+/// Reads a file system's clock until the reading is late enough, or a tick must have passed. Gives the last reading.
+pub fn await_tick<T, E>(read: impl Fn() -> Result<T, E>, is_late: impl Fn(&T) -> bool) -> Result<T, E> {
+    let began = Instant::now();
+    loop {
+        let now = read()?;
+        if is_late(&now) || began.elapsed() > LONGEST_TICK {
+            return Ok(now);
+        }
+        std::thread::sleep(Duration::from_micros(250));
     }
 }
 

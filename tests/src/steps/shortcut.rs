@@ -80,10 +80,19 @@ fn build(channel: &Channel, version: usize, files: &str, script: &str) -> Report
     channel.project.realize(&["-v"])
 }
 
+/// The ways in which the compiler can go on after its questions. Each is one step.
+const ENDS: &str = "exit exec fork thread full";
+
+fn assert_each_end(report: &Report, said: &str, run: u64, change: &str) {
+    assert_eq!(report.steps("app"), (run, 5 - run), "{change}: {}", report.stderr);
+    assert!(!report.stderr.contains("not kept"), "{}", report.stderr);
+    ENDS.split(' ').for_each(|end| assert_eq!(report.text(end), said, "{end}"));
+}
+
 #[test]
 fn each_logged_call_is_an_input_however_the_process_goes_on() {
-    let (channel, ends) = (channel(), "exit exec fork thread full");
-    let script = format!("for end in {ends}; do cc {QUESTIONS} $end > $out/$end; done");
+    let channel = channel();
+    let script = format!("for end in {ENDS}; do cc {QUESTIONS} $end > $out/$end; done");
     let changes = [
         ("", "97 2 1 -1", 5),
         ("echo > unasked", "97 2 1 -1", 0),
@@ -94,9 +103,7 @@ fn each_logged_call_is_an_input_however_the_process_goes_on() {
     ];
     for (version, (files, said, run)) in changes.into_iter().enumerate() {
         let report = build(&channel, version, &format!("true; {files}"), &script);
-        assert_eq!(report.steps("app"), (run, 5 - run), "{files}: {}", report.stderr);
-        assert!(!report.stderr.contains("not kept"), "{}", report.stderr);
-        ends.split(' ').for_each(|end| assert_eq!(report.text(end), said, "{end}"));
+        assert_each_end(&report, said, run, files);
     }
 }
 
@@ -139,7 +146,7 @@ const MANY: &str =
 
 #[test]
 fn each_call_that_is_noted_late_is_an_input() {
-    let (channel, ends) = (channel(), "exit exec fork thread full");
+    let channel = channel();
     let questions = "oread s/build/a/b/sized llink aabsent da ogone rgone ogone ca/b osized c/build";
     let changes = [
         ("true", "97 2 1 -1 2 97 0 -1 0 49 0", 5),
@@ -152,13 +159,11 @@ fn each_call_that_is_noted_late_is_an_input() {
     ];
     for (change, said, run) in changes {
         let script = format!(
-            "{MANY}; {change}; for end in {ends}; do echo a > gone; cc $many {questions} $end > /tmp/$end; \
+            "{MANY}; {change}; for end in {ENDS}; do echo a > gone; cc $many {questions} $end > /tmp/$end; \
              cut -d' ' -f65- /tmp/$end > $out/$end; done"
         );
         let report = build(&channel, 1, "", &script);
-        assert_eq!(report.steps("app"), (run, 5 - run), "{change}: {}", report.stderr);
-        assert!(!report.stderr.contains("not kept"), "{}", report.stderr);
-        ends.split(' ').for_each(|end| assert_eq!(report.text(end), said, "{end}"));
+        assert_each_end(&report, said, run, change);
     }
 }
 

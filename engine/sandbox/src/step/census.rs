@@ -112,6 +112,11 @@ impl Census {
         self.members.lock().unwrap().get(&thread)?.diversions.clone()
     }
 
+    /// Those of a thread whose stub may have logged something.
+    pub fn diversions_in_use(&self, thread: Process) -> Option<Arc<Diversions>> {
+        self.diversions(thread).filter(|it| it.is_used.load(Ordering::SeqCst))
+    }
+
     pub fn enter(&self, thread: Process, creator: Option<Process>) {
         let mut members = self.members.lock().unwrap();
         let inherited = creator.and_then(|it| members.get(&it)).cloned().unwrap_or_default();

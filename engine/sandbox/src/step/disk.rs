@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::time::{Duration, Instant};
 
+use engine_store::await_tick;
 use nix::sys::stat::{fstat, futimens};
 use nix::sys::statfs::{BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 use nix::sys::statvfs::fstatvfs;
@@ -16,8 +16,6 @@ use super::world::modified;
 
 /// With less room than this, a write may have failed.
 const LEAST_ROOM: usize = 1 << 20;
-/// No kernel's clock ticks more slowly.
-const LONGEST_TICK: Duration = Duration::from_millis(12);
 
 /// A file with no name, beside those folders.
 pub(super) struct Disk(File);
@@ -57,13 +55,6 @@ impl Disk {
 
     /// Waits until files get a time later than `time`, unless they have whole seconds, and gives it.
     pub fn later_than(&self, time: i64) -> io::Result<i64> {
-        let began = Instant::now();
-        loop {
-            let now = self.now()?;
-            if now > time || now % SECOND == 0 || began.elapsed() > LONGEST_TICK {
-                return Ok(now);
-            }
-            std::thread::sleep(Duration::from_micros(250));
-        }
+        await_tick(|| self.now(), |now| *now > time || now % SECOND == 0)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::time::Duration;
 
 use engine_base::Cancel;
-use engine_store::{Costless, Digest};
+use engine_store::Digest;
 
 use super::fact::{Depth, Fact};
 use super::kernel::Process;
@@ -36,8 +36,7 @@ pub(super) fn lead_or_wait(world: &World, cancel: &Cancel, key: Digest) -> Optio
     if Arc::ptr_eq(&first, &own) {
         return Some(Lead(key, own));
     }
-    let is_alike =
-        |(path, fact): &Read| world.look(path, Depth::Content).or_miss().is_some_and(|it| it.fact == *fact);
+    let is_alike = |(path, fact): &Read| world.holds(path, Depth::Content, fact);
     let mut compared = 0;
     // Within one stage, the first may be waiting for this one's parent.
     while first.stage != world.init && !cancel.is_set() && world.is_standing() {

@@ -49,6 +49,10 @@ pub(super) struct Program {
 }
 
 impl Program {
+    fn new(kind: Kind, path: &[u8], through_shell: Option<Vec<u8>>) -> Self {
+        Self { kind, name: show(base_name(path)).into_owned(), through_shell, on_trial: None }
+    }
+
     /// The step that a process is about to run, if it is one. `named` is the stage's `steps` argument.
     pub fn recognise(
         world: &World,
@@ -61,12 +65,6 @@ impl Program {
         if file.starts_with(OVERRIDES.as_bytes()) {
             return Ok(None);
         }
-        let step = |kind, path: &[u8], through_shell| Self {
-            kind,
-            name: show(base_name(path)).into_owned(),
-            through_shell,
-            on_trial: None,
-        };
         // Ninja starts each command through a shell, which costs more than a replay does.
         if let (b"/bin/sh", [_, flag, line]) = (&file[..], &arguments[..])
             && flag == b"-c"
@@ -74,7 +72,7 @@ impl Program {
         {
             let Some(path) = on_path(world, path, image) else { return Ok(None) };
             let kind = kind_of(world, &path, image)?.filter(|kind| kind.has(Exception::Ages));
-            return Ok(kind.map(|kind| step(kind, &path, Some(path.clone()))));
+            return Ok(kind.map(|kind| Self::new(kind, &path, Some(path.clone()))));
         }
         let (own, is_mode) = (show(base_name(file)), |it: &Vec<u8>| OTHER_CMAKE_MODES.contains(&&*show(it)));
         let absolute = |path: &[u8]| {
@@ -87,10 +85,10 @@ impl Program {
         if (is_compiler(&own) || own == "rustc" || (is_cmake(&own) && !arguments.iter().any(is_mode)))
             && let Some(kind) = kind_of(world, &absolute(file)?, image)?
         {
-            return Ok(Some(step(kind, file, None)));
+            return Ok(Some(Self::new(kind, file, None)));
         }
         if let Some(path) = asked_for(file, arguments, named) {
-            return Ok(Some(step(Kind::Other, path, None)));
+            return Ok(Some(Self::new(Kind::Other, path, None)));
         }
         let is_fit = |it: &Digest| world.store.get(&UNFIT, *it).is_none();
         if let Some(path) = asked_for(file, arguments, &["meson".to_owned()])
@@ -106,17 +104,16 @@ impl Program {
             let projects = arguments.iter().map(Vec::as_slice).chain([&b"."[..]]).filter_map(project);
             let trial =
                 Some(Digest::of_fields("meson", arguments.iter().cloned().chain(projects))).filter(is_fit);
-            return Ok(trial.map(|_| Self { on_trial: trial, ..step(Kind::Setup, path, None) }));
+            return Ok(trial.map(|_| Self { on_trial: trial, ..Self::new(Kind::Setup, path, None) }));
         }
         let Some(path) = asked_for(file, arguments, &["configure".to_owned()]) else { return Ok(None) };
         let script = genuine::autoconf_script(world, &absolute(path)?)?.filter(is_fit);
-        Ok(script.map(|_| Self { on_trial: script, ..step(Kind::Other, path, None) }))
+        Ok(script.map(|_| Self { on_trial: script, ..Self::new(Kind::Other, path, None) }))
     }
 
     /// A shell that is known to start this compiler.
     pub fn of_compiler(path: &[u8]) -> Self {
-        let name = show(base_name(path)).into_owned();
-        Self { kind: Kind::Compiler, name, through_shell: Some(path.to_vec()), on_trial: None }
+        Self::new(Kind::Compiler, path, Some(path.to_vec()))
     }
 
     /// The part that a process of nvcc's is about to run, if it is one.

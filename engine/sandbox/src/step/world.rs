@@ -288,6 +288,11 @@ impl<'a> World<'a> {
         Ok(Found { fact, stat: Some(stat) })
     }
 
+    /// Whether this is the fact on the path now. It is not, if the path cannot be looked at.
+    pub fn holds(&self, path: &[u8], depth: Depth, fact: &Fact) -> bool {
+        self.look(path, depth).or_miss().is_some_and(|now| now.fact == *fact)
+    }
+
     fn digest(&self, path: &[u8], stat: &FileStat) -> Result<Digest, Uncached> {
         if let (Some(copied), Some([_, inner @ ..])) = (&self.layout.copied, below(path, BUILD.as_ref()))
             && let Some(digest) = copied.digest_of(inner, stat)

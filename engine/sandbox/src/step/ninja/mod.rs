@@ -73,9 +73,7 @@ impl HeadStarts {
     /// Call this for each process that has exited, before its parent can start another.
     pub fn note_exit(&self, steps: &Steps, process: Process, has_succeeded: bool) {
         let Some(grounds) = self.grounds.lock().unwrap().remove(&process) else { return };
-        let holds = |_, (path, depth, fact): &Ground| {
-            Ok(steps.world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact))
-        };
+        let holds = |_, (path, depth, fact): &Ground| Ok(steps.world.holds(path, *depth, fact));
         let checks = few_or_many(&grounds, steps.watch.spec.budget.size(), holds);
         self.has_failed.fetch_or(!has_succeeded, Ordering::SeqCst);
         self.has_lost_ground

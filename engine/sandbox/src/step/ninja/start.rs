@@ -184,8 +184,7 @@ impl<'a> Start<'a> {
 
     /// Nothing that a compile has found absent may be a product.
     fn holds(&self, (path, depth, fact): &Ground) -> bool {
-        !(*fact == Fact::Absent && self.products.contains(path))
-            && self.steps.world.look(path, *depth).or_miss().is_some_and(|now| now.fact == *fact)
+        !(*fact == Fact::Absent && self.products.contains(path)) && self.steps.world.holds(path, *depth, fact)
     }
 
     /// For a compile from the roll, whose grounds hold: whether a look-up would find it too.

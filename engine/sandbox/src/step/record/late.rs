@@ -6,7 +6,6 @@
 //! order with the step's own changes.
 
 use std::collections::HashSet;
-use std::sync::atomic::Ordering::SeqCst;
 
 use engine_store::{Costless, Table};
 
@@ -70,8 +69,7 @@ impl Recording<'_> {
             Late::NotYet | Late::Never => {}
         }
         let Late::Since(_, loggers) = &mut self.late else { return Ok(()) };
-        let Some(diversions) = self.watch.census.diversions(thread).filter(|it| it.is_used.load(SeqCst))
-        else {
+        let Some(diversions) = self.watch.census.diversions_in_use(thread) else {
             return Ok(());
         };
         let owner = diversions.owner;

@@ -90,8 +90,7 @@ impl Recording<'_> {
         thread: Process,
         is_last: bool,
     ) -> Result<(), Uncached> {
-        let Some(diversions) = self.watch.census.diversions(thread).filter(|it| it.is_used.load(SeqCst))
-        else {
+        let Some(diversions) = self.watch.census.diversions_in_use(thread) else {
             return Ok(());
         };
         let (mut name, mut batch) = (Vec::new(), Batch::default());
