@@ -1,4 +1,4 @@
-//! A compiler's looks into its toolchain are logged, and not held, and so are a linker's at its many objects. Each must
+//! A compiler's looks into its toolchain are logged, and not held, and so are those that find nothing and a linker's at its many objects. Each must
 //! count all the same.
 
 use serde_json::json;
@@ -139,6 +139,45 @@ fn that_a_path_of_the_stage_is_no_link_is_an_input() {
     }
 }
 
+#[test]
+fn that_a_path_of_the_stage_is_absent_is_an_input() {
+    let channel = channel();
+    let questions = "oit s/build/a/b/it adangling ldangling ogone rgone ogone ca oit c/build";
+    let changes = [
+        ("true", "-1 -1 -1 4 97 0 -1 0 -1 0", 5),
+        ("echo > unasked", "-1 -1 -1 4 97 0 -1 0 -1 0", 0),
+        ("echo a > it", "97 -1 -1 4 97 0 -1 0 -1 0", 5),
+        ("mkdir a/b; echo 1 > a/b/it", "-1 2 -1 4 97 0 -1 0 -1 0", 5),
+        ("echo > none", "-1 -1 0 4 97 0 -1 0 -1 0", 5),
+        ("echo b > a/it", "-1 -1 -1 4 97 0 -1 0 98 0", 5),
+    ];
+    for (change, said, run) in changes {
+        let script = format!(
+            "mkdir a; ln -s none dangling; {change}
+             for end in {ENDS}; do echo a > gone; cc s/build {questions} $end | cut -d' ' -f2- > $out/$end; done"
+        );
+        assert_each_end(&build(&channel, 1, "", &script), said, run, change);
+    }
+}
+
+/// Another process makes a change while the compiler waits, at the question `w`. Gives what engine says.
+fn with_change(channel: &Channel, first: &str, questions: &str, meanwhile: &str) -> String {
+    let script = format!(
+        "{first}; cc {questions} exit < /dev/null > /dev/null & \
+         until grep -q waiting /proc/$!/comm; do sleep 0.01; done; {meanwhile}; kill -USR1 $!; wait $!"
+    );
+    build(channel, 1, "", &script).stderr
+}
+
+#[test]
+fn a_run_is_not_kept_if_a_path_that_it_found_absent_has_appeared() {
+    let channel = channel();
+    for meanwhile in ["mkdir a; echo > a/it", "echo > a"] {
+        let said = with_change(&channel, "true", "s/build oa/it w", meanwhile);
+        assert!(said.contains("is not kept: /build/a") && said.contains("changed while it ran"), "{said}");
+    }
+}
+
 /// Makes so many files that a compiler which asks about them, as in `$many`, logs any path from then on.
 const MANY: &str =
     "mkdir -p many a/b; touch many/{1..60}; many=$(printf 'smany/%s ' {1..60})'z smany/1 smany/1 smany/1'
@@ -172,23 +211,29 @@ fn each_call_that_is_noted_late_is_an_input() {
 fn a_run_is_not_kept_if_a_call_that_is_noted_late_may_have_found_something_else() {
     let cases = [
         ("oread", "echo b > read", "/build/read changed"),
-        ("oread", "rm read", "/build/read changed"),
         ("oread", "mv gone read", "/build/read changed"),
-        ("sa/b/sized", "mv a/b a/old; mv other a/b", "/build/a changed"),
+        ("sa/b/sized", "mv a/b a/old; mv other a/b", "/build/a"),
         ("llink", "ln -sf tt link", "/build/link changed"),
         ("a../proc/self/fd/0", "true", "leads into /proc"),
     ];
-    let channel = channel();
-    for (number, (questions, meanwhile, why)) in cases.into_iter().enumerate() {
-        let script = format!(
-            "{MANY}; cp -r a/b other; cc $many {questions} w exit < /dev/null > /dev/null & \
-             until grep -q waiting /proc/$!/comm; do sleep 0.01; done; {meanwhile}; kill -USR1 $!; wait $! # {number}"
-        );
-        let said = build(&channel, 1, "", &script).stderr;
-        assert!(said.contains(why) && said.contains("the next run will allow for that"), "{why}: {said}");
-        let said = build(&channel, 1, "", &format!("{script} again")).stderr;
-        assert!(!said.contains("the next run will allow for that"), "{said}");
-        channel.project.sh(r#"rm -r "$ENGINE_STORE"/records/step-*"#);
+    let (channel, promise) = (channel(), "the next run will allow for that");
+    let run = |round: &str, questions: &str, meanwhile: &str| {
+        let first = format!("{MANY}; cp -r a/b other; : {round}");
+        with_change(&channel, &first, &format!("$many {questions}"), meanwhile)
+    };
+    let forget = || channel.project.sh(r#"rm -r "$ENGINE_STORE"/records/step-*"#);
+    for (question, meanwhile, why) in cases {
+        // The change comes before the call, but nothing in the log shows that.
+        let said = run("first", &format!("w {question}"), meanwhile);
+        assert!(said.contains(why) && said.contains(promise), "{why}: {said}");
+        let said = run("again", &format!("w {question}"), meanwhile);
+        assert!(!said.contains(promise), "{said}");
+        forget();
+    }
+    for (question, meanwhile, why) in cases.into_iter().chain([("oread", "rm read", "/build/read changed")]) {
+        let said = run("first", &format!("{question} w"), meanwhile);
+        assert!(said.contains(why) && said.contains("is not kept"), "{why}: {said}");
+        forget();
     }
 }
 

@@ -14,7 +14,9 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::time::SystemTime;
 
+use anyhow::Context;
 use bincode::{Decode, Encode};
+use engine_base::parallel::few_or_many;
 use engine_store::{Costless, Digest, Node, Result, Stamp, Store, Table, Tree};
 
 use super::fact::{Depth, Fact};
@@ -36,6 +38,8 @@ pub(super) const PARTS: &str = "parts-1";
 pub(super) const TOOLCHAIN: &str = "toolchain";
 const MOST_SHAPES: usize = 64;
 const MOST_STEPS: usize = 16;
+/// The threads that look at a large shape, such as that of a link.
+const LOOKERS: usize = 4;
 
 /// Paths in order, each with how much of it was seen and with its [`Fact::kind`].
 pub(super) type Shape = Vec<(Vec<u8>, Depth, u8)>;
@@ -192,14 +196,23 @@ pub(super) fn candidates<'a>(
         None => world.look(path, depth).or_miss(),
     };
     let trees = store.get(&SHAPES, key).into_iter().flatten().filter_map(move |shape| {
+        let find = |(path, depth, kind): &(Vec<u8>, Depth, u8)| {
+            look(path, *depth).filter(|it| it.fact.kind() == *kind)
+        };
         let (mut facts, mut folders) = (Vec::with_capacity(shape.len()), HashMap::new());
-        // Folders come before their files, so no path is followed through what has become a link.
-        for (path, depth, kind) in &shape {
-            let Found { fact, stat } = look(path, *depth).filter(|found| found.fact.kind() == *kind)?;
-            folders
-                .extend(stat.filter(|_| *kind == b'd').map(|stat| (path.clone(), Stamp::from_stat(&stat))));
-            facts.push(fact);
+        // Folders come first, and outer ones before inner ones, so no path is followed through what has become a link.
+        for entry @ (path, _, kind) in &shape {
+            let found = if *kind == b'd' { Some(find(entry)?) } else { None };
+            folders.extend(
+                found.iter().filter_map(|it| Some((path.clone(), Stamp::from_stat(it.stat.as_ref()?)))),
+            );
+            facts.push((found.map(|it| it.fact), entry));
         }
+        let fill = |_, part: &&[(Option<Fact>, _)]| {
+            let each = part.iter().map(|(fact, entry)| fact.clone().or_else(|| Some(find(*entry)?.fact)));
+            each.collect::<Option<Vec<_>>>().context("the shape does not fit")
+        };
+        let facts = few_or_many(&Vec::from_iter(facts.chunks(32)), LOOKERS, fill).or_miss()?.concat();
         let second = second_key(key, &shape, &facts);
         let (trees, hash) = (store.get(&STEPS, second)?, Digest::of(&encode(&shape)));
         let inputs: Facts =

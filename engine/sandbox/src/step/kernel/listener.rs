@@ -44,22 +44,27 @@ impl Listener {
             if may_receive && let Some(notice) = self.receive()? {
                 return Ok(Some(notice));
             }
-            may_receive = self.wait(PollTimeout::NONE)?;
+            may_receive = self.wait(PollTimeout::NONE)?.contains(PollFlags::POLLIN);
             if !may_receive {
                 return Ok(None);
             }
         }
     }
 
-    /// Whether a call waits.
-    fn wait(&self, limit: PollTimeout) -> io::Result<bool> {
+    /// Waits for up to so many milliseconds. Gives whether the processes have run on without a call.
+    pub fn stays_idle(&self, millis: u8) -> io::Result<bool> {
+        Ok(self.wait(millis.into())?.is_empty())
+    }
+
+    /// It has `POLLIN` if a call waits.
+    fn wait(&self, limit: PollTimeout) -> io::Result<PollFlags> {
         loop {
             let mut wait = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
             let outcome = poll(&mut wait, limit);
             // The kernel gives `POLLERR` when a signal comes while it waits for the filter's lock.
             if outcome != Err(nix::Error::EINTR) && wait[0].revents() != Some(PollFlags::POLLERR) {
                 outcome?;
-                return Ok(wait[0].revents().is_some_and(|events| events.contains(PollFlags::POLLIN)));
+                return Ok(wait[0].revents().unwrap_or(PollFlags::POLLHUP));
             }
         }
     }
@@ -80,7 +85,7 @@ impl Listener {
     pub(super) fn first(&self, caller: Process) -> io::Result<Notice> {
         loop {
             // A killed process keeps its filter until its tracer, which is this thread, has waited for it.
-            if self.wait(50_u8.into())?
+            if self.wait(50_u8.into())?.contains(PollFlags::POLLIN)
                 && let Some(notice) = self.receive()?
             {
                 return Ok(notice);

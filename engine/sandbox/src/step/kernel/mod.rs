@@ -10,7 +10,7 @@ pub(super) use self::process::{Process, Sleepers, is_gone, under_root, within};
 pub(super) use self::ptrace::{RESTART, Stop, Tracee, wait_for_any};
 pub(super) use self::puppet::{Gift, OWN_CALL};
 pub(super) use self::seccomp::{Filter, Rule, Test};
-pub(super) use self::stub::{Logged, Stub};
+pub(super) use self::stub::{Logged, Reach, Stub};
 
 mod confine;
 mod folder;

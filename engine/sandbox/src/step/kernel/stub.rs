@@ -7,14 +7,15 @@
 //! `realpath` calls `readlink` on each folder of a path. So the stub first tries that call on any absolute path outside
 //! `/proc`, and logs it if the answer is that no link is there.
 //!
-//! Once the stub is told to log *any* path, it does so for a call that succeeds, and goes back after one that fails.
-//! That leaves out `/proc`, `/dev` and paths that start at a descriptor.
+//! It can be given a wider [`Reach`], in which it logs a call on any path by its result, and goes back after any other
+//! result. That leaves out `/proc`, `/dev` and paths that start at a descriptor. If it may log no success, it first
+//! asks `readlink` whether the path is absent, since an `open` that succeeds could not be made a second time.
 //!
 //! ```text
 //! 0      the folders, each after its length
 //! JUMPS  a few instructions for each place
 //! PAGE   the stub's own `syscall` ends here, which is half of the mark
-//! LOG    where the next entry goes, the limit, how far it has been read, whether to log any path, and the entries
+//! LOG    where the next entry goes, the limit, how far it has been read, the reach, and the entries
 //! ```
 //!
 //! A forked child gets the log zeroed, so its limit lets it write nothing.
@@ -33,7 +34,9 @@ const NO_LINK: u16 = u16::MAX;
 const VOID: u16 = u16::MAX - 1;
 /// Added to a call's number if its path lies under none of the folders.
 const ELSEWHERE: u16 = 1 << 15;
-const JUMPS: u64 = 1920;
+/// Added as well if the call has failed because the path is absent.
+const ABSENT: u16 = 1 << 14;
+const JUMPS: u64 = 1792;
 const JUMP_SIZE: u64 = 64;
 const MOST_PLACES: usize = 24;
 const PAGE: u64 = 4096;
@@ -71,7 +74,10 @@ mod code {
         "40: cmp byte ptr [rip + 31f + {log} - {page} + 24], 0; je 28f",
         "   movzx edx, word ptr [rcx]; cmp edx, 0x702f; je 28f; cmp edx, 0x642f; je 28f",
         "   cmp eax, {openat}; jb 41f; cmp dword ptr [rsp + 16], {here}; jne 28f",
-        "41: or eax, {elsewhere}; xor edi, edi",
+        "41: test byte ptr [rip + 31f + {log} - {page} + 24], 2; jnz 45f",
+        "   push rax; push rcx; push r11; push rax; mov rdi, rcx; mov rsi, rsp; mov edx, 1; mov eax, {readlink}",
+        "   call 30f; cmp rax, {no_entry}; pop rax; pop r11; pop rcx; pop rax; jne 28f",
+        "45: or eax, {elsewhere}; xor edi, edi",
         "25: cmp byte ptr [rcx + rdi], 0; je 26f; inc edi; cmp edi, {longest} - 8; jb 25b; jmp 28f",
         "26: lea edx, [rdi + 8]; lea r8, [rip + 31f + {log} - {page}]",
         "   mov rsi, rdx; lock xadd [r8], rsi; add rdx, rsi; cmp rdx, [r8 + 8]; ja 28f",
@@ -81,7 +87,9 @@ mod code {
         // The entry's address and its number wait on the stack for the call's result.
         "   xchg r8, [rsp]; mov rdx, [rsp + 8]; mov rdi, [rsp + 16]; mov rsi, [rsp + 24]; mov [rsp + 8], rax",
         "   and eax, {elsewhere} - 1; call 30f; pop rcx; pop r11; lea rsp, [rsp + 16]",
-        "   test rax, rax; js 43f; mov [rcx], r11w; stc; ret",
+        "   test rax, rax; jns 46f; cmp rax, {no_entry}; jne 43f",
+        "   test byte ptr [rip + 31f + {log} - {page} + 24], 1; jz 43f; or r11d, {absent}",
+        "46: mov [rcx], r11w; stc; ret",
         "43: mov word ptr [rcx], {void}; mov eax, r11d; jmp 44f",
         "42: mov [r8], ax",
         "   pop r8; pop rdx; pop rdi; pop rsi; cmp eax, {no_link}; jne 30f; mov rax, {invalid}; stc; ret",
@@ -95,6 +103,8 @@ mod code {
         ".popsection",
         readlink = const libc::SYS_readlink,
         invalid = const -libc::EINVAL,
+        no_entry = const -libc::ENOENT,
+        absent = const super::ABSENT,
         no_link = const super::NO_LINK,
         void = const super::VOID,
         elsewhere = const super::ELSEWHERE,
@@ -155,14 +165,22 @@ mod code {
 #[derive(Clone, Copy)]
 pub struct Stub(u64);
 
+/// Which calls the stub logs on paths that lie under none of the folders.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Reach {
+    pub absences: bool,
+    pub successes: bool,
+}
+
 /// A call that the stub has made.
 pub struct Logged<'a> {
     pub number: c_long,
     /// Of a call that has them.
     pub flags: i32,
     pub path: &'a [u8],
-    /// Its path lies under none of the folders, and may be relative. It has succeeded.
+    /// Its path lies under none of the folders, and may be relative. It has succeeded, unless the path `is_absent`.
     pub is_elsewhere: bool,
+    pub is_absent: bool,
 }
 
 impl Logged<'_> {
@@ -217,8 +235,8 @@ impl Stub {
     }
 
     /// Do this after [`Stub::fill`].
-    pub fn log_any_path(self, process: Process, is_on: bool) -> io::Result<()> {
-        process.write(self.0 + LOG + 24, &[is_on.into()])
+    pub fn set_reach(self, process: Process, reach: Reach) -> io::Result<()> {
+        process.write(self.0 + LOG + 24, &[u8::from(reach.absences) | u8::from(reach.successes) << 1])
     }
 
     /// Has the call that ends at the address `end` go through the stub from now on, if its code allows that.
@@ -264,12 +282,23 @@ impl Stub {
         let [(next, limit), (start, _)] = head[..] else {
             return Err(io::Error::from(ErrorKind::UnexpectedEof).into());
         };
-        let (end, mut bytes) = (next.min(limit), Vec::new());
-        while start + (bytes.len() as u64) < end {
-            let at = start + bytes.len() as u64;
-            bytes.extend(process.read(self.0 + LOG + HEAD + at, (end - at).min(1 << 20) as usize)?);
-        }
-        let mut rest = &bytes[..];
+        let end = next.min(limit);
+        let copy = || {
+            let mut bytes = Vec::new();
+            while start + (bytes.len() as u64) < end {
+                let at = start + bytes.len() as u64;
+                bytes.extend(process.read(self.0 + LOG + HEAD + at, (end - at).min(1 << 20) as usize)?);
+            }
+            io::Result::Ok(bytes)
+        };
+        // A copy takes its bytes in no fixed order, so it may have a new entry's number without all that came before.
+        let (bytes, again) = (copy()?, copy()?);
+        let steady = if bytes == again {
+            bytes.len()
+        } else {
+            bytes.iter().zip(&again).take_while(|(a, b)| a == b).count()
+        };
+        let mut rest = &bytes[..steady];
         while let Some((&[a, b, c, d, e, f, g, h], tail)) = rest.split_first_chunk()
             && let number @ 1.. = u16::from_ne_bytes([a, b])
             && let Some((path, tail)) = tail.split_at_checked(u16::from_ne_bytes([c, d]).into())
@@ -277,14 +306,17 @@ impl Stub {
             let (is_elsewhere, flags) =
                 ((ELSEWHERE..VOID).contains(&number), i32::from_ne_bytes([e, f, g, h]));
             if number != VOID {
-                let number = if is_elsewhere { number - ELSEWHERE } else { number };
-                take(Logged { number: number.into(), flags, path, is_elsewhere })?;
+                let is_absent = is_elsewhere && number & ABSENT != 0;
+                let number = if is_elsewhere { number & !(ELSEWHERE | ABSENT) } else { number };
+                take(Logged { number: number.into(), flags, path, is_elsewhere, is_absent })?;
             }
             rest = tail;
         }
-        if rest.len() < bytes.len() {
-            process.write(self.0 + LOG + 16, &(end - rest.len() as u64).to_ne_bytes())?;
+        let taken = steady - rest.len();
+        if taken > 0 {
+            process.write(self.0 + LOG + 16, &(start + taken as u64).to_ne_bytes())?;
         }
+        let rest = &again[taken..];
         // The entry that did not fit has left a gap.
         Ok(rest.is_empty()
             || (next > limit && (rest.len() as u64) < LONGEST_ENTRY && rest.iter().all(|it| *it == 0)))

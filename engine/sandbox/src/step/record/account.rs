@@ -44,7 +44,7 @@ impl Recording<'_> {
             |place: Place, follow: bool| match paths::resolve(&mut account.ledger, thread, &place.0, follow)?
             {
                 End::At(path, fact) => Ok(Some((path, fact))),
-                End::Nowhere => Ok(None),
+                End::Missing | End::Nowhere => Ok(None),
                 End::Stream if matches!(call, Call::Look { .. }) && self.streams.are_all_empty() => {
                     account.needs_empty_streams = true;
                     Ok(None)

@@ -45,7 +45,9 @@ pub(super) struct Ledger<'a> {
     pub is_of_part: bool,
     /// How many files of the stage's own making it has seen.
     pub products: usize,
-    /// While a call is noted after it was made: a time of the disk's from before that call.
+    /// Whether the call at hand is noted after it was made.
+    pub is_late: bool,
+    /// If such a call has succeeded: a time of the disk's from before it.
     pub made_after: Option<i64>,
     /// Whether such a call may have found something else than is there now.
     pub is_too_late: bool,
@@ -92,6 +94,7 @@ impl<'a> Ledger<'a> {
             spare: Vec::new(),
             is_of_part: false,
             products: 0,
+            is_late: false,
             made_after: None,
             is_too_late: false,
             has_rival: Default::default(),

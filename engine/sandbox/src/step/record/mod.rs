@@ -3,7 +3,7 @@
 //! Each call waits until it has been noted, so the files are seen as they are just before it.
 //! `calls` says what a call means, `paths` resolves its paths, `account` enters it in the
 //! `ledger`, and `effects` works out at the end what a replay must do. A look into the toolchain may take a
-//! `shortcut`, and one at a file that has not changed may be noted `late`.
+//! `shortcut`, and one at a path that is absent or has not changed may be noted `late`.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io;
@@ -161,6 +161,7 @@ impl<'a> Recording<'a> {
         let (captures, (reply, answer)) = (self.streams.capture()?, mpsc::channel());
         let filter = if self.streams.files().next().is_none() { &FILTER } else { &PRINTING_FILTER };
         self.family = Family::under(filter, usage, has_parts, takes_shortcuts && self.kind != Kind::Other);
+        self.allow_late_calls();
         held.send(Order::Confine(self.family.clone(), captures, reply));
         answer.recv().map_err(|_| uncached!("its system calls cannot be followed"))
     }
@@ -226,7 +227,7 @@ impl<'a> Recording<'a> {
         {
             self.state = State::Spoilt(why);
         }
-        Ok(())
+        self.keep_up(listener)
     }
 
     /// Enters a call that is about to be made.

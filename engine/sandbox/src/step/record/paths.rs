@@ -21,7 +21,9 @@ const MOST_INTERPRETERS: usize = 6;
 pub(super) enum End {
     /// Its folder is there, though it may itself be absent.
     At(Vec<u8>, Fact),
-    /// The way is broken, or it leads to something of the step's own that has no name.
+    /// A folder on the way is absent.
+    Missing,
+    /// The way is broken otherwise, or it leads to something of the step's own that has no name.
     Nowhere,
     /// A file to which the step prints, by way of its descriptor.
     Stream,
@@ -62,7 +64,7 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
                 here.truncate(parent(&here).len());
                 continue;
             }
-            b"proc" if here.is_empty() && ledger.made_after.is_some() => {
+            b"proc" if here.is_empty() && ledger.is_late => {
                 ledger.is_too_late = true;
                 return Err(uncached!("{} leads into /proc", show(path)));
             }
@@ -78,6 +80,7 @@ fn walk(ledger: &mut Ledger, thread: Process, path: &[u8], follow: bool) -> Resu
                     Fact::Link(target) if follow || at < rest.len() => target,
                     fact if is_last => return Ok(End::At(here, fact)),
                     Fact::Folder { .. } => continue,
+                    Fact::Absent => return Ok(End::Missing),
                     _ => return Ok(End::Nowhere),
                 }
             }

@@ -98,7 +98,11 @@ impl Recording<'_> {
             let flags = calls::flags_of(&logged);
             name.clear();
             name.extend(
-                [logged.number as i32, flags].map(i32::to_ne_bytes).as_flattened().iter().chain(logged.path),
+                [logged.number as i32, flags, logged.is_absent.into()]
+                    .map(i32::to_ne_bytes)
+                    .as_flattened()
+                    .iter()
+                    .chain(logged.path),
             );
             if logged.is_elsewhere {
                 return self.note_late(account, thread, &logged, &name, &mut batch);
