@@ -98,7 +98,7 @@ def _project(name, trees, requires, config_settings, backend, directory, derivat
         tools = [host_tools("cc", "c++", "python3")]
 
     # The build sees none of a venv's packages, so it should not depend on which venv is active.
-    tools = _python_outside_venv(tools)
+    tools = _python_back_end_tools(tools)
     system = _python_build_system(trees, directory, backend, requires, tools)
     job = release.job | {
         "backend": system.backend,

@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use engine_base::paths::inner_path;
 use engine_base::problem;
 use engine_core::model::{Tool, ToolchainKind, ToolchainSpec};
-use engine_python::pinned::outside_venv;
+use engine_python::pinned::for_back_end;
 use engine_python::project::{self, Asks, Git, Project};
 use starlark::collections::SmallMap;
 use starlark::environment::GlobalsBuilder;
@@ -82,7 +82,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
         ])))
     }
 
-    fn _python_outside_venv<'v>(
+    fn _python_back_end_tools<'v>(
         tools: Value<'v>,
         eval: &mut Evaluator<'v, '_, '_>,
     ) -> anyhow::Result<Vec<Value<'v>>> {
@@ -91,7 +91,7 @@ pub(super) fn register(globals: &mut GlobalsBuilder) {
             let Tool::Toolchain(spec) = &tool else { return tool };
             let ToolchainKind::Host(tools) = &spec.kind else { return tool };
             let changed = |it| ToolchainSpec { kind: ToolchainKind::Host(it), origin: spec.origin.clone() };
-            outside_venv(host, tools).map(changed).map_or(tool.clone(), |spec| Tool::Toolchain(spec.into()))
+            for_back_end(host, tools).map(changed).map_or(tool.clone(), |spec| Tool::Toolchain(spec.into()))
         };
         Ok(toolset("tools", Some(tools))?
             .into_iter()

@@ -5,6 +5,7 @@ of whether the project asks git. A release also has `variant` for a wheel with a
 for a wheel that is not kept. `job.json`, beside this file, names the back end and holds its settings.
 """
 
+import gc
 import importlib
 import json
 import os
@@ -174,6 +175,8 @@ def write_sdist(job: "dict[str, Any]") -> None:
 
 
 def main() -> None:
+    # A back end imports hundreds of modules, among which the collector would search in vain again and again.
+    gc.set_threshold(100_000)
     with open(os.path.join(HERE, "job.json"), encoding="utf-8") as file:
         job = json.load(file)
     arguments = sys.argv[1:]

@@ -80,6 +80,21 @@ fn an_edit_redoes_one_compile_and_no_leftover_gets_into_the_wheel() {
 }
 
 #[test]
+fn the_back_end_finds_bytecode_for_the_large_modules_that_it_imports() {
+    let project = Project::defined(super::DEFINITION);
+    project.write(
+        "setup.py",
+        r#"
+        import argparse, email.message, http.client, os, setuptools, tarfile
+        compiled = [os.path.exists(it.__cached__) for it in (argparse, email.message, http.client, tarfile)]
+        setuptools.setup(name="demo", version="1", description=str(compiled))
+        "#,
+    );
+    let metadata = member(&project.realize(&[]), "METADATA").unwrap();
+    assert!(metadata.contains("Summary: [True, True, True, True]"), "{metadata}");
+}
+
+#[test]
 fn condas_python_3_6_builds_with_the_packages_that_it_has() {
     let project = Project::defined(
         r#"

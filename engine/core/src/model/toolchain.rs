@@ -118,6 +118,8 @@ pub struct HostTools {
     /// Absolute.
     pub paths: Vec<PathBuf>,
     pub commands: Vec<HostCommand>,
+    /// Further modules of Python's standard library that get bytecode. A folder stands for the modules right in it.
+    pub bytecode: &'static [&'static str],
 }
 
 /// A variable that a stage gets, and that runs one of the programs.

@@ -24,7 +24,7 @@ use engine_core::tools::guest::Guest;
 use engine_core::tools::pinned::{Built, Choice, Index, Installer, Interpreter, Pinner, conda, lock_beside};
 use engine_store::Digest;
 
-pub use self::neighbours::outside_venv;
+pub use self::neighbours::for_back_end;
 pub(crate) use self::neighbours::python_of;
 use self::python::Python;
 use crate::file_name::WheelName;

@@ -87,16 +87,32 @@ pub(crate) fn python_of(tools: &HostTools) -> Option<&str> {
     plain.or_else(|| all().find(|(name, _)| host::is_python(name))).map(|(_, program)| program)
 }
 
-/// The same tools, but if their Python is that of a venv, with the one that the venv was made of.
-pub fn outside_venv(host: &Host, tools: &HostTools) -> Option<HostTools> {
-    let program = python_of(tools)?;
+/// What build back ends import beside the modules that every Python has bytecode for. To compile them would take
+/// longer than all the rest of setuptools' start.
+#[rustfmt::skip]
+const FOR_BACK_ENDS: &[&str] = &[
+    "calendar", "concurrent", "concurrent/futures", "configparser", "csv", "ctypes", "decimal", "difflib", "email",
+    "encodings/cp437", "getopt", "gzip", "http/__init__", "http/client", "importlib", "importlib/metadata",
+    "importlib/resources", "numbers", "pickle", "pkgutil", "pprint", "queue", "quopri", "socket", "ssl", "tarfile",
+    "tomllib", "urllib", "uuid", "zipfile", "zipfile/_path",
+];
+
+/// The tools as a project's build back end gets them, if they have a Python.
+pub fn for_back_end(host: &Host, tools: &HostTools) -> Option<HostTools> {
+    let (program, mut tools) = (python_of(tools)?, HostTools { bytecode: FOR_BACK_ENDS, ..tools.clone() });
+    if let Some(base) = outside_venv(host, program) {
+        *tools.programs.iter_mut().find(|it| *it == program)? = base;
+    }
+    Some(tools)
+}
+
+/// If this Python is that of a venv: the one that the venv was made of.
+fn outside_venv(host: &Host, program: &str) -> Option<String> {
     let path = if program.starts_with('/') { program.into() } else { host.find_program(program)? };
     path.ancestors().skip(1).take(2).find(|folder| folder.join("pyvenv.cfg").exists())?;
     // A venv of copies does not lead to its Python, and stays.
     let real = path.canonicalize().ok().filter(|real| real.parent() != path.parent())?;
     let usual = real.with_file_name(path.file_name()?);
     let base = if usual.canonicalize().is_ok_and(|it| it == real) { usual } else { real };
-    let mut tools = tools.clone();
-    *tools.programs.iter_mut().find(|it| *it == program)? = base.into_os_string().into_string().ok()?;
-    Some(tools)
+    base.into_os_string().into_string().ok()
 }

@@ -26,7 +26,14 @@ pub(super) struct Interpreter {
 }
 
 /// A tree to lay over `/`. `root` holds the files of `found`, and so the interpreter's.
-pub(super) fn compile(store: &Store, root: Digest, found: &Found, python: &Interpreter) -> Result<Digest> {
+/// With no `modules`, it has the commonly used ones.
+pub(super) fn compile(
+    store: &Store,
+    root: Digest,
+    found: &Found,
+    python: &Interpreter,
+    modules: &[&str],
+) -> Result<Digest> {
     let Interpreter { program, standard, library_path } = python;
     let nodes = [store.find(root, program, None)?, store.find(root, standard, None)?];
     let digests = nodes.iter().flatten().filter_map(|node| match node {
@@ -34,7 +41,7 @@ pub(super) fn compile(store: &Store, root: Digest, found: &Found, python: &Inter
         Node::Link(_) => None,
     });
     let fields = digests.chain([COMPILER.as_bytes(), standard.as_os_str().as_encoded_bytes()]);
-    let key = Digest::of_fields("bytecode", fields);
+    let key = Digest::of_fields("bytecode", fields.chain(modules.iter().map(|it| it.as_bytes())));
     if let Some(tree) = store.get(&COMPILED, key).filter(|_| !store.is_wary()) {
         return Ok(tree);
     }
@@ -44,7 +51,7 @@ pub(super) fn compile(store: &Store, root: Digest, found: &Found, python: &Inter
     command.env("LD_LIBRARY_PATH", std::env::join_paths(library_path)?);
     // The order of a set, and whether the host has bytecode of its own, must not show in the result.
     command.env("PYTHONHASHSEED", "0").env("PYTHONPYCACHEPREFIX", "/dev/null").env("LC_ALL", "C");
-    ask(command.args(["-S", "-B", "-c", COMPILER]).arg(standard).arg("."))?;
+    ask(command.args(["-S", "-B", "-c", COMPILER]).arg(standard).arg(".").args(modules))?;
     let tree = store.nest(standard, Node::Folder(store.adopt(scratch.path())?))?;
     // The key is true of it only if the sources have not changed since they were imported.
     if found.is_current() {

@@ -64,12 +64,14 @@ struct Discovery {
 pub fn resolve(store: &Store, host: &Host, tools: &HostTools) -> Result<Toolchain> {
     let names = Digest::of_fields("programs", &tools.programs);
     let libraries = Digest::of_fields("libraries", &tools.libraries);
-    let request = Digest::of_fields("host tools", [names, libraries, digest_of("paths", &tools.paths)]);
+    let bytecode = (!tools.bytecode.is_empty()).then(|| Digest::of_fields("bytecode", tools.bytecode));
+    let parts = [names, libraries, digest_of("paths", &tools.paths)].into_iter().chain(bytecode);
+    let request = Digest::of_fields("host tools", parts);
     let mut variables = vec!["LD_LIBRARY_PATH", "HOME"];
     if !tools.libraries.is_empty() {
         variables.extend(library::VARIABLES);
     }
-    let mut toolchain = remembered(store, host, request, &variables, |closure| {
+    let mut toolchain = remembered(store, host, request, &variables, tools.bytecode, |closure| {
         let programs: Vec<_> =
             tools.programs.par_iter().map(|name| program::add_requested(closure, name)).collect();
         // Gathered in order, so that of two errors the same one is shown on every run.
@@ -84,7 +86,7 @@ pub fn resolve(store: &Store, host: &Host, tools: &HostTools) -> Result<Toolchai
 
 /// What every stage has: a shell, the usual utilities, and the libraries that most programs need.
 pub(crate) fn base(store: &Store, host: &Host) -> Result<Toolchain> {
-    remembered(store, host, Digest::of(b"base"), &[], base::add)
+    remembered(store, host, Digest::of(b"base"), &[], &[], base::add)
 }
 
 fn add_path(closure: &Closure, path: &Path) -> Result<()> {
@@ -111,6 +113,7 @@ fn remembered(
     host: &Host,
     request: Digest,
     variables: &[&str],
+    more_bytecode: &[&str],
     discover: impl Fn(&Closure) -> Result<Vec<(String, PathBuf)>>,
 ) -> Result<Toolchain> {
     let settings = variables.iter().map(|name| folders_in(host, name));
@@ -146,7 +149,9 @@ fn remembered(
             layers.push(store.nest(path, Node::Link(target.clone()))?);
         }
         for interpreter in &found.interpreters {
-            layers.push(bytecode::compile(store, imported, &found, interpreter)?);
+            let compile = |modules| bytecode::compile(store, imported, &found, interpreter, modules);
+            layers.push(compile(&[])?);
+            layers.extend((!more_bytecode.is_empty()).then(|| compile(more_bytecode)).transpose()?);
         }
         if !found.is_current() {
             continue;

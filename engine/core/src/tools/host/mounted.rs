@@ -31,7 +31,7 @@ pub(crate) struct Mounted<'a> {
 pub(crate) fn needs_of(store: &Store, host: &Host, mounted: &Mounted) -> Result<Toolchain> {
     let links = mounted.links.iter().map(|link| link.as_os_str().as_encoded_bytes());
     let request = Digest::of_fields("mounted", links.chain([mounted.content.as_ref()]));
-    remembered(store, host, request, &["HOME"], |closure| {
+    remembered(store, host, request, &["HOME"], &[], |closure| {
         mounted.links.iter().for_each(|link| closure.add_whole(link));
         let interpreters: BTreeSet<_> =
             (mounted.code)().par_iter().filter_map(|file| add_needs(closure, mounted, file)).collect();

@@ -1,4 +1,6 @@
-"""Compiles the commonly used part of the standard library (first argument) into a folder (second).
+"""Compiles a part of the standard library (first argument) into a folder (second).
+
+Further arguments name the modules. Without any, it takes the commonly used ones.
 
 The files are unchecked hash-based ones (PEP 552), so they hold no time. Little is imported here:
 marshal's output depends on which strings the process has interned.
@@ -21,11 +23,11 @@ COMMON = """
 
 
 def main() -> None:
-    standard, out = sys.argv[1:]
+    standard, out = sys.argv[1:3]
     if sys.version_info < (3, 8) or sys.implementation.name != "cpython":  # noqa: UP036
         return
     magic = sys.modules["_frozen_importlib_external"].MAGIC_NUMBER
-    for name in COMMON.split():
+    for name in sys.argv[3:] or COMMON.split():
         sources = [name + ".py"]
         if os.path.isdir(os.path.join(standard, name)):
             sources = [f"{name}/{file}" for file in sorted(os.listdir(os.path.join(standard, name)))]
