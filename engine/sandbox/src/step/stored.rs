@@ -208,8 +208,8 @@ pub(super) fn candidates<'a>(
             );
             facts.push((found.map(|it| it.fact), entry));
         }
-        let fill = |_, part: &&[(Option<Fact>, _)]| {
-            let each = part.iter().map(|(fact, entry)| fact.clone().or_else(|| Some(find(*entry)?.fact)));
+        let fill = |_, part: &&[(Option<Fact>, &_)]| {
+            let each = part.iter().map(|(fact, entry)| fact.clone().or_else(|| Some(find(entry)?.fact)));
             each.collect::<Option<Vec<_>>>().context("the shape does not fit")
         };
         let facts = few_or_many(&Vec::from_iter(facts.chunks(32)), LOOKERS, fill).or_miss()?.concat();
